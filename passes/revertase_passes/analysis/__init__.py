@@ -1,0 +1,1 @@
+"""Questions about IR. An analysis returns a printable answer and edits nothing."""

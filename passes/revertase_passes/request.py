@@ -1,0 +1,103 @@
+"""The whole contract between a front end and the passes: a `Request` in, a `Derivative` out.
+
+**The entry** returns an `i32` status and passes its result through memory, like any other output.
+
+**The derivative** takes the entry's parameters, then once per lane a companion for each float or
+pointer parameter, in order. A pointer's companion is its shadow. A float's is its tangent in
+forward mode, and in reverse mode the address where its adjoint is stored. The companion of a
+`CONST` parameter is not touched, unless its region is in `Derivative.needs_shadow`.
+
+| mode      | functions that `Request.name` = `d` gives                                          |
+| --------- | ---------------------------------------------------------------------------------- |
+| `FORWARD` | `i32 d(parameters, companions)`                                                    |
+| `REVERSE` | `i32 d(parameters, companions)`                                                    |
+| `SPLIT`   | `i32 d(parameters, companions of pointers, ptr tape, ptr record_out)`, and         |
+|           | `i32 d.reverse(ptr record, companions of floats)`, any number of times             |
+
+In `SPLIT` the caller opens and closes the tape, and keeps every shadow alive meanwhile. A
+derivative returns the entry's status, or `OUT_OF_MEMORY`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+OUT_OF_MEMORY = -100
+
+
+class Mode(StrEnum):
+    REVERSE = "reverse"
+    SPLIT = "split"
+    FORWARD = "forward"
+
+
+class Activity(StrEnum):
+    CONST = "const"
+    ACTIVE = "active"  # a float with a tangent or adjoint, or a pointer with a shadow
+
+
+@dataclass(frozen=True)
+class Region:
+    """Memory that the caller owns. Different regions share no byte that the entry writes.
+
+    Nor do their shadows share any. Arguments that do overlap must point to one region.
+    """
+
+    name: str  # the user's name for it, for reports and errors
+    activity: Activity = Activity.CONST
+    floats: tuple[tuple[int, str], ...] = ()  # (offset, "float" or "double")
+    pointers: tuple[tuple[int, int], ...] = ()  # (offset, index of the region pointed to)
+    stride: int = 0  # the fields repeat this many bytes apart; 0 if they do not
+    payload: int | None = None  # for a handle, the region that `Role.PAYLOAD` gives
+    is_result: bool = False  # holds nothing on entry; the result is written here
+    is_needed: bool = True  # whether the caller reads its final contents
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One LLVM parameter of the entry. A pointer with no region is never dereferenced."""
+
+    name: str  # the user's name for the argument that this is a part of
+    activity: Activity = Activity.CONST
+    region: int | None = None
+
+
+class Role(StrEnum):
+    """What an external function does. One with no role may read, write and keep anything."""
+
+    ALLOCATE = "allocate"  # returns a counted handle, or null, to `size` new bytes
+    PAYLOAD = "payload"  # returns the address of the bytes behind its argument, a handle
+    RETAIN = "retain"  # counts one more reference to a handle; null is allowed
+    RELEASE = "release"  # counts one fewer, and frees at zero; null is allowed
+    INERT = "inert"  # carries no derivative and keeps no pointer; writes only through `writes`
+
+
+@dataclass(frozen=True)
+class External:
+    role: Role
+    size: int = 0  # ALLOCATE: the position of the argument that is the size in bytes
+    writes: tuple[int, ...] = ()  # INERT: the arguments through which it stores integers
+
+
+@dataclass(frozen=True)
+class Request:
+    ir: str
+    entry: str
+    name: str
+    parameters: tuple[Parameter, ...]
+    regions: tuple[Region, ...] = ()
+    mode: Mode = Mode.REVERSE
+    width: int = 1
+    success: tuple[int, ...] = (0,)  # any other status means that the entry raised
+    externals: Mapping[str, External] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
+
+
+@dataclass(frozen=True)
+class Derivative:
+    ir: str  # may be linked into another module and differentiated again
+    lowered: str  # ready for LLVM's optimiser and the JIT; calls the tape runtime
+    written: frozenset[int]  # regions that the entry may write
+    needs_shadow: frozenset[int]  # CONST regions that must be given a zeroed shadow

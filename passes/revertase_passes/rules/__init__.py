@@ -1,0 +1,1 @@
+"""What each operation means to a derivative, as tables. Rules know no control flow."""

@@ -1,0 +1,1 @@
+"""Passes that take valid IR and leave valid IR that can be differentiated again."""

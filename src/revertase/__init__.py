@@ -1,0 +1,1 @@
+"""Automatic differentiation of Numba kernels at the level of LLVM IR."""
