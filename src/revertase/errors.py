@@ -1,0 +1,25 @@
+"""The errors that users see. Each names an argument or a line, the cause, and what to do."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+class RevertaseError(Exception):
+    """The base of every error that revertase raises on purpose."""
+
+
+class ActivityError(RevertaseError):
+    """An annotation, a shadow or a seed does not fit its argument. Nothing has been written."""
+
+
+class NotDifferentiableError(RevertaseError):
+    """Active data reaches something whose derivative is unknown."""
+
+
+class InternalError(RevertaseError):
+    """A fault in revertase. `reproducer` is a directory that holds what the passes were given."""
+
+    def __init__(self, message: str, reproducer: Path | None = None) -> None:
+        super().__init__(message)
+        self.reproducer = reproducer

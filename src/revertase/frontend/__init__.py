@@ -1,0 +1,1 @@
+"""Every use of Numba's internals: kernels in as plain facts, derivatives out as machine code."""

@@ -1,0 +1,283 @@
+"""A private Numba target that lowers a kernel and all its callees again, without optimising.
+
+The code that Numba keeps for a dispatcher is already vectorised, or is only an object file. So
+each dispatcher gets a *twin* here: the same Python function and options, compiled to raw LLVM IR
+and never run. The user's dispatchers and `numba.config` are left alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+from numba.core import (
+    cgutils,
+    codegen,
+    compiler,
+    cpu,
+    debuginfo,
+    decorators,
+    dispatcher,
+    errors,
+    event,
+    registry,
+    target_extension,
+    targetconfig,
+    types,
+    typing,
+)
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+from numba.np.ufunc.dufunc import DUFunc
+
+from revertase.errors import NotDifferentiableError
+
+TARGET = "revertase"
+FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One function as the private target compiled it."""
+
+    twin: Twin
+    result: Any  # Numba's CompileResult
+
+
+class RawLibrary(codegen.JITCodeLibrary):
+    """IR as it was lowered: never optimised, never handed to the JIT."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner, name)
+        self.compiled: Compiled | None = None
+        self.live_arrays: dict[str, np.ndarray] = {}  # globals read in place, by symbol
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class _RawCodegen(codegen.JITCPUCodegen):
+    _library_class = RawLibrary
+
+    def insert_unresolved_ref(self, builder: Any, function_type: Any, name: str) -> Any:
+        # Mutual recursion: the whole program is linked at once, so the call can be direct.
+        return cgutils.get_or_insert_function(builder.module, function_type, name)
+
+
+class _LinesOnly(debuginfo.DIBuilder):
+    """Debug information without variables or types, which would only slow the passes down."""
+
+    def mark_variable(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def _di_subroutine_type(self, line: int, function: Any, argmap: Any) -> Any:
+        empty = self.module.add_metadata([])
+        return self.module.add_debug_info("DISubroutineType", {"types": empty})
+
+
+class RawContext(cpu.CPUContext):
+    DIBuilder = _LinesOnly
+
+    def init(self) -> None:
+        super().init()
+        self._internal_codegen = _RawCodegen(TARGET)
+
+    def get_executable(self, library: Any, fndesc: Any, env: Any) -> object:
+        return object()  # Numba uses it only as a key
+
+    def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
+        # Methods of a jitclass are typed through their CPU dispatchers.
+        if type(fn) is types.Dispatcher and not isinstance(fn.dispatcher, Twin):
+            twin = twin_of(fn.dispatcher)
+            twin.get_call_template(sig.args, {})
+            fn = types.Dispatcher(twin)
+        return super().get_function(fn, sig, _firstcall)
+
+    def make_constant_array(self, builder: Any, typ: Any, ary: np.ndarray) -> Any:
+        """Give an array that Numba reads in place a symbol of known size, not a bare address."""
+        if typ.layout in "CF" and ary.nbytes <= FROZEN_BYTES:
+            return super().make_constant_array(builder, typ, ary)
+        low, high = byte_bounds(ary)
+        symbol = f"revertase.global.{low:x}.{high - low}"
+        variable = builder.module.globals.get(symbol)
+        if variable is None:
+            storage = ir.ArrayType(cgutils.int8_t, high - low)
+            variable = ir.GlobalVariable(builder.module, storage, symbol)
+            variable.global_constant = True
+            llvm.add_symbol(symbol, low)
+        self.active_code_library.live_arrays[f"{symbol}.{id(ary)}"] = ary
+        first = builder.gep(variable, [cgutils.intp_t(0), cgutils.intp_t(ary.ctypes.data - low)])
+        array = self.make_array(typ)(self, builder)
+        self.populate_array(
+            array,
+            data=builder.bitcast(first, array.data.type),
+            shape=[cgutils.intp_t(n) for n in ary.shape],
+            strides=[cgutils.intp_t(n) for n in ary.strides],
+            itemsize=cgutils.intp_t(ary.itemsize),
+            meminfo=None,
+        )
+        return array._getvalue()
+
+
+def byte_bounds(array: np.ndarray) -> tuple[int, int]:
+    """The address of an array's lowest byte, and of the byte after its highest."""
+    start = array.ctypes.data
+    if array.size == 0:
+        return start, start
+    reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
+    low = start + sum(reach for reach in reaches if reach < 0)
+    return low, start + sum(reach for reach in reaches if reach > 0) + array.itemsize
+
+
+class _TypingContext(typing.Context):
+    def resolve_value_type(self, val: Any) -> Any:
+        if isinstance(val, dispatcher.ObjModeLiftedWith):
+            where = val.func_ir.loc
+            raise NotDifferentiableError(
+                f"cannot differentiate a kernel with an `objmode` block, at "
+                f"{where.filename}:{where.line}: the block runs in the interpreter.\n"
+                "  Fix: move the block out of the kernel and pass its result in as an argument."
+            )
+        if isinstance(val, registry.CPUDispatcher):
+            val = twin_of(val)
+        return super().resolve_value_type(val)
+
+    def _get_global_type(self, gv: Any) -> Any:
+        # `@vectorize` functions and jitclass constructors register with the CPU target only.
+        if isinstance(gv, DUFunc) and super()._get_global_type(gv) is None:
+            gv._install_type(self)
+            gv._install_cg(Twin.targetdescr.target_context)
+        found = super()._get_global_type(gv)
+        return registry.cpu_target.typing_context._get_global_type(gv) if found is None else found
+
+
+class _Descriptor(registry.CPUTarget):
+    @functools.cached_property
+    def _toplevel_typing_context(self) -> _TypingContext:
+        return _TypingContext()
+
+    @functools.cached_property
+    def _toplevel_target_context(self) -> RawContext:
+        return RawContext(self.typing_context, TARGET)
+
+
+class Twin(dispatcher.Dispatcher):
+    """A dispatcher of the private target. `original` is None for the body of an `@overload`."""
+
+    targetdescr = _Descriptor(TARGET)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.original: Any = None
+        self._compiler._customize_flags = self._with_line_numbers
+
+    def _with_line_numbers(self, flags: Any) -> Any:
+        # Library code takes the line of its call when it is inlined, which is what users want.
+        flags.debuginfo = flags.dbg_directives_only = is_users(self.py_func)
+        flags.dbg_optnone = flags.dbg_extend_lifetimes = False
+        return flags
+
+    def add_overload(self, cres: Any) -> None:
+        self.overloads[tuple(cres.signature.args)] = cres
+        cres.library.compiled = Compiled(self, cres)
+
+    def _make_finalizer(self) -> Callable[[], None]:
+        return lambda: None
+
+
+def is_users(function: Any) -> bool:
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    return package not in ("numba", "revertase")
+
+
+def _jit(*args: Any, **options: Any) -> Any:
+    ours = {
+        "nopython": True,
+        "cache": False,
+        "parallel": False,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "_target": TARGET,
+    }
+    return decorators.jit(*args, **{**options, **ours})
+
+
+class _Target(target_extension.CPU):
+    """Inherits from the CPU, so that every CPU `@overload` applies."""
+
+
+target_extension.target_registry[TARGET] = _Target
+target_extension.dispatcher_registry[_Target] = Twin
+target_extension.jit_registry[_Target] = _jit
+
+# Twins of user code last for one extraction, so that none outlives the globals that it read.
+_user_twins: list[dict[Any, Twin]] = []
+_library_twins: dict[Any, Twin] = {}
+
+
+def twin_of(original: Any) -> Twin:
+    """The twin of a CPU dispatcher. Call it inside `private_target()`."""
+    twins = _user_twins[-1] if is_users(original.py_func) else _library_twins
+    if original not in twins:
+        pipeline = original._compiler.pipeline_class
+        make = _jit(locals=original.locals, pipeline_class=pipeline, **original.targetoptions)
+        twin = twins[original] = make(original.py_func)
+        twin.original = original
+        if not original._can_compile:
+            for signature in original.nopython_signatures:
+                twin.compile(signature)
+            twin.disable_compile()
+    return twins[original]
+
+
+class _TargetSwitch(event.Listener):
+    """Runs each compilation under its own dispatcher's target.
+
+    Under one blanket override, a CPU dispatcher that typing happens to compile (a jitclass method)
+    would bind to this target's overloads, and the user's own code would then fail to compile.
+    """
+
+    def __init__(self) -> None:
+        self._overrides: list[Any] = []
+
+    def on_start(self, started: Any) -> None:
+        target = TARGET if isinstance(started.data["dispatcher"], Twin) else "cpu"
+        self._overrides.append(target_extension.target_override(target))
+        self._overrides[-1].__enter__()
+
+    def on_end(self, ended: Any) -> None:
+        self._overrides.pop().__exit__(None, None, None)
+
+
+@contextmanager
+def default_flags() -> Iterator[None]:
+    """Compile as if called from Python: inherit no `fastmath` from a function being compiled."""
+    flags = compiler.Flags()
+    flags.nrt = True
+    with targetconfig.ConfigStack().enter(flags):
+        yield
+
+
+@contextmanager
+def private_target() -> Iterator[None]:
+    """The scope in which twins are made and compiled. Scopes may nest."""
+    with ExitStack() as scope:
+        scope.enter_context(global_compiler_lock)
+        rtsys.initialize(registry.cpu_target.target_context)  # the runtime needs the real JIT
+        scope.enter_context(default_flags())
+        scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
+        scope.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", errors.NumbaDebugInfoWarning)  # source in no file
+        _user_twins.append({})
+        scope.callback(_user_twins.pop)
+        yield
