@@ -16,7 +16,7 @@ from revertase_passes.ir.types import FLOAT, I1, I64, PTR, VOID, Type
 TERMINATORS = frozenset({"br", "switch", "ret", "unreachable"})
 CASTS = frozenset(
     {"trunc", "zext", "sext", "fptrunc", "fpext", "fptosi", "fptoui", "sitofp", "uitofp"}
-    | {"ptrtoint", "inttoptr", "bitcast", "addrspacecast"}
+    | {"ptrtoint", "ptrtoaddr", "inttoptr", "bitcast", "addrspacecast"}
 )
 INTEGER_ARITHMETIC = frozenset(
     {"add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "and", "or", "xor", "shl", "lshr", "ashr"}
