@@ -15,7 +15,9 @@ from revertase_passes.ir.types import I1, PTR, VOID, Type
 from revertase_passes.ir.values import (
     CASTS,
     FLOAT_ARITHMETIC,
+    FLOAT_PREDICATES,
     INTEGER_ARITHMETIC,
+    INTEGER_PREDICATES,
     TERMINATORS,
     Block,
     CallDetails,
@@ -24,11 +26,6 @@ from revertase_passes.ir.values import (
     Value,
 )
 
-INTEGER_PREDICATES = frozenset({"eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle"})
-FLOAT_PREDICATES = frozenset(
-    {"false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"}
-    | {"true", "ueq", "ugt", "uge", "ult", "ule", "une", "uno"}
-)
 _FLAGS = frozenset(
     {"nuw", "nsw", "nusw", "exact", "disjoint", "nneg", "samesign", "inbounds"}
     | {"fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}

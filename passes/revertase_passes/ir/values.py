@@ -22,6 +22,11 @@ INTEGER_ARITHMETIC = frozenset(
     {"add", "sub", "mul", "sdiv", "udiv", "srem", "urem", "and", "or", "xor", "shl", "lshr", "ashr"}
 )
 FLOAT_ARITHMETIC = frozenset({"fadd", "fsub", "fmul", "fdiv", "frem", "fneg"})
+INTEGER_PREDICATES = frozenset({"eq", "ne", "ugt", "uge", "ult", "ule", "sgt", "sge", "slt", "sle"})
+FLOAT_PREDICATES = frozenset(
+    {"false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"}
+    | {"true", "ueq", "ugt", "uge", "ult", "ule", "une", "uno"}
+)
 
 
 class Value:
@@ -301,6 +306,13 @@ class Global(Value):
 
     def __repr__(self) -> str:
         return f"@{self.name}"
+
+
+def globals_in(value: Value) -> tuple[Global, ...]:
+    """The globals that an operand or an initialiser is, or names."""
+    if isinstance(value, Constant):
+        return value.symbols
+    return (value,) if isinstance(value, Global) else ()
 
 
 class Variable(Global):
