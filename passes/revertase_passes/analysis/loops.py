@@ -94,14 +94,14 @@ class LoopForest:
         self._innermost: dict[Block, Loop] = {}
         self._discover(live, dominators)
 
-        roots = []
+        roots: list[Loop] = []
         for block in live:
             if (loop := self._innermost.get(block)) is not None:
                 loop.own_blocks.append(block)
                 if block is loop.header:
                     (loop.parent.children if loop.parent else roots).append(loop)
                     loop.depth = loop.parent.depth + 1 if loop.parent else 1
-        self.roots: list[Loop] = roots
+        self.roots = roots
         self.loops: list[Loop] = postorder(roots[::-1], lambda each: each.children[::-1])[::-1]
         for position, loop in reversed(list(enumerate(self.loops))):
             loop._span = (position, loop.children[-1]._span[1] if loop.children else position + 1)

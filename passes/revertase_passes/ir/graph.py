@@ -82,10 +82,10 @@ class Dominators:
                 self.children[parent].append(block)
                 self.depth[block] = self.depth[parent] + 1
         # A subtree is an interval of the tree's postorder, which ends at its root.
-        self._span: dict[Block, tuple[int, int]] = {}
+        self.span: dict[Block, tuple[int, int]] = {}
         for last, block in enumerate(postorder([fn.entry], self.children.__getitem__)):
             children = self.children[block]
-            self._span[block] = (self._span[children[0]][0] if children else last, last)
+            self.span[block] = (self.span[children[0]][0] if children else last, last)
 
     def _immediate_dominators(self) -> dict[Block, Block | None]:
         """Cooper, Harvey and Kennedy's iteration, over positions in reverse postorder."""
@@ -114,10 +114,10 @@ class Dominators:
 
     def dominates(self, a: Block, b: Block) -> bool:
         """Whether every path to `b` meets `a`. As in LLVM, that holds if no path reaches `b`."""
-        if b not in self._span:
+        if b not in self.span:
             return True
-        first, last = self._span.get(a, (0, -1))
-        return first <= self._span[b][1] <= last
+        first, last = self.span.get(a, (0, -1))
+        return first <= self.span[b][1] <= last
 
     @cached_property
     def frontiers(self) -> dict[Block, list[Block]]:

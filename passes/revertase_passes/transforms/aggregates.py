@@ -1,0 +1,147 @@
+"""Split struct and array values into scalars, so that no other pass has to look inside one."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import gcd
+from typing import NamedTuple
+
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.types import Type
+from revertase_passes.ir.values import Constant, Function, Instruction, Value, i64, undef, zero
+from revertase_passes.transforms.cfg_edits import remove_unreachable_blocks
+from revertase_passes.transforms.dead_code import remove_dead_code
+from revertase_passes.transforms.trivial_phis import is_undefined, remove_trivial_phis
+
+Path = tuple[int, ...]
+
+
+class _Leaf(NamedTuple):
+    path: Path
+    type: Type
+    offset: int
+
+
+@cache
+def _leaves(type: Type) -> list[_Leaf]:
+    found, pending = [], [_Leaf((), type, 0)]
+    while pending:
+        leaf = pending.pop()
+        if not leaf.type.is_aggregate:
+            found.append(leaf)
+            continue
+        for index in reversed(range(leaf.type.count)):
+            member, offset = leaf.type.member(index)
+            pending.append(_Leaf((*leaf.path, index), member, leaf.offset + offset))
+    return found
+
+
+def split_aggregates(fn: Function) -> None:
+    """Afterwards an aggregate exists only where it crosses a call.
+
+    An argument or a call's result is taken apart at once, by one `extractvalue` per scalar, and an
+    operand of a call or `ret` is put together just before it.
+    """
+    if not any(v.type.is_aggregate for each in fn.instructions() for v in (each, *each.operands)):
+        return
+    remove_unreachable_blocks(fn)
+    splitter = _Splitter()
+    for block in reverse_postorder(fn):
+        instructions, block.instructions = block.instructions, []
+        if block is fn.entry:
+            for argument in fn.arguments:
+                if argument.type.is_aggregate:
+                    splitter.take_apart(argument, Builder(block))
+        for each in instructions:
+            if any(value.type.is_aggregate for value in (each, *each.operands)):
+                splitter.split(each, Builder(block, metadata=_location(each)))
+            else:
+                block.append(each)
+    added = splitter.fill_phis()
+    fn.replace_uses(splitter.replacements)
+    remove_trivial_phis(fn, added)
+    remove_dead_code(fn)
+
+
+def _location(instruction: Instruction) -> dict[str, str]:
+    return {k: node for k, node in instruction.metadata.items() if k in ("dbg", "revertase.at")}
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.replacements: dict[Value, Value] = {}
+        self._scalars: dict[Value, dict[Path, Value]] = {}
+        self._phis: list[tuple[Instruction, Path, Instruction]] = []
+
+    def scalars(self, value: Value, builder: Builder) -> dict[Path, Value]:
+        if not value.type.is_aggregate:
+            return {(): value}
+        if not isinstance(value, Constant):
+            return self._scalars[value]
+        if is_undefined(value) or value is zero(value.type):
+            fill = undef if is_undefined(value) else zero
+            return {leaf.path: fill(leaf.type) for leaf in _leaves(value.type)}
+        return dict(self.take_apart(value, builder))
+
+    def take_apart(self, value: Value, builder: Builder) -> dict[Path, Value]:
+        self._scalars[value] = {
+            path: builder.emit(Instruction("extractvalue", type, [value], value.name, indices=path))
+            for path, type, _ in _leaves(value.type)
+        }
+        return self._scalars[value]
+
+    def split(self, each: Instruction, builder: Builder) -> None:
+        opcode, within = each.opcode, each.indices
+        parts = [] if opcode == "phi" else [self.scalars(v, builder) for v in each.operands]
+        if opcode == "extractvalue":
+            inner = {leaf.path: parts[0][within + leaf.path] for leaf in _leaves(each.type)}
+            if each.type.is_aggregate:
+                self._scalars[each] = inner
+            else:
+                self.replacements[each] = inner[()]
+        elif opcode == "insertvalue":
+            self._scalars[each] = parts[0] | {within + path: v for path, v in parts[1].items()}
+        elif opcode in ("load", "store", "phi", "select", "freeze"):
+            type = each.operands[0].type if opcode == "store" else each.type
+            self._scalars[each] = {
+                leaf.path: self._one_scalar(each, leaf, parts, builder) for leaf in _leaves(type)
+            }
+        else:
+            each.operands = [
+                _assembled(value, scalars, builder) if value.type.is_aggregate else value
+                for value, scalars in zip(each.operands, parts, strict=True)
+            ]
+            builder.emit(each)
+            if each.type.is_aggregate:
+                self.take_apart(each, builder)
+
+    def _one_scalar(
+        self, whole: Instruction, leaf: _Leaf, parts: list[dict[Path, Value]], builder: Builder
+    ) -> Instruction:
+        operands = [part[leaf.path if leaf.path in part else ()] for part in parts]
+        type = whole.type if whole.opcode == "store" else leaf.type
+        scalar = Instruction(whole.opcode, type, operands, whole.name)
+        if whole.opcode in ("load", "store"):
+            scalar.operands[-1] = builder.offset(operands[-1], i64(leaf.offset))
+            scalar.flags, scalar.align = whole.flags, gcd(whole.align or 1, leaf.offset)
+        elif whole.opcode == "phi":
+            self._phis.append((whole, leaf.path, scalar))
+        return builder.emit(scalar)
+
+    def fill_phis(self) -> list[Instruction]:
+        for whole, path, phi in self._phis:
+            for value, source in zip(whole.operands, whole.targets, strict=True):
+                if source in phi.targets:
+                    phi.add_incoming(phi.incoming(source), source)
+                else:
+                    scalars = self.scalars(value, Builder.before_terminator(source))
+                    phi.add_incoming(scalars[path], source)
+        return [phi for _, _, phi in self._phis]
+
+
+def _assembled(value: Value, scalars: dict[Path, Value], builder: Builder) -> Value:
+    whole: Value = undef(value.type)
+    for path, scalar in scalars.items():
+        whole = builder.emit(Instruction("insertvalue", value.type, [whole, scalar], indices=path))
+    return whole

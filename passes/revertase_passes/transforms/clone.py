@@ -1,0 +1,33 @@
+"""Copy a function, so that a pass can rewrite the copy and leave the original callable."""
+
+from __future__ import annotations
+
+from revertase_passes.ir.values import Argument, Function, Module, Value
+
+
+def clone_function(module: Module, fn: Function, name: str) -> Function:
+    """Add an internal copy of `fn` to `module`. Its recursive calls still call `fn`.
+
+    The copy has no `!dbg` or `!llvm.loop`, which name a debug scope that only one function may own.
+    """
+    arguments = [Argument(each.type, each.name, each.attributes) for each in fn.arguments]
+    copy = Function(
+        name,
+        fn.result,
+        arguments,
+        linkage="internal",
+        convention=fn.convention,
+        result_attributes=fn.result_attributes,
+        attributes=fn.attributes,
+        variadic=fn.variadic,
+    )
+    copy.metadata = {kind: node for kind, node in fn.metadata.items() if kind != "dbg"}
+    values: dict[Value, Value] = dict(zip(fn.arguments, arguments, strict=True))
+    blocks = {block: copy.add_block(block.name) for block in fn.blocks}
+    for instruction in fn.instructions():
+        values[instruction] = twin = blocks[instruction.block].append(instruction.copy())
+        twin.targets = [blocks[target] for target in twin.targets]
+        twin.metadata.pop("dbg", None)
+        twin.metadata.pop("llvm.loop", None)
+    copy.replace_uses(values)
+    return module.add(copy)

@@ -1,0 +1,97 @@
+"""Optimise before differentiating: raw IR in, small scalar IR with the same slopes out.
+
+Debug info is left as LLVM leaves it. Lift it last, since LLVM drops metadata that it does not know.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from revertase_passes import llvm
+from revertase_passes.errors import InvalidIRError
+from revertase_passes.ir.parser import parse_module
+from revertase_passes.ir.printer import print_module
+from revertase_passes.ir.values import Function, Module
+from revertase_passes.transforms.addresses import recover_addresses
+from revertase_passes.transforms.aggregates import split_aggregates
+from revertase_passes.transforms.comparisons import (
+    fold_comparisons,
+    hide_comparisons,
+    restore_comparisons,
+)
+from revertase_passes.transforms.dead_code import remove_dead_code, remove_dead_globals
+from revertase_passes.transforms.inlining import internalise, plan_inlining
+
+_HINT_CALLS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl")
+_HINT_METADATA = ("alias.scope", "noalias", "tbaa", "tbaa.struct")
+
+
+def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
+    """Inline and optimise the program that starts at `entry`.
+
+    Only `entry` and the functions in `keep` stay visible outside it, with their signatures.
+    Afterwards there are no optimiser hints, no aggregates but at calls, and no vectors or unrolled
+    loops that `ir` did not have.
+    """
+    module = parse_module(llvm.promote_allocas(ir))
+    _require_definition(module, entry)
+    internalise(module, {entry, *keep})
+    remove_dead_globals(module)
+    for fn in module.definitions():
+        recover_addresses(fn)
+    plan_inlining(module)
+    module = _optimised(module, 2)
+    if _fold_all_comparisons(module):
+        # Inlining decided a hidden test, such as that of a divisor: much may follow from that.
+        module = _optimised(module, 2)
+    return _tidied(module)
+
+
+def reoptimise(module: Module, entry: str) -> Module:
+    """A copy of a prepared module after LLVM's O1, which keeps memory in registers across loops.
+
+    O1 reads the `!tbaa` tags in `module`; the copy has none, and is prepared but not canonical.
+    `module` is used up.
+    """
+    _require_definition(module, entry)
+    return _tidied(_optimised(module, 1))
+
+
+def _require_definition(module: Module, entry: str) -> None:
+    if entry not in module.functions or module.functions[entry].is_declaration:
+        raise InvalidIRError(f"the module does not define and export its entry, @{entry}")
+
+
+def _optimised(module: Module, level: int) -> Module:
+    hide_comparisons(module)
+    module = parse_module(llvm.optimise(print_module(module), level))
+    restore_comparisons(module)
+    return module
+
+
+def _fold_all_comparisons(module: Module) -> bool:
+    return sum(map(fold_comparisons, module.definitions())) > 0
+
+
+def _tidied(module: Module) -> Module:
+    for fn in module.definitions():
+        fold_comparisons(fn)
+        remove_hints(fn)
+        split_aggregates(fn)
+        recover_addresses(fn)
+        remove_dead_code(fn)
+    remove_dead_globals(module)
+    return module
+
+
+def remove_hints(fn: Function) -> None:
+    """Drop lifetimes, assumptions and alias tags: a reverse sweep would make them false."""
+    for block in fn.blocks:
+        block.instructions = [
+            each
+            for each in block.instructions
+            if not (each.callee_name or "").startswith(_HINT_CALLS)
+        ]
+        for each in block.instructions:
+            for kind in _HINT_METADATA if each.metadata else ():
+                each.metadata.pop(kind, None)

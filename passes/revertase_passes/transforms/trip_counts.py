@@ -1,0 +1,238 @@
+"""Compute, before a loop, how many times it will run, and make its exit test say so.
+
+A count is exact whenever its loop is entered, wrap-around included; a loop that could only end by
+raising counts `ENDLESS`. Hoisting also computes counts for loops that are then skipped, and tapes
+are sized from those, so a count that may be nonsense there is clamped, guarded, or pinned in the
+preheader by a `freeze`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from revertase_passes.analysis.affine import Affine
+from revertase_passes.analysis.cfg import deciding_branch
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.ir.comparison import INVERSE
+from revertase_passes.ir.types import I1, I64, Type
+from revertase_passes.ir.values import Constant, Instruction, Value, constant, i64, int_of
+from revertase_passes.transforms.hoisting import is_speculatable
+from revertase_passes.transforms.induction import LoopForms, Nest
+from revertase_passes.transforms.rewriter import Emitter
+
+ENDLESS = i64(2**63 - 1)
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_SEARCH_LIMIT = 128  # dominators searched for a guard, and instructions for its inputs
+
+
+def count_trips(loop: Loop, nest: Nest) -> None:
+    """Make `loop.trips` known if it can be. Needs the loop's affine phis in closed form."""
+    if _is_settled(loop.trips):
+        return
+    test, continues_if = _exit_test(loop, nest)
+    if not isinstance(test, Instruction) or test.opcode != "icmp":
+        return
+    predicate = test.predicate if continues_if else INVERSE[test.predicate]
+    count = _Count(loop, nest, test)
+    trips = count.until_equal() if predicate == "ne" else count.until_past(predicate)
+    if trips is not None:
+        branch, emitter = loop.latch.terminator, Emitter(nest.uses, loop.latch)
+        predicate = "ne" if branch.targets[0] is loop.header else "eq"
+        nest.uses.forget(branch)
+        branch.operands = [
+            emitter.icmp(predicate, loop.counter.incoming(loop.latch), trips, "test")
+        ]
+        nest.uses.record(branch)
+
+
+def _is_settled(trips: Value | None) -> bool:
+    """Whether `trips` has one of the shapes that this module leaves."""
+    if isinstance(trips, Instruction):
+        return trips.opcode == "freeze" or (trips.opcode == "select" and i64(1) in trips.operands)
+    return trips is not None and (int_of(trips) or 0) > 0
+
+
+def _exit_test(loop: Loop, nest: Nest) -> tuple[Value, bool]:
+    """The condition behind the latch's branch, and the value of it that goes round again."""
+    branch = loop.latch.terminator
+    test, continues_if = branch.operands[0], branch.targets[0] is loop.header
+    while isinstance(test, Instruction) and nest.forest.loop_of(test.block) is loop:
+        if test.opcode == "xor" and int_of(test.operands[1]) == 1:
+            test, continues_if = test.operands[0], not continues_if
+        elif (
+            test.opcode == "phi"
+            and {int_of(value) for value in test.operands} == {0, 1}
+            and (decided := deciding_branch(test.block, nest.dominators, nest.sources))
+        ):
+            is_same = int_of(test.incoming(decided[1])) == 1
+            test, continues_if = decided[0], continues_if == is_same
+        else:
+            break
+    return test, continues_if
+
+
+class _Count:
+    """Emits, in the preheader, the trip count of a loop that `test` ends."""
+
+    def __init__(self, loop: Loop, nest: Nest, test: Instruction) -> None:
+        self.loop, self.nest, self.test = loop, nest, test
+        self.forms = LoopForms(loop, nest)
+        compared = test.operands[0].type
+        self.type: Type = I64 if compared.is_pointer else compared
+        is_supported = self.type.is_int and 1 < self.type.bits <= 64
+        self.sides = [self.forms.progression(v) if is_supported else None for v in test.operands]
+        self.emitter = Emitter(nest.uses, loop.preheader)
+
+    def _value(self, form: Affine) -> Value:
+        return self.emitter.polynomial(form, self.type, self.forms.rank)
+
+    def _number(self, form: Affine) -> int | None:
+        return None if form.constant is None else int_of(constant(self.type, form.constant))
+
+    def _widened(self, value: Value) -> Value:
+        return self.emitter.resize(value, I64, signed=False)
+
+    def until_equal(self) -> Value | None:
+        """Solve `gap = step * (trips - 1)` modulo 2**bits."""
+        left, right = self.sides
+        if left is None or right is None or not (step := self._number(left[1] - right[1])):
+            return None
+        gap = (right[0] - left[0]) * (1 if step > 0 else -1)
+        emitter, type, step = self.emitter, self.type, abs(step)
+        if step == 1 and type is I64:
+            trips = self._value(gap + 1)
+            overflows = any(self._cannot_wrap(value, "nsw") for value in self.test.operands)
+            if overflows and self.loop not in self.nest.may_raise:
+                # If the loop is entered, any smaller count means undefined behaviour.
+                return emitter.select(emitter.compare("sgt", trips, 1), trips, i64(1), "trips")
+            return self._guarded(self._or_endless(trips))
+
+        twos = (step & -step).bit_length() - 1
+        distance, modulus = self._value(gap), 2 ** (type.bits - twos)
+        halved = emitter.unsigned("lshr", distance, constant(type, twos))
+        solution = emitter.mul(halved, constant(type, pow(step >> twos, -1, modulus)))
+        solution = emitter.unsigned("and", solution, constant(type, modulus - 1))
+        trips = self._or_endless(emitter.add(self._widened(solution), i64(1)))
+        if twos:
+            missed = emitter.unsigned("and", distance, constant(type, 2**twos - 1))
+            trips = emitter.select(emitter.compare("eq", missed, 0), trips, ENDLESS)
+        return self._guarded(trips)
+
+    def until_past(self, predicate: str) -> Value | None:
+        """Count the steps that one side takes while it is on the near side of the other."""
+        left, right = self.sides
+        if left is None or right is None or predicate == "eq":
+            return None
+        moving, sign, relation = self.test.operands[0], predicate[0], predicate[1:]
+        if left[1].constant == 0:
+            left, right, moving, relation = right, left, self.test.operands[1], _MIRRORED[relation]
+        if right[1].constant != 0:
+            return None
+        direction = 1 if relation[0] == "l" else -1
+        speed = self._number(left[1] * direction)
+        if speed is not None and speed <= 0:
+            return None
+        is_inclusive = relation[1] == "e"
+        if speed is None or not self._stops_before_wrapping(sign, relation, speed, right[0]):
+            if "samesign" in self.test.flags or sign == "s":
+                is_safe, sign = self._cannot_wrap(moving, "nsw"), "s"
+            else:
+                is_safe = speed is not None and direction > 0 and self._cannot_wrap(moving, "nuw")
+            if not is_safe:
+                return None
+
+        emitter, one = self.emitter, constant(self.type, 1)
+        repeats = emitter.compare(sign + relation, self._value(left[0]), self._value(right[0]))
+        room = (right[0] - left[0]) * direction - (0 if is_inclusive else 1)
+        if speed == 1 and self.type is I64:
+            trips = self._value(room + 2)
+        else:
+            divisor = self._value(left[1] * direction)
+            advances = emitter.compare("sge", emitter.sub(divisor, one), 0)
+            steps = emitter.unsigned(
+                "udiv", self._value(room), emitter.select(advances, divisor, one)
+            )
+            trips = emitter.select(advances, emitter.add(self._widened(steps), i64(2)), ENDLESS)
+        if self.type is I64:
+            trips = self._or_endless(trips)
+        return emitter.select(repeats, trips, i64(1), "trips")
+
+    def _stops_before_wrapping(self, sign: str, relation: str, speed: int, bound: Affine) -> bool:
+        """Whether the first value past `bound` is sure to be within the type's range."""
+        overshoot = speed if relation[1] == "e" else speed - 1
+        if (limit := self._number(bound)) is None:
+            return overshoot == 0
+        size: int = 2**self.type.bits
+        above_lowest = (limit + (size // 2 if sign == "s" else 0)) % size
+        return overshoot <= (size - 1 - above_lowest if relation[0] == "l" else above_lowest)
+
+    def _cannot_wrap(self, value: Value, flag: str) -> bool:
+        """Whether `value` is an induction variable, plus invariants, all under `flag`."""
+        while value is not self.loop.counter and flag not in self.nest.no_wrap.get(value, ()):
+            if not isinstance(value, Instruction) or flag not in value.flags:
+                return False
+            varying = [operand for operand in value.operands if self.loop.defines(operand)]
+            if value.opcode not in ("add", "sub") or len(varying) != 1:
+                return False
+            value = varying[0]
+        return True
+
+    def _or_endless(self, trips: Value) -> Value:
+        return self.emitter.select(self.emitter.compare("sgt", trips, 0), trips, ENDLESS)
+
+    def _guarded(self, trips: Value) -> Value:
+        """`trips` under the tests of its inputs that lead to the loop; with none, pinned."""
+        if isinstance(trips, Constant):
+            return trips
+        inputs = _inputs(trips)
+        guards = [
+            (test, holds)
+            for test, holds in self._tests_on_the_way()
+            if (tested := _inputs(test)) and tested <= inputs
+        ]
+        for test, holds in guards:
+            if_true, if_false = (trips, i64(1)) if holds else (i64(1), trips)
+            trips = self.emitter.select(test, if_true, if_false, "trips")
+        return trips if guards else self.emitter.emit(Instruction("freeze", I64, [trips], "trips"))
+
+    def _tests_on_the_way(self) -> Iterator[tuple[Instruction, bool]]:
+        """Comparisons whose outcome is known in the preheader, and that outcome."""
+        block = self.loop.preheader
+        for _ in range(_SEARCH_LIMIT):
+            if (fork := self.nest.dominators.idom[block]) is None:
+                return
+            branch, home = fork.terminator, self.nest.forest.loop_of(fork)
+            is_guard = branch.opcode == "br" and self.nest.sources[block] == [fork]
+            if is_guard and branch.operands and (home is None or home.encloses(self.loop)):
+                yield from _implied_tests(branch.operands[0], branch.targets[0] is block)
+            block = fork
+
+
+def _implied_tests(condition: Value, holds: bool) -> Iterator[tuple[Instruction, bool]]:
+    pending = [condition]
+    for _ in range(_SEARCH_LIMIT):
+        if not pending:
+            return
+        if not isinstance(test := pending.pop(), Instruction):
+            continue
+        if test.opcode == "icmp":
+            yield test, holds
+        elif test.opcode == ("and" if holds else "or") or (
+            test.opcode == "select" and test.operands[1 + holds] is constant(I1, not holds)
+        ):
+            pending += test.operands
+
+
+def _inputs(value: Value) -> set[Value]:
+    """The values that hoistable arithmetic computes `value` from."""
+    seen: set[Value] = set()
+    found, pending = set(), [value]
+    while pending:
+        if (top := pending.pop()) in seen or isinstance(top, Constant):
+            continue
+        seen.add(top)
+        if isinstance(top, Instruction) and is_speculatable(top) and len(seen) < _SEARCH_LIMIT:
+            pending += top.operands
+        else:
+            found.add(top)
+    return found
