@@ -78,7 +78,6 @@ def promote_allocas(ir: str) -> str:
     """Break up allocas and drop dead code, which about halves raw IR and rewrites no arithmetic."""
     with _verified(ir) as module, _pass_builder(module, 0, False) as builder:
         manager = ll.create_new_module_pass_manager()
-        manager.add_global_dead_code_eliminate_pass()
         manager.add_sroa_pass()
         manager.add_dead_code_elimination_pass()
         _run(manager, module, builder)

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from collections import defaultdict
-from collections.abc import Callable
 
-from revertase_passes.ir.comparison import compare
 from revertase_passes.ir.graph import Dominators, postorder
-from revertase_passes.ir.values import Block, Function, Instruction, Value, constant, int_of
+from revertase_passes.ir.integers import EVALUATED, evaluate
+from revertase_passes.ir.values import Block, Function, Instruction, Value, int_of
 
 Outcomes = frozenset[int | None]  # the success codes that a status may be, and None for any other
 
 FAILURE: Outcomes = frozenset({None})
 _GUARD_DISTANCE = 64  # how many dominators are searched for tests of a status
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-}
-_EVALUATED = frozenset({*_OPERATORS, "icmp", "select", "trunc", "freeze"})
 
 
 class Statuses:
@@ -132,24 +122,11 @@ def _evaluate(test: Value, status: Value, code: int) -> int | None:
     def parts(value: Value) -> list[Value]:
         if not isinstance(value, Instruction) or value is status or not 0 < value.type.bits <= 32:
             return []
-        return value.operands if value.opcode in _EVALUATED and value.type.is_int else []
+        return value.operands if value.opcode in EVALUATED and value.type.is_int else []
 
     known: dict[Value, int | None] = {}
     for value in postorder([test], parts):
-        number = code if value is status else int_of(value)
+        known[value] = code if value is status else int_of(value)
         if parts(value) and isinstance(value, Instruction):
-            number = _apply(value, [known.get(operand) for operand in value.operands])
-        known[value] = None if number is None else int_of(constant(value.type, number))
+            known[value] = evaluate(value, [known.get(operand) for operand in value.operands])
     return known[test]
-
-
-def _apply(instruction: Instruction, numbers: list[int | None]) -> int | None:
-    opcode, first, last = instruction.opcode, numbers[0], numbers[-1]
-    if opcode == "select":
-        return None if first is None else numbers[1 if first else 2]
-    if first is None or last is None:
-        absorbing = {"and": 0, "or": 1}.get(opcode) if instruction.type.bits == 1 else None
-        return absorbing if absorbing in numbers else None
-    if opcode == "icmp":
-        return compare(instruction.predicate, first, last, instruction.operands[0].type.bits)
-    return _OPERATORS[opcode](first, last) if opcode in _OPERATORS else first

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 from math import gcd
 from typing import NamedTuple
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
-from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Constant, Function, Instruction, Value, i64, undef, zero
+from revertase_passes.ir.operand_parser import OperandParser
+from revertase_passes.ir.types import I8, Type
+from revertase_passes.ir.values import (
+    Constant,
+    Function,
+    Instruction,
+    Value,
+    constant,
+    i64,
+    undef,
+    zero,
+)
 from revertase_passes.transforms.cfg_edits import remove_unreachable_blocks
 from revertase_passes.transforms.dead_code import remove_dead_code
 from revertase_passes.transforms.trivial_phis import is_undefined, remove_trivial_phis
@@ -72,28 +83,33 @@ class _Splitter:
     def __init__(self) -> None:
         self.replacements: dict[Value, Value] = {}
         self._scalars: dict[Value, dict[Path, Value]] = {}
+        self._members: dict[Value, list[Value]] = {}
         self._phis: list[tuple[Instruction, Path, Instruction]] = []
 
-    def scalars(self, value: Value, builder: Builder) -> dict[Path, Value]:
+    def scalars(self, value: Value) -> dict[Path, Value]:
         if not value.type.is_aggregate:
             return {(): value}
         if not isinstance(value, Constant):
             return self._scalars[value]
-        if is_undefined(value) or value is zero(value.type):
-            fill = undef if is_undefined(value) else zero
-            return {leaf.path: fill(leaf.type) for leaf in _leaves(value.type)}
-        return dict(self.take_apart(value, builder))
+        found: dict[Path, Value] = {}
+        for leaf in _leaves(value.type):
+            member: Value = value
+            for index in leaf.path:
+                if member not in self._members:
+                    self._members[member] = _members(member)
+                member = self._members[member][index]
+            found[leaf.path] = member
+        return found
 
-    def take_apart(self, value: Value, builder: Builder) -> dict[Path, Value]:
+    def take_apart(self, value: Value, builder: Builder) -> None:
         self._scalars[value] = {
             path: builder.emit(Instruction("extractvalue", type, [value], value.name, indices=path))
             for path, type, _ in _leaves(value.type)
         }
-        return self._scalars[value]
 
     def split(self, each: Instruction, builder: Builder) -> None:
         opcode, within = each.opcode, each.indices
-        parts = [] if opcode == "phi" else [self.scalars(v, builder) for v in each.operands]
+        parts = [] if opcode == "phi" else [self.scalars(v) for v in each.operands]
         if opcode == "extractvalue":
             inner = {leaf.path: parts[0][within + leaf.path] for leaf in _leaves(each.type)}
             if each.type.is_aggregate:
@@ -132,12 +148,26 @@ class _Splitter:
     def fill_phis(self) -> list[Instruction]:
         for whole, path, phi in self._phis:
             for value, source in zip(whole.operands, whole.targets, strict=True):
-                if source in phi.targets:
-                    phi.add_incoming(phi.incoming(source), source)
-                else:
-                    scalars = self.scalars(value, Builder.before_terminator(source))
-                    phi.add_incoming(scalars[path], source)
+                phi.add_incoming(self.scalars(value)[path], source)
         return [phi for _, _, phi in self._phis]
+
+
+def _members(whole: Value) -> list[Value]:
+    """The members of a constant struct or array, which the model keeps as text."""
+    assert isinstance(whole, Constant)
+    types = [whole.type.member(index)[0] for index in range(whole.type.count)]
+    if is_undefined(whole) or whole.text == "zeroinitializer":
+        return [undef(type) if is_undefined(whole) else zero(type) for type in types]
+    if whole.text.startswith('c"'):
+        unescaped = re.findall(r"\\([0-9A-Fa-f]{2})|\\?(.)", whole.text[2:-1])
+        return [constant(I8, int(code, 16) if code else ord(plain)) for code, plain in unescaped]
+    parser = OperandParser(whole.text.removeprefix("<"))
+    parser.globals.update((symbol.name, symbol) for symbol in whole.symbols)
+    members = []
+    for _ in types:
+        parser.take()  # the opening bracket, or a comma
+        members.append(parser.constant(parser.type()))
+    return members
 
 
 def _assembled(value: Value, scalars: dict[Path, Value], builder: Builder) -> Value:

@@ -48,14 +48,23 @@ def canonicalise(fn: Function) -> None:
     structure_joins(fn)
     fn.blocks = reverse_postorder(fn)
 
-    remove_trivial_phis(fn, ignore_undefined=True)
-    remove_dead_code(fn)
-    rewrite_loops_by_counter(fn)
-    remove_trivial_phis(fn, ignore_undefined=True)
-    remove_dead_code(fn)
+    _simplify(fn)
+    phis = None
+    while True:
+        is_nested = rewrite_loops_by_counter(fn)
+        _simplify(fn)
+        # What one loop of a nest loses may simplify the others, inwards as well as outwards.
+        before, phis = phis, sum(len(block.phis) for block in fn.blocks)
+        if not is_nested or (before is not None and phis >= before):
+            break
     for loop in LoopForest(fn).loops:
         ensure_counter(loop)  # a counter that nothing reads went with the dead code
     close_loops(fn)
+
+
+def _simplify(fn: Function) -> None:
+    remove_trivial_phis(fn, ignore_undefined=True)
+    remove_dead_code(fn)
 
 
 def is_fixed_alloca(instruction: Instruction) -> bool:
@@ -88,15 +97,26 @@ def merge_returns(fn: Function) -> None:
 
 def lower_live_switches(fn: Function) -> None:
     """Afterwards every choice between live blocks is a two-way branch."""
-    for block, targets in live_successors(fn).items():
-        if block.terminator.opcode == "switch" and len(targets) > 1:
-            lower_switch(fn, block)
+    switches = [
+        block
+        for block, targets in live_successors(fn).items()
+        if block.terminator.opcode == "switch" and len(targets) > 1
+    ]
+    if not switches:
+        return
+    forest = LoopForest(fn)
+    for block in switches:
+        # Tested first, a case that leaves a loop is a plain exit test, which may be counted.
+        loop = forest.loop_of(block)
+        lower_switch(fn, block, {s for s in block.successors if loop and not loop.contains(s)})
+    remove_unreachable_blocks(fn)
 
 
-def rewrite_loops_by_counter(fn: Function) -> None:
+def rewrite_loops_by_counter(fn: Function) -> bool:
     """Give each do-while loop its counter, closed forms and trip count.
 
     Inner loops go first: what one of them adds to a running index is then its parent's step.
+    Returns whether any loop is nested.
     """
     nest = Nest(fn)
     for loop in nest.inner_first:
@@ -104,3 +124,4 @@ def rewrite_loops_by_counter(fn: Function) -> None:
         count_trips(loop, nest)
         hoist_invariants(loop)
         recompute_after_exit(loop, nest.uses, nest.raising)
+    return len(nest.forest.loops) > len(nest.forest.roots)

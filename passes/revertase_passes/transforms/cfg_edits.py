@@ -117,12 +117,15 @@ def dispatch(
     return [*edges, (block, other)]
 
 
-def lower_switch(fn: Function, block: Block) -> None:
-    """Replace the `switch` that ends `block` with two-way branches."""
+def lower_switch(fn: Function, block: Block, first: Container[Block] = ()) -> None:
+    """Replace the `switch` that ends `block` with two-way branches, to those in `first` first."""
     switch = block.instructions.pop()
     selector, *values = switch.operands
     default, *targets = switch.targets
     cases = [case for case in zip(values, targets, strict=True) if case[1] is not default]
+    cases.sort(key=lambda case: case[1] not in first)
+    if cases and default.instructions[0].opcode == "unreachable":
+        default = cases.pop()[1]
     incoming = {
         phi: phi.incoming(block) for target in dict.fromkeys(switch.targets) for phi in target.phis
     }

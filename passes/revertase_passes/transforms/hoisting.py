@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.values import (
     CASTS,
@@ -31,17 +33,25 @@ def is_speculatable(instruction: Instruction) -> bool:
 
 
 def hoist_invariants(loop: Loop) -> None:
-    """Move the loop's own invariant, speculatable instructions to its preheader."""
-    preheader = loop.preheader
+    """Move each of the loop's own speculatable instructions out of every loop that it can leave."""
+    around = [loop]
+    while (parent := around[-1].parent) is not None:
+        around.append(parent)
     for block in loop.own_blocks:
         kept = []
         for each in block.instructions:
             if is_speculatable(each) and not any(map(loop.defines, each.operands)):
+                preheader = _outermost_left(around, each.operands).preheader
                 each.call = None  # `noundef` and the like held only where the call was
                 preheader.insert(len(preheader.instructions) - 1, each)
             else:
                 kept.append(each)
         block.instructions = kept
+
+
+def _outermost_left(around: list[Loop], operands: list[Value]) -> Loop:
+    """The last of `around`, which goes outwards, that computes none of `operands`."""
+    return around[bisect_left(around, True, key=lambda loop: any(map(loop.defines, operands))) - 1]
 
 
 def recompute_after_exit(loop: Loop, uses: Uses, raising: set[Block]) -> None:

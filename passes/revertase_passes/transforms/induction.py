@@ -16,7 +16,7 @@ from revertase_passes.analysis.cfg import deciding_branch, live_predecessors, ra
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
-from revertase_passes.ir.types import I8, I64
+from revertase_passes.ir.types import I1, I8, I64
 from revertase_passes.ir.values import Function, Instruction, Value, constant, i64, int_of
 from revertase_passes.transforms.hoisting import hoist_invariants
 from revertase_passes.transforms.rewriter import Emitter, Uses
@@ -63,6 +63,13 @@ class Nest:
             if not (self.raising.isdisjoint(leaving) and self.may_raise.isdisjoint(loop.children)):
                 self.may_raise.add(loop)
 
+    def as_select(self, value: Instruction) -> list[Value]:
+        """The condition and two values of a phi that one branch decides; else nothing."""
+        if value.opcode != "phi":
+            return []
+        decided = deciding_branch(value.block, self.dominators, self.sources)
+        return [decided[0], *map(value.incoming, decided[1:])] if decided else []
+
 
 class LoopForms(AffineForms):
     """Forms within one iteration of a loop. They see through joins that add an invariant."""
@@ -99,18 +106,16 @@ class LoopForms(AffineForms):
         if all(form == forms[0] for form in forms):
             return forms[0]
         # After `if n > 0: k += n`, with `n` invariant, `k` has grown by `n > 0 ? n : 0`.
-        decided = deciding_branch(instruction.block, self._nest.dominators, self._nest.sources)
-        if decided is None or self._loop.defines(decided[0]):
+        choice = self._nest.as_select(instruction)
+        if not choice or self._loop.defines(choice[0]):
             return None
-        if_true, if_false = (self.of(instruction.incoming(block)) for block in decided[1:])
+        if_true, if_false = map(self.of, choice[1:])
         gap = if_true - if_false
         if not self.is_invariant(gap) or any(atom.type.is_pointer for atom in gap.atoms):
             return None
         type = I64 if instruction.type.is_pointer else instruction.type
         before = Emitter(self._nest.uses, self._loop.preheader)
-        added = before.select(
-            decided[0], before.polynomial(gap, type, self.rank), constant(type, 0)
-        )
+        added = before.select(choice[0], before.polynomial(gap, type, self.rank), constant(type, 0))
         return if_false + self.of(added)
 
 
@@ -123,6 +128,9 @@ def rewrite_carried_values(loop: Loop, nest: Nest) -> None:
     while True:
         hoist_invariants(loop)
         phis = loop.header.phis[1:]
+        for phi in phis:
+            _skip_exit_choice(loop, nest, phi)
+            _skip_invariant_choice(loop, nest, phi)
         emitter = Emitter(nest.uses, loop.header, len(phis) + 1)
         closed = _rotations(loop, phis, emitter)
         forms = LoopForms(loop, nest)
@@ -131,6 +139,10 @@ def rewrite_carried_values(loop: Loop, nest: Nest) -> None:
                 value = _affine(loop, nest, phi, forms, emitter)
                 if value := value or _delayed(loop, nest, phi, forms, emitter):
                     closed[phi] = value
+            elif (
+                phi not in closed and phi.type is I1 and not loop.defines(phi.incoming(loop.latch))
+            ):
+                closed[phi] = _first_time_flag(loop, phi, emitter)
         if not closed:
             return
         loop.header.instructions = [i for i in loop.header.instructions if i not in closed]
@@ -138,6 +150,35 @@ def rewrite_carried_values(loop: Loop, nest: Nest) -> None:
             nest.uses.replace(phi, value)
         for phi in closed:
             nest.uses.forget(phi)
+
+
+def _skip_exit_choice(loop: Loop, nest: Nest, phi: Instruction) -> None:
+    """In `i = more ? i + 1 : 0`, where `more` also ends the loop, only `i + 1` comes round."""
+    choice, branch = phi.incoming(loop.latch), loop.latch.terminator
+    if not isinstance(choice, Instruction) or nest.forest.loop_of(choice.block) is not loop:
+        return
+    parts = choice.operands if choice.opcode == "select" else nest.as_select(choice)
+    if parts and parts[0] is branch.operands[0]:
+        taken = parts[1 if branch.targets[0] is loop.header else 2]
+        if not isinstance(taken, Instruction) or nest.dominators.dominates(taken.block, loop.latch):
+            phi.operands[phi.targets.index(loop.latch)] = taken
+            nest.uses.record(phi)
+
+
+def _skip_invariant_choice(loop: Loop, nest: Nest, phi: Instruction) -> None:
+    """In `i = long ? counter : i`, which is how Numba broadcasts, the old `i` is the first."""
+    choice = phi.incoming(loop.latch)
+    if not isinstance(choice, Instruction) or choice.opcode != "select":
+        return
+    if phi in choice.operands[1:] and not loop.defines(choice.operands[0]):
+        nest.uses.replace(phi, phi.incoming(loop.preheader), [choice])
+
+
+def _first_time_flag(loop: Loop, phi: Instruction, emitter: Emitter) -> Value:
+    is_first = emitter.compare("eq", loop.counter, 0, "is.first")
+    return emitter.select(
+        is_first, phi.incoming(loop.preheader), phi.incoming(loop.latch), phi.name
+    )
 
 
 def _rotations(loop: Loop, phis: list[Instruction], emitter: Emitter) -> dict[Instruction, Value]:

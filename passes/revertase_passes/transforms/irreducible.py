@@ -13,7 +13,7 @@ def is_reducible(fn: Function) -> bool:
     dominators = Dominators(fn)
     position = {block: index for index, block in enumerate(dominators.order)}
     return all(
-        position[source] < position[target] or dominators.dominates(target, source)
+        dominators.dominates(target, source) or position[source] < position[target]
         for source, targets in live_successors(fn).items()
         for target in targets
     )

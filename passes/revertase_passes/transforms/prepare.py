@@ -21,6 +21,7 @@ from revertase_passes.transforms.comparisons import (
 )
 from revertase_passes.transforms.dead_code import remove_dead_code, remove_dead_globals
 from revertase_passes.transforms.inlining import internalise, plan_inlining
+from revertase_passes.transforms.unrolling import unroll_bit_loops
 
 _HINT_CALLS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl")
 _HINT_METADATA = ("alias.scope", "noalias", "tbaa", "tbaa.struct")
@@ -30,8 +31,8 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     """Inline and optimise the program that starts at `entry`.
 
     Only `entry` and the functions in `keep` stay visible outside it, with their signatures.
-    Afterwards there are no optimiser hints, no aggregates but at calls, and no vectors or unrolled
-    loops that `ir` did not have.
+    Afterwards there are no optimiser hints, no aggregates but at calls, and no vectors that `ir`
+    did not have.
     """
     module = parse_module(llvm.promote_allocas(ir))
     _require_definition(module, entry)
@@ -41,8 +42,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
         recover_addresses(fn)
     plan_inlining(module)
     module = _optimised(module, 2)
-    if _fold_all_comparisons(module):
-        # Inlining decided a hidden test, such as that of a divisor: much may follow from that.
+    if _finish_inlining(module):
         module = _optimised(module, 2)
     return _tidied(module)
 
@@ -69,8 +69,9 @@ def _optimised(module: Module, level: int) -> Module:
     return module
 
 
-def _fold_all_comparisons(module: Module) -> bool:
-    return sum(map(fold_comparisons, module.definitions())) > 0
+def _finish_inlining(module: Module) -> bool:
+    """Use the constant arguments that LLVM was kept from using. Returns whether there were any."""
+    return sum(fold_comparisons(fn) + unroll_bit_loops(fn) for fn in module.definitions()) > 0
 
 
 def _tidied(module: Module) -> Module:

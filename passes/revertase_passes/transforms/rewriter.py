@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from revertase_passes.analysis.affine import Affine
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.comparison import compare
+from revertase_passes.ir.integers import compare
 from revertase_passes.ir.types import I1, Type
 from revertase_passes.ir.values import Block, Function, Instruction, Value, constant, int_of
 

@@ -11,10 +11,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from revertase_passes.analysis.affine import Affine
-from revertase_passes.analysis.cfg import deciding_branch
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.ir.comparison import INVERSE
-from revertase_passes.ir.types import I1, I64, Type
+from revertase_passes.ir.integers import INVERSE
+from revertase_passes.ir.types import I64, Type
 from revertase_passes.ir.values import Constant, Instruction, Value, constant, i64, int_of
 from revertase_passes.transforms.hoisting import is_speculatable
 from revertase_passes.transforms.induction import LoopForms, Nest
@@ -29,20 +28,21 @@ def count_trips(loop: Loop, nest: Nest) -> None:
     """Make `loop.trips` known if it can be. Needs the loop's affine phis in closed form."""
     if _is_settled(loop.trips):
         return
-    test, continues_if = _exit_test(loop, nest)
-    if not isinstance(test, Instruction) or test.opcode != "icmp":
+    tests = _exit_tests(loop, nest)
+    counts = [_Count(loop, nest, test, len(tests) == 1).emit(holds) for test, holds in tests]
+    known = [count for count in counts if count is not None]
+    if not known or len(known) < len(counts):
         return
-    predicate = test.predicate if continues_if else INVERSE[test.predicate]
-    count = _Count(loop, nest, test)
-    trips = count.until_equal() if predicate == "ne" else count.until_past(predicate)
-    if trips is not None:
-        branch, emitter = loop.latch.terminator, Emitter(nest.uses, loop.latch)
-        predicate = "ne" if branch.targets[0] is loop.header else "eq"
-        nest.uses.forget(branch)
-        branch.operands = [
-            emitter.icmp(predicate, loop.counter.incoming(loop.latch), trips, "test")
-        ]
-        nest.uses.record(branch)
+    trips, before = known[-1], Emitter(nest.uses, loop.preheader)
+    for earlier in reversed(known[:-1]):
+        fewer = before.select(before.compare("slt", earlier, trips), earlier, trips)
+        # A later test that is never reached may have a poisoned count.
+        trips = before.select(before.compare("sgt", earlier, 1), fewer, i64(1), "trips")
+    branch, following = loop.latch.terminator, loop.counter.incoming(loop.latch)
+    predicate = "ne" if branch.targets[0] is loop.header else "eq"
+    nest.uses.forget(branch)
+    branch.operands = [Emitter(nest.uses, loop.latch).icmp(predicate, following, trips, "test")]
+    nest.uses.record(branch)
 
 
 def _is_settled(trips: Value | None) -> bool:
@@ -52,36 +52,66 @@ def _is_settled(trips: Value | None) -> bool:
     return trips is not None and (int_of(trips) or 0) > 0
 
 
-def _exit_test(loop: Loop, nest: Nest) -> tuple[Value, bool]:
-    """The condition behind the latch's branch, and the value of it that goes round again."""
+def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
+    """Comparisons, in order, that have these outcomes exactly when the loop goes round again.
+
+    `zip` gives one for each sequence. There are none if anything else can end the loop.
+    """
     branch = loop.latch.terminator
-    test, continues_if = branch.operands[0], branch.targets[0] is loop.header
-    while isinstance(test, Instruction) and nest.forest.loop_of(test.block) is loop:
-        if test.opcode == "xor" and int_of(test.operands[1]) == 1:
-            test, continues_if = test.operands[0], not continues_if
-        elif (
-            test.opcode == "phi"
-            and {int_of(value) for value in test.operands} == {0, 1}
-            and (decided := deciding_branch(test.block, nest.dominators, nest.sources))
-        ):
-            is_same = int_of(test.incoming(decided[1])) == 1
-            test, continues_if = decided[0], continues_if == is_same
+    tests, pending = [], [(branch.operands[0], branch.targets[0] is loop.header)]
+    for _ in range(_SEARCH_LIMIT):
+        if not pending:
+            return tests
+        test, holds = pending.pop()
+        if int_of(test) == holds:
+            continue
+        if not isinstance(test, Instruction) or nest.forest.loop_of(test.block) is not loop:
+            break
+        if test.opcode == "icmp":
+            tests.append((test, holds))
+        elif parts := _conjuncts(test, holds) or _conjuncts_of_choice(nest.as_select(test), holds):
+            pending += reversed(parts)
         else:
             break
-    return test, continues_if
+    return []
+
+
+def _conjuncts(test: Instruction, holds: bool) -> list[tuple[Value, bool]]:
+    """Outcomes that together amount to `test` being `holds`, if it is a plain conjunction."""
+    if test.opcode == "xor" and int_of(test.operands[1]) == 1:
+        return [(test.operands[0], not holds)]
+    if test.opcode == ("and" if holds else "or"):
+        return [(operand, holds) for operand in test.operands]
+    return _conjuncts_of_choice(test.operands, holds) if test.opcode == "select" else []
+
+
+def _conjuncts_of_choice(choice: list[Value], holds: bool) -> list[tuple[Value, bool]]:
+    if not choice:
+        return []
+    condition, if_true, if_false = choice
+    if int_of(if_false) == (not holds):
+        return [(condition, True), (if_true, holds)]
+    return [(condition, False), (if_false, holds)] if int_of(if_true) == (not holds) else []
 
 
 class _Count:
     """Emits, in the preheader, the trip count of a loop that `test` ends."""
 
-    def __init__(self, loop: Loop, nest: Nest, test: Instruction) -> None:
+    def __init__(self, loop: Loop, nest: Nest, test: Instruction, is_only_test: bool) -> None:
         self.loop, self.nest, self.test = loop, nest, test
+        self.is_only_way_out = is_only_test and loop not in nest.may_raise
         self.forms = LoopForms(loop, nest)
         compared = test.operands[0].type
         self.type: Type = I64 if compared.is_pointer else compared
         is_supported = self.type.is_int and 1 < self.type.bits <= 64
         self.sides = [self.forms.progression(v) if is_supported else None for v in test.operands]
         self.emitter = Emitter(nest.uses, loop.preheader)
+
+    def emit(self, continues_if: bool) -> Value | None:
+        predicate = self.test.predicate if continues_if else INVERSE[self.test.predicate]
+        if predicate == "eq":
+            return self._while_equal()
+        return self._until_equal() if predicate == "ne" else self._until_past(predicate)
 
     def _value(self, form: Affine) -> Value:
         return self.emitter.polynomial(form, self.type, self.forms.rank)
@@ -92,7 +122,14 @@ class _Count:
     def _widened(self, value: Value) -> Value:
         return self.emitter.resize(value, I64, signed=False)
 
-    def until_equal(self) -> Value | None:
+    def _while_equal(self) -> Value | None:
+        left, right = self.sides
+        if left is None or right is None or not self._number(left[1] - right[1]):
+            return None
+        repeats = self.emitter.compare("eq", self._value(left[0] - right[0]), 0)
+        return self.emitter.select(repeats, i64(2), i64(1), "trips")
+
+    def _until_equal(self) -> Value | None:
         """Solve `gap = step * (trips - 1)` modulo 2**bits."""
         left, right = self.sides
         if left is None or right is None or not (step := self._number(left[1] - right[1])):
@@ -102,7 +139,7 @@ class _Count:
         if step == 1 and type is I64:
             trips = self._value(gap + 1)
             overflows = any(self._cannot_wrap(value, "nsw") for value in self.test.operands)
-            if overflows and self.loop not in self.nest.may_raise:
+            if overflows and self.is_only_way_out:
                 # If the loop is entered, any smaller count means undefined behaviour.
                 return emitter.select(emitter.compare("sgt", trips, 1), trips, i64(1), "trips")
             return self._guarded(self._or_endless(trips))
@@ -118,12 +155,13 @@ class _Count:
             trips = emitter.select(emitter.compare("eq", missed, 0), trips, ENDLESS)
         return self._guarded(trips)
 
-    def until_past(self, predicate: str) -> Value | None:
+    def _until_past(self, predicate: str) -> Value | None:
         """Count the steps that one side takes while it is on the near side of the other."""
         left, right = self.sides
-        if left is None or right is None or predicate == "eq":
+        if left is None or right is None:
             return None
         moving, sign, relation = self.test.operands[0], predicate[0], predicate[1:]
+        sign = "s" if "samesign" in self.test.flags else sign
         if left[1].constant == 0:
             left, right, moving, relation = right, left, self.test.operands[1], _MIRRORED[relation]
         if right[1].constant != 0:
@@ -134,8 +172,8 @@ class _Count:
             return None
         is_inclusive = relation[1] == "e"
         if speed is None or not self._stops_before_wrapping(sign, relation, speed, right[0]):
-            if "samesign" in self.test.flags or sign == "s":
-                is_safe, sign = self._cannot_wrap(moving, "nsw"), "s"
+            if sign == "s":
+                is_safe = self._cannot_wrap(moving, "nsw")
             else:
                 is_safe = speed is not None and direction > 0 and self._cannot_wrap(moving, "nuw")
             if not is_safe:
@@ -154,8 +192,9 @@ class _Count:
             )
             trips = emitter.select(advances, emitter.add(self._widened(steps), i64(2)), ENDLESS)
         if self.type is I64:
-            trips = self._or_endless(trips)
-        return emitter.select(repeats, trips, i64(1), "trips")
+            trips = self._or_endless(trips, least=2)
+        trips = emitter.select(repeats, trips, i64(1), "trips")
+        return self._guarded(trips) if sign == "u" or speed is None else trips
 
     def _stops_before_wrapping(self, sign: str, relation: str, speed: int, bound: Affine) -> bool:
         """Whether the first value past `bound` is sure to be within the type's range."""
@@ -177,8 +216,9 @@ class _Count:
             value = varying[0]
         return True
 
-    def _or_endless(self, trips: Value) -> Value:
-        return self.emitter.select(self.emitter.compare("sgt", trips, 0), trips, ENDLESS)
+    def _or_endless(self, trips: Value, least: int = 1) -> Value:
+        """`trips`, unless it is below `least`, which means that it overflowed."""
+        return self.emitter.select(self.emitter.compare("sge", trips, least), trips, ENDLESS)
 
     def _guarded(self, trips: Value) -> Value:
         """`trips` under the tests of its inputs that lead to the loop; with none, pinned."""
@@ -209,18 +249,15 @@ class _Count:
 
 
 def _implied_tests(condition: Value, holds: bool) -> Iterator[tuple[Instruction, bool]]:
-    pending = [condition]
+    pending = [(condition, holds)]
     for _ in range(_SEARCH_LIMIT):
         if not pending:
             return
-        if not isinstance(test := pending.pop(), Instruction):
-            continue
-        if test.opcode == "icmp":
+        test, holds = pending.pop()
+        if isinstance(test, Instruction) and test.opcode == "icmp":
             yield test, holds
-        elif test.opcode == ("and" if holds else "or") or (
-            test.opcode == "select" and test.operands[1 + holds] is constant(I1, not holds)
-        ):
-            pending += test.operands
+        elif isinstance(test, Instruction):
+            pending += _conjuncts(test, holds)
 
 
 def _inputs(value: Value) -> set[Value]:
