@@ -124,7 +124,7 @@ def test_folded_comparisons_agree_with_llvm(predicate):
 
 
 def test_aggregates_remain_only_at_calls():
-    pair = "{ double, [2 x i64] }"
+    pair, literal = "{ double, [2 x i64] }", "{ double 0.5, [2 x i64] [i64 7, i64 8] }"
     source = f"""
     define {pair} @identity({pair} %whole) {{
       ret {pair} %whole
@@ -139,7 +139,7 @@ def test_aggregates_remain_only_at_calls():
       %returned = call {pair} @identity({pair} %changed)
       br label %join
     join:
-      %merged = phi {pair} [ %returned, %change ], [ {{ double 0.5, [2 x i64] [i64 7, i64 8] }}, %entry ]
+      %merged = phi {pair} [ %returned, %change ], [ {literal}, %entry ]
       %small = icmp slt i64 %b, 2
       %chosen = select i1 %small, {pair} zeroinitializer, {pair} %merged
       %inner = extractvalue {pair} %chosen, 1
@@ -188,9 +188,10 @@ def test_reoptimising_keeps_a_tagged_sum_in_a_register():
 
 def test_constant_aggregates_give_up_their_members():
     module = parse_module(r"""
+    %box = type { ptr }
     @g = global i64 0
     define void @f(ptr %p) {
-      store <{ ptr, [3 x i8] }> <{ ptr @g, [3 x i8] c"a\00\\" }>, ptr %p
+      store <{ %box, [3 x i8] }> <{ %box { ptr @g }, [3 x i8] c"a\00\\" }>, ptr %p
       ret void
     }""")
     split_aggregates(module.functions["f"])

@@ -164,9 +164,15 @@ def _members(whole: Value) -> list[Value]:
     parser = OperandParser(whole.text.removeprefix("<"))
     parser.globals.update((symbol.name, symbol) for symbol in whole.symbols)
     members = []
-    for _ in types:
+    for type in types:
         parser.take()  # the opening bracket, or a comma
-        members.append(parser.constant(parser.type()))
+        if parser.peek() in ("{", "[", "<"):  # skipped, as it may name types that only we know
+            parser.skip_brackets()
+        elif type.is_aggregate:
+            parser.take()
+        else:
+            parser.type()
+        members.append(parser.constant(type))
     return members
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from revertase_passes import llvm
+from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.errors import InvalidIRError
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
@@ -24,7 +25,7 @@ from revertase_passes.transforms.inlining import internalise, plan_inlining
 from revertase_passes.transforms.unrolling import unroll_bit_loops
 
 _HINT_CALLS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl")
-_HINT_METADATA = ("alias.scope", "noalias", "tbaa", "tbaa.struct")
+_HINT_METADATA = ("alias.scope", "noalias", "tbaa", "tbaa.struct", RAISES)
 
 
 def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
@@ -50,8 +51,8 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
 def reoptimise(module: Module, entry: str) -> Module:
     """A copy of a prepared module after LLVM's O1, which keeps memory in registers across loops.
 
-    O1 reads the `!tbaa` tags in `module`; the copy has none, and is prepared but not canonical.
-    `module` is used up.
+    O1 reads the `!tbaa` tags in `module`; the copy has none, and is prepared but neither marked
+    for raising nor canonical. `module` is used up.
     """
     _require_definition(module, entry)
     return _tidied(_optimised(module, 1))
@@ -86,7 +87,10 @@ def _tidied(module: Module) -> Module:
 
 
 def remove_hints(fn: Function) -> None:
-    """Drop lifetimes, assumptions and alias tags: a reverse sweep would make them false."""
+    """Drop lifetimes, assumptions and alias tags, which a reverse sweep would make false.
+
+    Marks on raising returns go too: LLVM keeps only some of them.
+    """
     for block in fn.blocks:
         block.instructions = [
             each

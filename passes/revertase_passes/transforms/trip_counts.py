@@ -58,7 +58,8 @@ def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
     `zip` gives one for each sequence. There are none if anything else can end the loop.
     """
     branch = loop.latch.terminator
-    tests, pending = [], [(branch.operands[0], branch.targets[0] is loop.header)]
+    tests: list[tuple[Instruction, bool]] = []
+    pending = [(branch.operands[0], branch.targets[0] is loop.header)]
     for _ in range(_SEARCH_LIMIT):
         if not pending:
             return tests
