@@ -54,7 +54,7 @@ class NoRuleError(PassError):
 
 
 class PassFailedError(PassError):
-    """A pass broke, or left invalid IR: our fault. `ir` is what it was given."""
+    """A pass broke, or left invalid IR: our fault. `ir` is what the first pass was given."""
 
     def __init__(self, name: str, ir: str, problem: str) -> None:
         super().__init__(f"pass {name!r} failed: {problem}")

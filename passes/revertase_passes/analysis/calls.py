@@ -1,0 +1,102 @@
+"""What a call does. An external function that nobody vouches for may do anything."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.values import Function, Instruction, Value
+from revertase_passes.request import Request, Role
+from revertase_passes.rules.lookup import function_rule, rule_for
+from revertase_passes.rules.rule import Rule
+
+
+class Call(Enum):
+    DEFINED = auto()  # its body is in the module
+    MATH = auto()  # has a rule
+    PURE = auto()  # a function of its operands, with no rule
+    COPY = auto()  # (to, from, bytes)
+    FILL = auto()  # (to, byte, bytes)
+    ACCUMULATE = auto()  # (address, amount)
+    ALLOCATE = auto()
+    PAYLOAD = auto()
+    RETAIN = auto()
+    RELEASE = auto()
+    TAPE_OPEN = auto()
+    TAPE_ALLOC = auto()
+    TAPE_TABLE = auto()
+    TAPE_KEEP = auto()
+    INERT = auto()
+    UNKNOWN = auto()
+
+
+_BY_ROLE = {role: Call[role.name] for role in Role}
+_BY_PREFIX = {
+    "llvm.memcpy.": Call.COPY,
+    "llvm.memmove.": Call.COPY,
+    "llvm.memset.": Call.FILL,
+    "llvm.lifetime.": Call.INERT,
+    "llvm.assume": Call.INERT,
+    "llvm.experimental.noalias.": Call.INERT,
+    "llvm.stacksave": Call.INERT,
+    "llvm.stackrestore": Call.INERT,
+    "llvm.trap": Call.INERT,
+    intrinsics.ACCUMULATE: Call.ACCUMULATE,
+    intrinsics.TAPE_OPEN: Call.TAPE_OPEN,
+    intrinsics.TAPE_ALLOC: Call.TAPE_ALLOC,
+    intrinsics.TAPE_TABLE: Call.TAPE_TABLE,
+    intrinsics.TAPE_KEEP: Call.TAPE_KEEP,
+    intrinsics.TAPE_ADOPT: Call.INERT,
+    intrinsics.TAPE_CLOSE: Call.INERT,
+}
+
+
+class Calls:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._kinds: dict[Function, Call] = {}
+
+    def kind(self, instruction: Instruction) -> Call | None:
+        """None if the instruction is no call."""
+        callee = instruction.callee
+        if not isinstance(callee, Function):
+            return None if callee is None else Call.UNKNOWN
+        if callee not in self._kinds:
+            self._kinds[callee] = self._classify(callee)
+        return self._kinds[callee]
+
+    def _classify(self, callee: Function) -> Call:
+        if not callee.is_declaration:
+            return Call.DEFINED
+        if function_rule(callee, self._request.aliases):
+            return Call.MATH
+        if callee.name in self._request.externals:
+            return _BY_ROLE[self._request.externals[callee.name].role]
+        for prefix, kind in _BY_PREFIX.items():
+            if callee.name.startswith(prefix):
+                return kind
+        types = [callee.result, *(argument.type for argument in callee.arguments)]
+        is_pure = callee.name.startswith("llvm.") or "memory(none)" in callee.attributes
+        return Call.PURE if is_pure and not any(t.is_pointer for t in types) else Call.UNKNOWN
+
+    def rule(self, instruction: Instruction) -> Rule | None:
+        return rule_for(instruction, self._request.aliases)
+
+    def allocated_size(self, call: Instruction) -> Value:
+        return call.operands[self._request.externals[call.callee_name or ""].size]
+
+    def written_operands(self, instruction: Instruction) -> list[Value]:
+        """The pointers that an instruction stores through. A defined callee speaks for itself."""
+        kind, operands = self.kind(instruction), instruction.operands
+        if instruction.opcode == "store":
+            return [operands[1]]
+        if kind in (Call.COPY, Call.FILL, Call.ACCUMULATE):
+            return [operands[0]]
+        if kind is Call.UNKNOWN or instruction.opcode in ("atomicrmw", "cmpxchg"):
+            return operands
+        if kind is Call.MATH and (rule := self.rule(instruction)):
+            return [operands[position] for position in rule.writes]
+        external = self._request.externals.get(instruction.callee_name or "")
+        if kind is Call.INERT and external:
+            return [operands[position] for position in external.writes]
+        return []

@@ -1,0 +1,167 @@
+"""Which loads give the same value if they are repeated in the reverse sweep."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.program import defined_callee
+from revertase_passes.ir.graph import postorder, predecessors, strong_components
+from revertase_passes.ir.values import Block, Function, Instruction, Variable
+from revertase_passes.request import Mode
+
+
+def _mask(objects: Iterable[Object]) -> int:
+    mask = 0
+    for each in objects:
+        mask |= 1 << each.number
+    return mask
+
+
+def written_objects(aliases: Aliases) -> set[Object]:
+    """Every object that the program may write, on its way to an exception too."""
+    program = aliases.program
+    pointers = (p for i in program.instructions for p in program.calls.written_operands(i))
+    return {each for p in pointers for each in aliases.places(p)} | set(aliases.escaped)
+
+
+class Overwrites:
+    """Sets of objects are bit masks here, as there is one per instruction."""
+
+    def __init__(self, aliases: Aliases) -> None:
+        self._aliases = aliases
+        self._program = program = aliases.program
+        self._writes: dict[Instruction, int] = {}
+        self._writers: dict[Object, list[Instruction]] = defaultdict(list)
+        for instruction in program.live:
+            for pointer in program.calls.written_operands(instruction):
+                places = aliases.places(pointer)
+                self._writes[instruction] = self._writes.get(instruction, 0) | _mask(places)
+                for each in places:
+                    self._writers[each].append(instruction)
+        self._add_writes_of_calls()
+        self._later: dict[Instruction, int] = {}
+        for function in program.functions:
+            self._scan(function)
+        self._after_return = self._written_after_return()
+        self._refilled: dict[Object, set[Block] | None] = {}
+        self._predecessors = {b: p for f in program.functions for b, p in predecessors(f).items()}
+        self._written = written_objects(aliases)
+        self._holders: dict[Object, list[Object]] = defaultdict(list)
+        for holder in aliases.regions:
+            for target in [*(cell[2][0] for cell in holder.pointers), *holder.parts.values()]:
+                self._holders[target].append(holder)
+
+    def obstacle(self, load: Instruction) -> str | None:
+        """Why `load` cannot be repeated, if it cannot."""
+        places = self._aliases.places(load.operands[0])
+        if not places or load.flags:
+            return "reads memory that may change"
+        later = self._later[load] | self._after_return[self._program.owner[load.block]]
+        for each in places:
+            if reason := self._is_unstable(each):
+                return reason
+            if later >> each.number & 1 and not self._is_only_refilled(each, load):
+                return f"reads `{_name(each)}`, which is overwritten later"
+        return None
+
+    def _is_unstable(self, each: Object) -> str | None:
+        if isinstance(each.site, Variable) and each.site.is_constant:
+            return None
+        if each.origin is Origin.STACK:
+            return "reads a stack slot that does not outlive the forward sweep"
+        is_foreign = each.origin in (Origin.UNKNOWN, Origin.OPAQUE, Origin.GLOBAL)
+        if is_foreign or each in self._aliases.escaped:
+            return "reads memory that external code may change"
+        if self._program.request.mode is Mode.SPLIT and each in self._aliases.outliving:
+            return f"reads `{_name(each)}`, which the caller may overwrite before the pullback"
+        if each.region and self._may_be_dropped(each):
+            return f"reads `{_name(each)}`, which its owner may let go of"
+        return None
+
+    def _may_be_dropped(self, each: Object) -> bool:
+        owners = postorder(self._holders[each], self._holders.__getitem__)
+        return any(owner in self._written and owner.pointers for owner in owners)
+
+    def _add_writes_of_calls(self) -> None:
+        program = self._program
+        total: dict[Function, int] = defaultdict(int)
+        for instruction, mask in self._writes.items():
+            total[program.owner[instruction.block]] |= mask
+        for group in reversed(strong_components(program.functions, self._callers)):
+            mask = 0
+            for function in group:
+                mask |= total[function]
+            for function in group:
+                for call in program.callers[function]:
+                    self._writes[call] = mask
+                    total[program.owner[call.block]] |= mask
+
+    def _callers(self, function: Function) -> list[Function]:
+        return [self._program.owner[call.block] for call in self._program.callers[function]]
+
+    def _live_successors(self, block: Block) -> list[Block]:
+        return [each for each in block.successors if each not in self._program.raising]
+
+    def _scan(self, function: Function) -> None:
+        """Note what may be written after each load and call, before `function` returns."""
+        onward: dict[Block, int] = {}
+        for group in strong_components([function.entry], self._live_successors):
+            after = inside = 0
+            for block in group:
+                for instruction in block.instructions:
+                    inside |= self._writes.get(instruction, 0)
+                for successor in self._live_successors(block):
+                    after |= onward.get(successor, 0)
+            is_cycle = len(group) > 1 or group[0] in group[0].successors
+            for block in group:
+                onward[block] = after | inside
+                later = onward[block] if is_cycle else after
+                for instruction in reversed(block.instructions):
+                    if instruction.opcode == "load" or defined_callee(instruction):
+                        self._later[instruction] = later
+                    later |= self._writes.get(instruction, 0)
+
+    def _written_after_return(self) -> dict[Function, int]:
+        program = self._program
+        after: dict[Function, int] = defaultdict(int)
+        for group in strong_components(program.functions, self._callers):
+            mask = 0
+            for call in (call for function in group for call in program.callers[function]):
+                mask |= self._later[call] | after[program.owner[call.block]]
+            after.update(dict.fromkeys(group, mask))
+        return after
+
+    def _is_only_refilled(self, each: Object, load: Instruction) -> bool:
+        """Whether all later writes go to a newer allocation, as with a temporary in a loop."""
+        if each not in self._refilled:
+            self._refilled[each] = self._blocks_before_writes(each)
+        blocks = self._refilled[each]
+        if blocks is None or load.block in blocks:
+            return False
+        assert isinstance(each.site, Instruction)
+        if self._program.owner[load.block] is not self._program.owner[each.site.block]:
+            return False
+        rest = load.block.instructions[load.block.instructions.index(load) :]
+        return not any(self._writes.get(later, 0) >> each.number & 1 for later in rest)
+
+    def _blocks_before_writes(self, each: Object) -> set[Block] | None:
+        """The blocks from whose end a write to `each` is reached without allocating it anew."""
+        program, site, writers = self._program, each.site, self._writers[each]
+        if not isinstance(site, Instruction) or program.callers[program.owner[site.block]]:
+            return None
+        for writer in writers:
+            for pointer in program.calls.written_operands(writer):
+                if each in self._aliases.places(pointer):
+                    if program.direct_allocation(pointer) is not site:
+                        return None
+
+        def earlier(block: Block) -> list[Block]:
+            return [] if block is site.block else self._predecessors[block]
+
+        return set(postorder((b for writer in writers for b in earlier(writer.block)), earlier))
+
+
+def _name(each: Object) -> str:
+    return each.region.name if each.region else f"a local array ({each!r})"

@@ -1,0 +1,110 @@
+"""The code that an analysis looks at, and a worklist over it."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator
+
+from revertase_passes.analysis.calls import Call, Calls
+from revertase_passes.analysis.cfg import raising_blocks
+from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.values import Block, Function, Instruction, Module, Value
+from revertase_passes.request import Request
+
+
+def defined_callee(instruction: Instruction) -> Function | None:
+    callee = instruction.callee
+    return callee if isinstance(callee, Function) and callee.blocks else None
+
+
+class Program:
+    """An entry and the functions that its live blocks call, callers first.
+
+    It is a snapshot: instructions that a pass adds later are not in it.
+    """
+
+    def __init__(self, module: Module, entry: Function, request: Request) -> None:
+        self.module = module
+        self.entry = entry
+        self.request = request
+        self.calls = Calls(request)
+        self.functions = [entry]
+        self.raising: set[Block] = set()
+        self.callers: dict[Function, list[Instruction]] = {entry: []}
+        self.owner: dict[Block, Function] = {}
+        self.instructions: list[Instruction] = []
+        self.users: dict[Value, list[Instruction]] = defaultdict(list)
+        for function in self.functions:  # grows meanwhile
+            self.raising |= raising_blocks(function)
+            for block in reverse_postorder(function):
+                self.owner[block] = function
+                for instruction in block.instructions:
+                    self._add(instruction)
+        self.live = [i for i in self.instructions if i.block not in self.raising]
+
+    def _add(self, instruction: Instruction) -> None:
+        self.instructions.append(instruction)
+        for operand in instruction.operands:
+            self.users[operand].append(instruction)
+        callee = defined_callee(instruction)
+        if callee and instruction.block not in self.raising:
+            if callee not in self.callers:
+                self.functions.append(callee)
+            self.callers.setdefault(callee, []).append(instruction)
+
+    def with_callers(self, functions: Iterable[Function]) -> set[Function]:
+        """`functions`, and all that call them at any depth."""
+        found = set(functions)
+        pending = list(found)
+        while pending:
+            for call in self.callers[pending.pop()]:
+                if (caller := self.owner[call.block]) not in found:
+                    found.add(caller)
+                    pending.append(caller)
+        return found
+
+    def direct_allocation(self, pointer: Value) -> Instruction | None:
+        """The allocation whose latest result `pointer` certainly points into."""
+        while isinstance(pointer, Instruction):
+            kind = self.calls.kind(pointer)
+            if kind in (Call.ALLOCATE, Call.TAPE_ALLOC):
+                return pointer
+            if pointer.opcode != "getelementptr" and kind not in (Call.PAYLOAD, Call.TAPE_TABLE):
+                break
+            pointer = pointer.operands[0]
+        return None
+
+
+class Worklist:
+    """Yields instructions until none is left to look at again.
+
+    The watchers of a changed object wait until the queue runs dry, so a run of stores to one
+    object wakes its loads once and not once per store.
+    """
+
+    def __init__(self, instructions: Iterable[Instruction]) -> None:
+        self._queue = deque(instructions)
+        self._queued = set(self._queue)
+        self._watchers: dict[Hashable, dict[Instruction, None]] = defaultdict(dict)
+        self._changed: dict[Hashable, None] = {}
+
+    def add(self, instructions: Iterable[Instruction]) -> None:
+        for instruction in instructions:
+            if instruction not in self._queued:
+                self._queued.add(instruction)
+                self._queue.append(instruction)
+
+    def watch(self, subject: Hashable, instruction: Instruction) -> None:
+        self._watchers[subject][instruction] = None
+
+    def notify(self, subject: Hashable) -> None:
+        self._changed[subject] = None
+
+    def __iter__(self) -> Iterator[Instruction]:
+        while self._queue or self._changed:
+            while self._queue:
+                self._queued.remove(self._queue[0])
+                yield self._queue.popleft()
+            changed, self._changed = self._changed, {}
+            for subject in changed:
+                self.add(self._watchers[subject])

@@ -1,0 +1,68 @@
+"""Which instructions the reverse sweep may run again, and why not the others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from revertase_passes.analysis.aliases import Aliases, Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.overwrites import Overwrites
+from revertase_passes.analysis.routes import Routes
+from revertase_passes.ir.values import CASTS, INTEGER_ARITHMETIC, Instruction, Value
+
+_ALWAYS = CASTS | INTEGER_ARITHMETIC | {"getelementptr", "icmp", "fcmp", "select", "extractvalue"}
+_LOOSE_FLAGS = frozenset({"fast", "reassoc", "contract", "arcp", "afn", "nnan", "ninf"})
+# Each block recomputes what it needs, so chains across blocks would take quadratic space.
+_MOST_BLOCKS_CROSSED = 8
+
+
+class Repeatable:
+    def __init__(self, aliases: Aliases, primal_of: Mapping[Value, Instruction]) -> None:
+        self._aliases = aliases
+        self._calls = aliases.program.calls
+        self._overwrites = Overwrites(aliases)
+        self._primal_of = primal_of
+
+    def obstacles(self, routes: Routes) -> dict[Value, str]:
+        """The reason for each value in a loop that cannot be recomputed from its operands."""
+        found: dict[Value, str] = {}
+        loose: set[Value] = set()
+        crossed: dict[Value, int] = {}
+        for block in routes.dominators.order:
+            for each in block.instructions if routes.forest.loop_of(block) else ():
+                inner = [o for o in each.operands if isinstance(o, Instruction) and o in crossed]
+                distance = max((crossed[o] + (o.block is not block) for o in inner), default=0)
+                is_loose = not (_LOOSE_FLAGS.isdisjoint(each.flags) and loose.isdisjoint(inner))
+                reason = self._obstacle(each)
+                if not reason and is_loose and not each.type.is_float:
+                    reason = "depends on fastmath arithmetic, which may round otherwise next time"
+                if not reason and distance > _MOST_BLOCKS_CROSSED and each.type.is_float:
+                    reason = "ends a long chain of arithmetic"
+                if reason:
+                    found[each] = reason
+                    continue
+                crossed[each] = distance
+                if is_loose:
+                    loose.add(each)
+        return found
+
+    def _obstacle(self, instruction: Instruction) -> str | None:
+        if instruction.opcode == "load":
+            return self._overwrites.obstacle(self._primal_of.get(instruction, instruction))
+        if instruction.opcode in _ALWAYS:
+            return None
+        if instruction.opcode == "phi":
+            return "depends on an earlier iteration or on the path taken"
+        if rule := self._calls.rule(instruction):
+            return None if rule.cheap else "costs more to recompute than to store"
+        if self._calls.kind(instruction) in (Call.PURE, Call.TAPE_TABLE):
+            return None
+        return "comes from a call or an allocation that must not be repeated"
+
+    def allocations_read_by(self, load: Instruction) -> list[Instruction]:
+        """The allocations that must outlive the forward sweep if `load` is repeated."""
+        if load in self._primal_of:
+            return []  # shadows do anyway
+        places = self._aliases.places(load.operands[0])
+        sites = (each.site for each in places if each.origin in (Origin.HEAP, Origin.TAPE))
+        return [site for site in sites if isinstance(site, Instruction)]

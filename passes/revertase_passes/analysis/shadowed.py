@@ -1,0 +1,114 @@
+"""Which objects need a shadow.
+
+If two pointers alias, so do their shadows; and a pointer has a shadow on every path or on none. So
+objects that one pointer may point into are all shadowed or all not, which is how a `Const` array
+that meets an active one gets a private shadow. Memory that holds a shadowed pointer is shadowed
+too: its shadow holds the shadow pointer, and a copy of each integer, so that it is a valid
+structure of its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from revertase_passes.analysis.activity import Activity
+from revertase_passes.analysis.aliases import Object, Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.ir.values import Value
+from revertase_passes.request import Activity as Annotation
+from revertase_passes.request import Mode
+
+
+class Shadowed:
+    def __init__(self, activity: Activity) -> None:
+        self.activity = activity
+        self.aliases = aliases = activity.aliases
+        self.program = activity.program
+        self._class = aliases.classes()
+        self._members: dict[Object, list[Object]] = defaultdict(list)
+        for each in aliases.objects:
+            self._members[self._class[each]].append(each)
+        self.objects = self._close([*activity.objects, *activity.visible])
+        self._refuse_foreign_memory()
+        self._counted = self._counted_classes()
+
+    def has_shadow(self, value: Value) -> bool:
+        return any(each in self.objects for each in self.aliases.places(value))
+
+    def is_counted(self, handle: Value) -> bool:
+        """Whether the shadow of a handle is a real handle, whose references are counted too.
+
+        Otherwise the handle has no shadow, and its payload's is a block of the tape.
+        """
+        return any(self._class[each] in self._counted for each in self.aliases.places(handle))
+
+    def is_unshared(self, pointer: Value) -> bool:
+        """Whether no pointer may point both into this allocation and into another."""
+        objects = [o for each in self.aliases.places(pointer) for o in (each, *each.parts.values())]
+        return all(len(self._members[self._class[each]]) == 1 for each in objects)
+
+    def is_structure(self, pointer: Value) -> bool:
+        """Whether the integers stored through `pointer` are copied to its shadow."""
+        return any(
+            each in self.objects and (each.pointers or (each.region and each.region.is_result))
+            for each in self.aliases.places(pointer)
+        )
+
+    def private_regions(self) -> frozenset[int]:
+        """The regions that the caller gave no shadow, but that need one."""
+        return frozenset(
+            index
+            for index, each in enumerate(self.aliases.regions)
+            if each in self.objects and each.region and each.region.activity is Annotation.CONST
+        )
+
+    def _close(self, seeds: list[Object]) -> set[Object]:
+        implies: dict[Object, list[Object]] = defaultdict(list)
+        for each in self.aliases.objects:
+            if each.whole:
+                implies[each].append(each.whole)
+            for _, _, (target, _) in each.pointers:
+                implies[target].append(each)
+        for copy in self.program.instructions:
+            if self.program.calls.kind(copy) is Call.COPY:
+                sources = [each for each in self.aliases.places(copy.operands[1]) if each.pointers]
+                for target in self.aliases.places(copy.operands[0]):
+                    implies[target] += sources
+        found: set[Object] = set()
+        pending = [each for each in seeds if each is not self.aliases.unknown]
+        while pending:
+            if (each := pending.pop()) not in found:
+                for member in self._members[self._class[each]]:
+                    found.add(member)
+                    pending += implies[member]
+        return found
+
+    def _refuse_foreign_memory(self) -> None:
+        """Foreign memory has no shadow, so no pointer may be foreign on one path, active on another."""
+        active = {self._class[each] for each in self.activity.objects}
+        for instruction in self.program.live:
+            for pointer in instruction.operands if instruction.opcode != "phi" else ():
+                for each in self.aliases.places(pointer):
+                    is_foreign = each.origin in (Origin.UNKNOWN, Origin.OPAQUE)
+                    is_access = instruction.opcode in ("load", "store") or instruction.callee
+                    needs_shadow = self._class[each] in active or (
+                        each in self.objects and self._holds_pointers(each)
+                    )
+                    if is_foreign and is_access and needs_shadow:
+                        cause = "its address may be that of active data, or of foreign memory"
+                        raise self.activity.refuse(instruction, "this access to memory", cause)
+
+    def _holds_pointers(self, each: Object) -> bool:
+        return any(m.pointers or m.parts for m in self._members[self._class[each]])
+
+    def _counted_classes(self) -> set[Object]:
+        if self.program.request.mode is Mode.FORWARD:
+            return {self._class[each] for each in self.objects}
+        counted = [cell[2][0] for each in self.aliases.objects for cell in each.pointers]
+        for call in self.program.instructions:
+            kind = self.program.calls.kind(call)
+            if kind is Call.PAYLOAD and not self.program.direct_allocation(call):
+                counted += self.aliases.places(call.operands[0])
+            elif kind is Call.ALLOCATE and any(each.type.is_pointer for each in call.operands):
+                counted += self.aliases.places(call)  # its destructor must run on the shadow too
+        return {self._class[each] for each in counted if each in self.objects}

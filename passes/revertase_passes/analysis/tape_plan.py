@@ -1,0 +1,92 @@
+"""Store or recompute: how each value that the reverse sweep needs gets there.
+
+A value outside all loops is simply kept. Inside loops, the values that cannot be recomputed are
+separated from those that are needed by a minimum cut, weighted by size and loop depth. What is cut
+goes on the tape, and everything after it is recomputed. So a linear kernel has no tape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from revertase_passes.analysis.min_cut import cheapest_cut
+from revertase_passes.analysis.repeatable import Repeatable
+from revertase_passes.analysis.routes import Routes
+from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.values import Argument, Instruction, Value
+
+_TRIPS_ASSUMED = 8
+_DEEPEST_WEIGHED = 6
+
+
+class Need(NamedTuple):
+    purpose: str  # reads on into `user`: "the adjoint of"
+    user: Instruction
+
+
+class Reason(NamedTuple):
+    need: Need
+    obstacle: str
+
+
+@dataclass(frozen=True)
+class TapePlan:
+    kept: tuple[Value, ...]  # once per call
+    taped: Mapping[Instruction, Reason]  # once per iteration of the loop that defines it
+    recomputed: tuple[Instruction, ...]
+    retained: tuple[Instruction, ...]  # allocations that the reverse sweep reads
+
+
+def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatable) -> TapePlan:
+    forest, obstacles = routes.forest, repeatable.obstacles(routes)
+    counters = {loop.counter for loop in forest.loops}
+
+    def depth(value: Value) -> int:
+        is_varying = isinstance(value, Instruction) and value not in counters
+        return forest.depth_of(value.block) if is_varying and isinstance(value, Instruction) else 0
+
+    def inputs(value: Value) -> list[Value]:
+        if value in obstacles or not isinstance(value, Instruction):
+            return []
+        return [operand for operand in value.operands if depth(operand)]
+
+    sinks = [value for value in needs if depth(value)]
+    cone = postorder(sinks, inputs)
+    sources = [value for value in cone if value in obstacles]
+    cost = {v: v.type.size * _TRIPS_ASSUMED ** min(depth(v), _DEEPEST_WEIGHED) for v in cone}
+    edges = [(operand, value) for value in cone for operand in inputs(value)]
+    cut = cheapest_cut(cost, edges, sources, sinks) if sources else set()
+
+    inherited: dict[Value, str] = {}
+    for value in cone:  # operands first
+        causes = (inherited[operand] for operand in inputs(value) if operand in inherited)
+        if cause := obstacles.get(value) or next(causes, None):
+            inherited[value] = cause
+
+    kept: list[Value] = []
+    taped: dict[Instruction, Reason] = {}
+    recomputed: list[Instruction] = []
+    wanted = dict(needs)
+    pending = list(wanted)
+    for value in pending:  # grows meanwhile
+        if value in counters or not isinstance(value, Instruction | Argument):
+            continue
+        if not depth(value) or not isinstance(value, Instruction):
+            kept.append(value)
+        elif value in obstacles:
+            taped[value] = Reason(wanted[value], obstacles[value])
+        elif value in cut:
+            taped[value] = Reason(wanted[value], f"is made from a value that {inherited[value]}")
+        else:
+            recomputed.append(value)
+            for operand in value.operands:
+                if operand not in wanted:
+                    wanted[operand] = wanted[value]
+                    pending.append(operand)
+    loads = (each for each in recomputed if each.opcode == "load")
+    retained = dict.fromkeys(
+        site for each in loads for site in repeatable.allocations_read_by(each)
+    )
+    return TapePlan(tuple(kept), taped, tuple(recomputed), tuple(retained))

@@ -1,0 +1,86 @@
+"""Our own intrinsics: what derivative IR says before the last lowering spells it out.
+
+They keep a derivative differentiable and optimisable. A guarded product written as a `select`
+would lose its own slope at zero, and a `+=` written as a load and a store would lose the fact that
+accumulations commute.
+
+| intrinsic                      | meaning                                                     |
+| ------------------------------ | ----------------------------------------------------------- |
+| `scale(d, s)`                  | `d * s`, but 0 if `d` is 0                                  |
+| `product(a, b)`                | `a * b`, but 0 if either is 0                               |
+| `quotient(d, b)`               | `d / b`, but 0 if `d` is 0 or `b` is infinite               |
+| `accumulate(p, x)`             | `*p += x`                                                   |
+| `tape.alloc(tape, bytes)`      | fresh memory that lives until the tape closes, or null      |
+| `tape.table(base, offset, id)` | `base + offset`, never reached from a table of another `id` |
+
+The functions named `revertase_tape_*` are the runtime, which the front end provides.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.types import I1, I8, I32, I64, PTR, VOID, Type
+from revertase_passes.ir.values import Function, Instruction, Module, Value, constant
+
+PREFIX = "revertase."
+GUARDED = ("scale", "product", "quotient")
+ACCUMULATE = "revertase.accumulate."
+TAPE_ALLOC = "revertase.tape.alloc"
+TAPE_TABLE = "revertase.tape.table"
+TAPE_OPEN = "revertase_tape_open"
+TAPE_GROW = "revertase_tape_grow"
+TAPE_KEEP = "revertase_tape_keep"
+TAPE_ADOPT = "revertase_tape_adopt"
+TAPE_CLOSE = "revertase_tape_close"
+
+PURE = "nounwind speculatable willreturn memory(none)"
+_THROUGH_ARGUMENTS = "nounwind willreturn memory(argmem: readwrite)"
+
+_TAPE_FUNCTIONS: dict[str, tuple[Type, tuple[Type, ...], str]] = {
+    TAPE_ALLOC: (PTR, (PTR, I64), _THROUGH_ARGUMENTS),
+    TAPE_TABLE: (PTR, (PTR, I64, I32), PURE),
+    TAPE_OPEN: (PTR, (), "nounwind"),
+    TAPE_GROW: (PTR, (PTR, I64), "cold nounwind"),
+    TAPE_KEEP: (I32, (PTR, PTR), "nounwind"),
+    TAPE_ADOPT: (I32, (PTR, PTR), "nounwind"),
+    TAPE_CLOSE: (VOID, (PTR,), "nounwind"),
+}
+
+
+def mangle(type: Type) -> str:
+    """How LLVM spells `type` in the name of an overloaded intrinsic."""
+    if type.kind == "vector":
+        return f"v{type.count}{mangle(type.elements[0])}"
+    return f"{'f' if type.is_float else 'i'}{type.bits}"
+
+
+def tape_function(module: Module, name: str) -> Function:
+    return module.declare(name, *_TAPE_FUNCTIONS[name])
+
+
+def guarded_function(module: Module, name: str, type: Type) -> Function:
+    return module.declare(f"{PREFIX}{name}.{mangle(type)}", type, (type, type), PURE)
+
+
+def is_accumulation(instruction: Instruction) -> bool:
+    return (instruction.callee_name or "").startswith(ACCUMULATE)
+
+
+def accumulate(module: Module, builder: Builder, address: Value, amount: Value) -> Instruction:
+    name = ACCUMULATE + mangle(amount.type)
+    function = module.declare(name, VOID, (PTR, amount.type), _THROUGH_ARGUMENTS)
+    return builder.call(function, (address, amount))
+
+
+def clear(module: Module, builder: Builder, address: Value, size: Value) -> Instruction:
+    """Set `size` bytes to zero."""
+    name = f"llvm.memset.p0.{mangle(size.type)}"
+    memset = module.declare(name, VOID, (PTR, I8, size.type, I1))
+    return builder.call(memset, (address, constant(I8, 0), size, constant(I1, 0)))
+
+
+def move(module: Module, builder: Builder, to: Value, source: Value, size: Value) -> Instruction:
+    """Copy `size` bytes; the two ranges may overlap."""
+    name = f"llvm.memmove.p0.p0.{mangle(size.type)}"
+    memmove = module.declare(name, VOID, (PTR, PTR, size.type, I1))
+    return builder.call(memmove, (to, source, size, constant(I1, 0)))

@@ -1,0 +1,132 @@
+"""Use the fact that accumulations commute, which LLVM cannot know, to let reverse loops vectorise.
+
+In each innermost loop, one to a fixed address becomes a sum in a register, a stencil's become a
+gather, and a loop whose iterations are then independent runs upwards.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.values import Block, Function, Instruction, Value, zero
+from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
+from revertase_passes.lowering.gather import gather, rows_of
+from revertase_passes.lowering.inner_loops import Access, InnerLoop
+from revertase_passes.lowering.versioning import require_apart
+from revertase_passes.rules.expressions import SUM_FLAGS
+from revertase_passes.transforms.cfg_edits import split_edge
+from revertase_passes.transforms.ssa import promote_slots
+
+_MOST_ACCESSES = 200  # pairs of them are compared
+_MOST_RANGE_TESTS = 40
+
+
+def simplify_accumulations(aliases: Aliases) -> None:
+    for function in aliases.program.functions:
+        dominators = Dominators(function)
+        slots: list[Instruction] = []
+        for loop in LoopForest(function, dominators).loops:
+            inner = InnerLoop.of(loop, aliases)
+            if inner is None or len(inner.accesses) > _MOST_ACCESSES:
+                continue
+            entering = (
+                next(b for b in loop.header.phis[0].targets if b is not loop.latch)
+                if loop.header.phis
+                else None
+            )
+            if entering is None or entering.successors.count(loop.header) != 1:
+                continue
+            preheader = split_edge(function, entering, loop.header)
+            exit = split_edge(function, loop.latch, loop.exit)
+            fixed = _fixed_accumulations(inner, dominators)
+            inner.accesses = [each for each in inner.accesses if each not in fixed]
+            if inner.induction:
+                _reorder(function, inner, preheader, exit, may_copy=not fixed)
+            slots += _sum_in_slots(function, inner, fixed, preheader, exit)
+        promote_slots(function, slots)
+
+
+def _fixed_accumulations(inner: InnerLoop, dominators: Dominators) -> list[Access]:
+    """Those that can wait until the loop ends. One of them always runs, so the address is valid."""
+    fixed = [
+        each
+        for each in inner.accesses
+        if each.is_accumulation and not inner.loop.defines(each.pointer) and not inner.rivals(each)
+    ]
+    latch = inner.loop.latch
+    valid = {each.pointer for each in fixed if dominators.dominates(each.instruction.block, latch)}
+    return [each for each in fixed if each.pointer in valid]
+
+
+def _sum_in_slots(
+    function: Function, inner: InnerLoop, fixed: list[Access], preheader: Block, exit: Block
+) -> list[Instruction]:
+    slots: dict[tuple[Value, Value | None], Instruction] = {}
+    for call in (each.instruction for each in fixed):
+        address, amount = call.operands
+        if (address, call.callee) not in slots:
+            slot = slots[address, call.callee] = Builder(function.entry, 0).alloca(
+                amount.type, "sum"
+            )
+            Builder.before_terminator(preheader).store(zero(amount.type), slot)
+            after = Builder.before_terminator(exit)
+            total = after.load(amount.type, slot)
+            intrinsics.accumulate(
+                inner.aliases.program.module, after, address, total
+            ).metadata = call.metadata
+        slot, position = slots[address, call.callee], call.block.instructions.index(call)
+        del call.block.instructions[position]
+        builder = Builder(call.block, position)
+        builder.store(
+            builder.binary("fadd", builder.load(amount.type, slot), amount, flags=SUM_FLAGS), slot
+        )
+    return list(slots.values())
+
+
+def _reorder(
+    function: Function, inner: InnerLoop, preheader: Block, exit: Block, may_copy: bool
+) -> None:
+    assert inner.induction is not None
+    rows, step = rows_of(inner), inner.induction.step
+    in_rows = {access for row in rows for accesses in row.values() for access in accesses}
+    doubts = _doubtful_pairs(inner, in_rows)
+    if doubts is None or len(doubts) > _MOST_RANGE_TESTS or (doubts and not (rows and may_copy)):
+        return
+    should_flip = walks_down_memory(inner) and carries_only_sums(inner)
+    if doubts:
+        preheader, exit = require_apart(function, inner, doubts, preheader, exit)
+    if should_flip:
+        run_upwards(inner, preheader)
+    for row in rows:
+        gather(inner, row, 1 if should_flip else step, preheader, exit)
+
+
+def _doubtful_pairs(inner: InnerLoop, delayed: set[Access]) -> list[tuple[Access, Access]] | None:
+    """The pairs whose ranges must be apart for iterations to commute; None if they cannot be."""
+    pairs = []
+    for position, access in enumerate(inner.accesses):
+        earlier = set(inner.accesses[:position])
+        rivals = [other for other in inner.rivals(access) if other in earlier]
+        stride = inner.stride(access)
+        if access.instruction.opcode == "store" and not _moves_clear(access, inner):
+            return None  # iterations may overwrite each other
+        for other in rivals:
+            if stride is None or inner.stride(other) is None:
+                return None
+            distance = (inner.forms.of(access.pointer) - inner.forms.of(other.pointer)).constant
+            if distance is None:
+                pairs.append((access, other))
+            elif distance or not delayed.isdisjoint((access, other)):
+                return None
+            elif not (_moves_clear(access, inner) and _moves_clear(other, inner)):
+                return None
+    return pairs
+
+
+def _moves_clear(access: Access, inner: InnerLoop) -> bool:
+    """Whether each iteration certainly touches bytes of its own."""
+    stride = inner.stride(access)
+    return stride is not None and abs(stride.constant or 0) >= access.size

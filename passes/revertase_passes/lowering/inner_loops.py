@@ -1,0 +1,117 @@
+"""What an innermost loop does to memory, after LLVM has tidied it out of canonical form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from revertase_passes.analysis.affine import Affine, AffineForms
+from revertase_passes.analysis.aliases import Aliases, Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.ir.values import Block, Instruction, Value, int_of
+from revertase_passes.transforms.alias_tags import accessed_pointer
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    instruction: Instruction
+    pointer: Value
+    size: int
+    is_accumulation: bool
+
+    def commutes_with(self, other: Access) -> bool:
+        both_read = self.instruction.opcode == other.instruction.opcode == "load"
+        return both_read or (self.is_accumulation and other.is_accumulation)
+
+
+@dataclass(frozen=True)
+class Induction:
+    """`phi` starts at `first` and moves by `step`. The loop ends once `phi + lead` is `limit`."""
+
+    phi: Instruction
+    first: Value
+    step: int
+    limit: Value
+    lead: int
+    control: tuple[Instruction, ...]  # the step and the exit test
+
+
+class InnerLoop:
+    """A loop with one way in, one way out at its latch, and no effects but `accesses`."""
+
+    def __init__(self, loop: Loop, aliases: Aliases, accesses: list[Access]) -> None:
+        self.loop = loop
+        self.aliases = aliases
+        self.accesses = accesses
+        self.forms = AffineForms()
+
+    @classmethod
+    def of(cls, loop: Loop, aliases: Aliases) -> InnerLoop | None:
+        exits = [b for b in loop.own_blocks for s in b.successors if not loop.contains(s)]
+        if loop.children or len(loop.entering) != 1 or not (exits == loop.latches == [loop.latch]):
+            return None
+        accesses, calls = [], aliases.program.calls
+        for each in (each for block in loop.own_blocks for each in block.instructions):
+            kind = calls.kind(each)
+            if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
+                pointer = accessed_pointer(each, kind)
+                assert pointer is not None
+                data = each if each.opcode == "load" else each.operands[kind is not None]
+                accesses.append(Access(each, pointer, data.type.size, kind is not None))
+            elif kind not in (None, Call.MATH, Call.PURE, Call.TAPE_TABLE):
+                return None
+            elif calls.written_operands(each):
+                return None
+        return cls(loop, aliases, accesses) if loop.latch.terminator.opcode == "br" else None
+
+    def may_alias(self, first: Access, second: Access) -> bool:
+        ours, theirs = (self.aliases.places(each.pointer) for each in (first, second))
+        is_foreign = any(o.origin in (Origin.UNKNOWN, Origin.OPAQUE) for o in (*ours, *theirs))
+        return is_foreign or not ours or not theirs or any(each in theirs for each in ours)
+
+    def rivals(self, access: Access) -> list[Access]:
+        """The other accesses whose order relative to `access` may matter."""
+        return [
+            other
+            for other in self.accesses
+            if other is not access
+            and not access.commutes_with(other)
+            and self.may_alias(access, other)
+        ]
+
+    @property
+    def body(self) -> Block:
+        return self.loop.header
+
+    @cached_property
+    def induction(self) -> Induction | None:
+        """Only for a loop of one block that counts up or down by one."""
+        branch = self.loop.latch.terminator
+        test = branch.operands[0]
+        leaves_when = "ne" if branch.targets[0] is self.body else "eq"
+        if self.loop.latch is not self.body or not isinstance(test, Instruction):
+            return None
+        if test.predicate != leaves_when or self.loop.defines(test.operands[1]):
+            return None
+        for phi in self.body.phis:
+            following = phi.incoming(self.body)
+            if not isinstance(following, Instruction) or following.opcode != "add":
+                continue
+            step = int_of(following.operands[1])
+            is_tested = test.operands[0] in (phi, following) and phi.type.bits == 64
+            if following.operands[0] is phi and step in (1, -1) and is_tested:
+                first = next(
+                    v for v, b in zip(phi.operands, phi.targets, strict=True) if b is not self.body
+                )
+                lead = step * (test.operands[0] is following)
+                return Induction(phi, first, step, test.operands[1], lead, (following, test))
+        return None
+
+    def stride(self, access: Access) -> Affine | None:
+        """The bytes that an address moves as the induction variable grows by one, if that is fixed."""
+        assert self.induction is not None
+        form, phi = self.forms.of(access.pointer), self.induction.phi
+        stride = form.coefficient(phi)
+        atoms = (*stride.atoms, *form.without(phi).atoms)
+        return None if any(map(self.loop.defines, atoms)) else stride

@@ -1,0 +1,198 @@
+"""Every pass, by name. A pass takes a `Unit` of valid IR and leaves valid IR.
+
+It may return notes on what it found. The first paragraph of its docstring is its help text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from revertase_passes import llvm
+from revertase_passes.analysis import notes
+from revertase_passes.analysis.repeatable import Repeatable
+from revertase_passes.analysis.tape_plan import plan_tape
+from revertase_passes.errors import PassError
+from revertase_passes.ir.locations import lift_locations
+from revertase_passes.ir.parser import parse_module
+from revertase_passes.lowering.accumulations import simplify_accumulations
+from revertase_passes.lowering.derivative_aliases import derivative_aliases
+from revertase_passes.lowering.expand import expand_intrinsics
+from revertase_passes.lowering.pure_math import mark_math_pure
+from revertase_passes.request import Mode
+from revertase_passes.transforms import entry_points
+from revertase_passes.transforms.adjoint import synthesise_adjoints
+from revertase_passes.transforms.alias_tags import tag_accesses
+from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.canonical import canonicalise
+from revertase_passes.transforms.dead_arguments import remove_dead_arguments
+from revertase_passes.transforms.dead_code import remove_dead_globals
+from revertase_passes.transforms.isolate import isolate
+from revertase_passes.transforms.needs import needs_of
+from revertase_passes.transforms.prepare import prepare, reoptimise
+from revertase_passes.transforms.shadows import Shadows
+from revertase_passes.transforms.tangent import synthesise_tangents
+from revertase_passes.transforms.unread_stores import remove_unread_stores
+from revertase_passes.unit import Notes, Unit
+
+Pass = Callable[[Unit], Notes | None]
+PASSES: dict[str, Pass] = {}
+PREREQUISITES: dict[str, tuple[str, ...]] = {}  # run first, unless they have run already
+
+
+def _named(name: str, *prerequisites: str) -> Callable[[Pass], Pass]:
+    def register(run: Pass) -> Pass:
+        PASSES[name], PREREQUISITES[name] = run, prerequisites
+        return run
+
+    return register
+
+
+@_named("prepare")
+def _prepare(unit: Unit) -> None:
+    """Inline and optimise, without changing any slope."""
+    unit.module = prepare(unit.ir, unit.request.entry)
+    unit.forget()
+
+
+@_named("promote-memory")
+def _promote_memory(unit: Unit) -> None:
+    """Optimise again, knowing what aliases what, to keep loop-invariant memory in registers."""
+    mark_math_pure(unit.module, unit.request.aliases)
+    tag_accesses(unit.aliases)
+    unit.module = reoptimise(unit.module, unit.request.entry)
+    unit.forget()
+
+
+@_named("locations")
+def _locations(unit: Unit) -> None:
+    """Turn debug information into plain source locations, which survive every rewrite."""
+    lift_locations(unit.module)
+
+
+@_named("dead-arguments")
+def _dead_arguments(unit: Unit) -> None:
+    """Remove unused arguments, results, code and globals, across calls and to a fixed point."""
+    remove_dead_globals(unit.module)
+    remove_dead_arguments(unit.module)
+    remove_dead_globals(unit.module)
+    unit.forget()
+
+
+@_named("isolate", "locations")
+def _isolate(unit: Unit) -> None:
+    """Copy the callees that synthesis will change, and mark the returns that raise."""
+    isolate(unit.module, unit.entry, unit.request.success)
+    remove_dead_globals(unit.module)
+    unit.forget()
+
+
+@_named("canonicalise")
+def _canonicalise(unit: Unit) -> None:
+    """Give every loop one exit and a counter, and count its trips where possible."""
+    for function in unit.module.definitions():
+        canonicalise(function)
+    unit.forget()
+
+
+@_named("aliases")
+def _aliases(unit: Unit) -> Notes:
+    """Analysis: which objects each pointer may point into."""
+    aliases = unit.aliases
+    return lambda: notes.describe_aliases(aliases)
+
+
+@_named("types")
+def _types(unit: Unit) -> Notes:
+    """Analysis: which bytes and values carry floats that depend on an active argument."""
+    varied = unit.varied
+    return lambda: notes.describe_types(varied)
+
+
+@_named("activity")
+def _activity(unit: Unit) -> Notes:
+    """Analysis: which values are varied and useful, and which memory needs a shadow."""
+    shadowed = unit.shadowed
+    return lambda: notes.describe_activity(shadowed.activity, shadowed)
+
+
+@_named("shadows", "isolate", "canonicalise")
+def _shadows(unit: Unit) -> None:
+    """Compute a shadow for each pointer that needs one, and allocate shadow memory."""
+    unit.shadows = Shadows(unit.shadowed)
+
+
+def _shadows_for(unit: Unit, *modes: Mode) -> Shadows:
+    if unit.request.mode not in modes:
+        raise PassError(f"this pass has no part in {unit.request.mode} mode")
+    if unit.shadows is None:
+        raise PassError("this pass must come right after `shadows`, and only once")
+    return unit.shadows
+
+
+@_named("tape-plan", "shadows")
+def _tape_plan(unit: Unit) -> Notes:
+    """Decide which values the reverse sweep gets from the tape, and which it recomputes."""
+    shadows = _shadows_for(unit, Mode.REVERSE, Mode.SPLIT)
+    program = shadows.program
+    if not unit.plans:
+        repeatable = Repeatable(unit.aliases, shadows.primal_of)
+        for function in program.functions:
+            if function in shadows.activity.functions or function is program.entry:
+                marks = unit.bookmarks[function] = Bookmarks(function, shadows)
+                unit.plans[function] = plan_tape(needs_of(shadows, marks), marks.routes, repeatable)
+    found = {each: (plan, unit.bookmarks[each].routes) for each, plan in unit.plans.items()}
+    return lambda: notes.describe_plans(unit.module, found)
+
+
+@_named("adjoint", "tape-plan")
+def _adjoint(unit: Unit) -> None:
+    """Reverse mode: fill the tape, write the reverse sweep, and add the derivative's entry."""
+    shadows = _shadows_for(unit, Mode.REVERSE, Mode.SPLIT)
+    sweeps = synthesise_adjoints(shadows, unit.bookmarks, unit.plans)
+    is_split = unit.request.mode is Mode.SPLIT
+    add_entry = entry_points.add_split_entries if is_split else entry_points.add_reverse_entry
+    add_entry(shadows, sweeps[unit.entry])
+    _finish(unit, shadows)
+
+
+@_named("tangent", "shadows")
+def _tangent(unit: Unit) -> None:
+    """Forward mode: compute a tangent beside each active value, and add the derivative's entry."""
+    shadows = _shadows_for(unit, Mode.FORWARD)
+    synthesise_tangents(shadows)
+    entry_points.add_forward_entry(shadows)
+    _finish(unit, shadows)
+
+
+def _finish(unit: Unit, shadows: Shadows) -> None:
+    remove_unread_stores(unit.aliases)
+    for frame in shadows.frames.values():
+        frame.insert_checks()
+    unit.forget()
+
+
+@_named("simplify")
+def _simplify(unit: Unit) -> None:
+    """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
+    mark_math_pure(unit.module, unit.request.aliases)
+    unit.module = parse_module(llvm.optimise(unit.ir, 1))
+
+
+@_named("accumulations")
+def _accumulations(unit: Unit) -> None:
+    """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
+    if unit.request.name not in unit.module.functions:
+        raise PassError(f"this pass needs a derivative, and there is no @{unit.request.name}")
+    aliases = derivative_aliases(unit.module, unit.request)
+    tag_accesses(aliases)
+    simplify_accumulations(aliases)
+    for function in unit.module.definitions():
+        if not function.linkage:
+            function.attributes += " noinline"
+
+
+@_named("expand")
+def _expand(unit: Unit) -> None:
+    """Lowering: spell out guarded products, accumulations and tape allocation."""
+    expand_intrinsics(unit.module)
+    remove_dead_globals(unit.module)

@@ -1,0 +1,92 @@
+"""Run passes: all of them on a request, or a chosen few. One driver verifies and reports each."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from revertase_passes import llvm
+from revertase_passes.analysis.overwrites import written_objects
+from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
+from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.verifier import verify_module
+from revertase_passes.passes import PASSES, PREREQUISITES
+from revertase_passes.request import Derivative, Mode, Request
+from revertase_passes.unit import Unit
+
+__all__ = ["PASSES", "Stage", "differentiate", "run_passes"]
+
+_ANALYSIS = (
+    *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
+    *("aliases", "types", "activity"),
+)
+_LOWERING = ("simplify", "accumulations", "expand")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The IR after a pass, and what the pass found."""
+
+    name: str
+    ir: str
+    seconds: float
+    notes: str = ""
+
+
+Observer = Callable[[Stage], object]
+
+
+def differentiate(request: Request, observe: Observer | None = None) -> Derivative:
+    """Our verifier runs after every pass only if somebody watches. LLVM's sees all that LLVM does."""
+    unit = Unit(request.ir, request)
+    _run(unit, _ANALYSIS, observe)
+    changed = written_objects(unit.aliases)
+    written = frozenset(i for i, region in enumerate(unit.aliases.regions) if region in changed)
+    needs_shadow = unit.shadowed.private_regions()
+    _run(
+        unit, ["tangent" if request.mode is Mode.FORWARD else "adjoint", "dead-arguments"], observe
+    )
+    ir = unit.ir
+    _run(unit, _LOWERING, observe)
+    lowered = unit.ir
+    try:
+        llvm.verify(lowered)
+    except InvalidIRError as error:
+        raise PassFailedError(_LOWERING[-1], ir, str(error)) from error
+    return Derivative(ir, lowered, written, needs_shadow)
+
+
+def run_passes(
+    ir: str, names: Sequence[str], request: Request | None = None, observe: Observer | None = None
+) -> str:
+    """Run the named passes in order, each after those that it cannot do without."""
+    unit = Unit(ir, request)
+    verify_module(unit.module)
+    _run(unit, names, observe or (lambda stage: None))
+    return unit.ir
+
+
+def _run(unit: Unit, names: Iterable[str], observe: Observer | None) -> None:
+    for name in names:
+        if name not in PASSES:
+            raise PassError(f"there is no pass {name!r}")
+        for each in postorder([name], PREREQUISITES.__getitem__):
+            if each == name or each not in unit.done:
+                _run_one(unit, each, observe)
+
+
+def _run_one(unit: Unit, name: str, observe: Observer | None) -> None:
+    start = time.perf_counter()
+    try:
+        notes = PASSES[name](unit)
+        seconds = time.perf_counter() - start
+        if observe:
+            verify_module(unit.module)
+    except Exception as error:
+        if isinstance(error, PassError) and not isinstance(error, InvalidIRError | IRSyntaxError):
+            raise
+        raise PassFailedError(name, unit.input, f"{type(error).__name__}: {error}") from error
+    unit.done.append(name)
+    if observe:
+        observe(Stage(name, unit.ir, seconds, notes() if notes else ""))

@@ -1,0 +1,27 @@
+"""Rules for LLVM's instructions, and for the guarded products that derivatives are made of."""
+
+from __future__ import annotations
+
+from revertase_passes.rules.rule import Rule, cheap, same
+
+_PRODUCT = cheap(lambda d, r, a, b: d * b, lambda d, r, a, b: d * a)
+# The slope in the divisor goes through the result: squaring the divisor could overflow.
+_QUOTIENT = Rule(
+    (lambda d, r, a, b: d / b, lambda d, r, a, b: -(d * r) / b), singular=True, cheap=True
+)
+
+INSTRUCTIONS: dict[str, Rule] = {
+    "fadd": cheap(same, same),
+    "fsub": cheap(same, lambda d, r, a, b: -d),
+    "fneg": cheap(lambda d, r, a: -d),
+    "fmul": _PRODUCT,
+    "fdiv": _QUOTIENT,
+    "frem": Rule((same, lambda d, r, a, b: -d * ((a - r) / b).apply("rint"))),
+    "select": cheap(None, lambda d, r, c, a, b: d.where(c), lambda d, r, c, a, b: d.unless(c)),
+    "fpext": cheap(same),
+    "fptrunc": cheap(same),
+    "bitcast": cheap(same),
+    "freeze": Rule((same,)),
+}
+
+GUARDED: dict[str, Rule] = {"scale": _PRODUCT, "product": _PRODUCT, "quotient": _QUOTIENT}

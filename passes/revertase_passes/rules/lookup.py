@@ -1,0 +1,30 @@
+"""Find the rule for an instruction, whatever the float width or the spelling of its callee."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from revertase_passes.ir.intrinsics import PREFIX
+from revertase_passes.ir.values import Function, Instruction
+from revertase_passes.rules import arithmetic, libm
+from revertase_passes.rules.rule import Rule
+
+
+def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None:
+    if not function.is_declaration:
+        return None
+    name = aliases.get(function.name, function.name)
+    if name.startswith(PREFIX):
+        return arithmetic.GUARDED.get(name.split(".")[1])
+    if name.startswith("llvm."):
+        # Unlike libm's, LLVM's frexp returns a pair.
+        return None if function.result.is_aggregate else libm.FUNCTIONS.get(name.split(".")[1])
+    if not function.arguments or not function.arguments[0].type.is_float:
+        return None
+    return libm.FUNCTIONS.get(name) or libm.FUNCTIONS.get(name.removesuffix("f"))
+
+
+def rule_for(instruction: Instruction, aliases: Mapping[str, str]) -> Rule | None:
+    if isinstance(instruction.callee, Function):
+        return function_rule(instruction.callee, aliases)
+    return arithmetic.INSTRUCTIONS.get(instruction.opcode)

@@ -1,0 +1,213 @@
+"""Reverse mode: write each active function's reverse sweep, following its tape plan.
+
+Afterwards a function `f` is its own forward sweep, and fills the tape and its `record`. Then
+`f.reverse(record, failure, outputs...)` retraces its blocks, each loop as a loop that counts down,
+and stores the adjoint of each active argument in an output, one per lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.infinities import possibly_infinite
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.tape_plan import TapePlan
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.types import I1, I64, PTR, VOID
+from revertase_passes.ir.values import Argument, Block, Function, Instruction, Value, i64
+from revertase_passes.transforms.adjoint_instructions import BlockAdjoint
+from revertase_passes.transforms.adjoint_values import AdjointValues
+from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.frames import Frame
+from revertase_passes.transforms.recall import Recall, Site
+from revertase_passes.transforms.shadows import Shadows
+from revertase_passes.transforms.ssa import promote_slots
+from revertase_passes.transforms.tape import Tape
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A function's reverse sweep, and the tape that it reads."""
+
+    frame: Frame
+    tape: Tape
+
+
+def synthesise_adjoints(
+    shadows: Shadows, bookmarks: Mapping[Function, Bookmarks], plans: Mapping[Function, TapePlan]
+) -> dict[Function, Sweep]:
+    sweeps = {
+        function: Sweep(
+            _declare_reverse(function, shadows),
+            Tape(shadows.frames[function], bookmarks[function], plan),
+        )
+        for function, plan in plans.items()
+    }
+    infinite = possibly_infinite(shadows.activity)
+    for function in sweeps:
+        for call, record in bookmarks[function].records.items():
+            assert isinstance(call.callee, Function)
+            record.operands[1] = i64(sweeps[call.callee].tape.record_type.size)
+        _Reversal(function, shadows, bookmarks[function], sweeps, infinite).write()
+    for allocation in dict.fromkeys(site for plan in plans.values() for site in plan.retained):
+        _retain(allocation, shadows)
+    return sweeps
+
+
+def _declare_reverse(function: Function, shadows: Shadows) -> Frame:
+    module = shadows.program.module
+    name = module.unused_name(f"{function.name}.reverse")
+    frame = Frame(module, module.add(Function(name, VOID, (), linkage="internal")))
+    outputs = [
+        Argument(PTR, f"{argument.name}.adjoint")
+        for argument in shadows.activity.active_arguments(function.arguments)
+        for _ in range(shadows.width)
+    ]
+    frame.function.arguments = [Argument(PTR, "record"), frame.failure, *outputs]
+    return frame
+
+
+def _retain(allocation: Instruction, shadows: Shadows) -> None:
+    block = allocation.block
+    frame = shadows.frames[shadows.program.owner[block]]
+    builder = Builder(block, block.instructions.index(allocation) + 1)
+    if shadows.program.calls.kind(allocation) is Call.TAPE_ALLOC:
+        frame.keep(builder, allocation.operands[0], intrinsics.TAPE_ADOPT)
+    else:
+        frame.keep(builder, allocation)
+
+
+class _Reversal:
+    def __init__(
+        self,
+        primal: Function,
+        shadows: Shadows,
+        bookmarks: Bookmarks,
+        sweeps: Mapping[Function, Sweep],
+        infinite: Container[object],
+    ) -> None:
+        self._primal = primal
+        self._shadows = shadows
+        self._activity = shadows.activity
+        self._bookmarks = bookmarks
+        self._routes = bookmarks.routes
+        self._sweeps = sweeps
+        self._infinite = infinite
+        self._frame = sweeps[primal].frame
+        self._tape = sweeps[primal].tape
+        self._function = self._frame.function
+        self._adjoints = AdjointValues(self._activity, self._function.add_block("entry"))
+        self._recall = Recall(self._tape)
+        self._recall.given[bookmarks.record] = self._function.arguments[0]
+        self._reversed = {
+            block: self._function.add_block(f"{block.name}.reverse")
+            for block in reversed(self._routes.stops)
+        }
+        self._entrances = dict(self._reversed)
+        self._before: dict[Loop | None, Site | None] = {None: None}
+
+    def write(self) -> None:
+        routes, entry = self._routes, Builder(self._function.entry)
+        if routes.last is None:  # it always raises
+            entry.unreachable()
+            return
+        for loop in routes.loops:
+            self._open_loop(loop)
+        entry.jump(self._entrance(routes.last))
+        for block in reversed(routes.stops):
+            self._reverse_block(block)
+        promote_slots(self._function, self._adjoints.slots)
+
+    def _entrance(self, block: Block) -> Block:
+        """Where the reverse sweep goes on reaching the end of `block`, from outside any loop."""
+        return self._entrances[self._routes.resume[block]]
+
+    def _open_loop(self, loop: Loop) -> None:
+        """Give the reversed loop a preheader, a counter and, if it has a chain, a current row."""
+        top, before = self._reversed[loop.latch], self._function.add_block("loop.reverse")
+        self._entrances[loop.latch] = before
+        Builder(before).jump(top)
+        site = Site(Builder.before_terminator(before), loop.parent, self._before[loop.parent])
+        self._before[loop] = site
+        trips = self._recall.value(self._bookmarks.trips[loop], site)
+        counter = self._recall.given[loop.counter] = Builder(top).phi(I64, loop.counter.name)
+        counter.add_incoming(site.builder.sub(trips, i64(1), flags=("nuw", "nsw")), before)
+        if loop in self._tape.chains:
+            row, last = self._tape.chains[loop]
+            current = self._recall.given[row] = Builder(top).phi(PTR, "row")
+            current.add_incoming(self._recall.value(last, site), before)
+
+    def _reverse_block(self, block: Block) -> None:
+        loop = self._routes.forest.loop_of(block)
+        builder = Builder(self._reversed[block])
+        site = Site(builder, loop, self._before[loop])
+        recall = partial(self._recall.value, site=site)
+        body = BlockAdjoint(self._shadows, self._infinite, self._adjoints, builder, recall)
+        body.reverse(block, partial(self._reverse_call, site))
+        phis = {
+            p: self._adjoints.take(builder, p) for p in block.phis if p in self._activity.values
+        }
+        self._adjoints.flush(builder)
+        if loop and block is loop.header:
+            self._close_loop(loop, builder, phis)
+        elif block in self._bookmarks.paths:
+            selector, sources = self._bookmarks.paths[block]
+            edges = [self._edge(phis, source, self._entrance(source)) for source in sources]
+            if selector.type is I1:
+                builder.branch(recall(selector), edges[1], edges[0])
+            else:
+                builder.switch(recall(selector), edges[0], list(enumerate(edges))[1:])
+        elif self._routes.sources[block]:
+            source = self._routes.sources[block][0]
+            builder.jump(self._edge(phis, source, self._entrance(source)))
+        else:
+            self._store_outputs(builder)
+
+    def _edge(self, phis: Mapping[Instruction, list[Value]], source: Block, onward: Block) -> Block:
+        """A block that hands each phi's adjoint to the value that came from `source`."""
+        builder = Builder(self._function.add_block("edge.reverse"))
+        for phi, adjoint in phis.items():
+            self._adjoints.add(builder, phi.incoming(source), adjoint)
+        self._adjoints.flush(builder)
+        builder.jump(onward)
+        return builder.block
+
+    def _close_loop(
+        self, loop: Loop, builder: Builder, phis: Mapping[Instruction, list[Value]]
+    ) -> None:
+        counter = self._recall.given[loop.counter]
+        assert isinstance(counter, Instruction)
+        again = self._edge(phis, loop.latch, self._reversed[loop.latch])
+        leave = self._edge(phis, loop.preheader, self._entrance(loop.preheader))
+        counter.add_incoming(builder.add(counter, i64(-1), flags=("nsw",)), again)
+        if loop in self._tape.chains:
+            row = self._recall.given[self._tape.chains[loop][0]]
+            assert isinstance(row, Instruction)
+            row.add_incoming(builder.load(PTR, row, "row.previous"), again)
+        builder.branch(builder.icmp("eq", counter, i64(0)), leave, again)
+
+    def _reverse_call(self, site: Site, call: Instruction) -> None:
+        assert isinstance(call.callee, Function)
+        types, builder = self._activity.values, site.builder
+        outputs = [
+            (operand, types[argument], self._adjoints.scratch(types[argument], "output"))
+            for argument, operand in zip(call.callee.arguments, call.operands, strict=True)
+            if argument in types
+        ]
+        record = self._recall.value(self._bookmarks.records[call], site)
+        slots = [slot for *_, lanes in outputs for slot in lanes]
+        reverse = self._sweeps[call.callee].frame.function
+        builder.call(reverse, (record, self._frame.failure, *slots))
+        for operand, type, lanes in outputs:
+            self._adjoints.add(builder, operand, [builder.load(type, slot) for slot in lanes])
+
+    def _store_outputs(self, builder: Builder) -> None:
+        outputs = iter(self._function.arguments[2:])
+        for argument in self._activity.active_arguments(self._primal.arguments):
+            for adjoint in self._adjoints.take(builder, argument):
+                builder.store(adjoint, next(outputs))
+        builder.ret()

@@ -1,0 +1,38 @@
+"""Tell LLVM what alias analysis found, as type-based alias metadata: one "type" per class.
+
+The tags hold within one call of the entry only, so a tagged entry must never be inlined.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.ir.values import Instruction, Value
+
+TAG = "tbaa"
+
+
+def accessed_pointer(instruction: Instruction, kind: Call | None) -> Value | None:
+    """The address of a load, a store, a fill or an accumulation."""
+    if instruction.opcode == "store":
+        return instruction.operands[1]
+    is_access = instruction.opcode == "load" or kind in (Call.ACCUMULATE, Call.FILL)
+    return instruction.operands[0] if is_access else None
+
+
+def tag_accesses(aliases: Aliases) -> None:
+    program, classes = aliases.program, aliases.classes()
+    module = program.module
+    foreign = {classes[o] for o in aliases.objects if o.origin in (Origin.UNKNOWN, Origin.OPAQUE)}
+    foreign |= {classes[each] for each in aliases.escaped}
+    root = module.add_metadata('!{!"revertase"}')
+    tags: dict[Object, str] = {}
+    for instruction in program.live:
+        pointer = accessed_pointer(instruction, program.calls.kind(instruction))
+        places = aliases.places(pointer) if pointer else None
+        if not places or (leader := classes[next(iter(places))]) in foreign:
+            continue
+        if leader not in tags:
+            node = module.add_metadata(f'!{{!"object {leader.number}", {root}, i64 0}}')
+            tags[leader] = module.add_metadata(f"!{{{node}, {node}, i64 0}}")
+        instruction.metadata[TAG] = tags[leader]

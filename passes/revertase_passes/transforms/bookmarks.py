@@ -1,0 +1,55 @@
+"""Make values of what the reverse sweep must know to find its way, so that they can be planned.
+
+These are the path taken at a join, the length of a loop that is not counted, and the record in
+which a callee leaves what its own reverse sweep needs.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.cfg import deciding_branch
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.routes import Routes
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.types import I1, I8, I32, I64, PTR
+from revertase_passes.ir.values import Argument, Block, Function, Instruction, Value, constant, i64
+from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.shadows import Shadows
+
+
+class Bookmarks:
+    """`paths` maps a fork to a selector and the predecessor for each of its values, from 0 up."""
+
+    def __init__(self, function: Function, shadows: Shadows) -> None:
+        self.routes = routes = Routes(function, shadows.activity)
+        self.record = Argument(PTR, "record")
+        function.arguments.append(self.record)
+        self.paths = {fork: self._path(fork) for fork in routes.forks}
+        self.trips = {loop: loop.trips or _count(loop) for loop in routes.loops}
+        self.records = {
+            call: _allocate_record(shadows.frames[function], call)
+            for call in list(function.instructions())
+            if call.callee in shadows.activity.functions
+        }
+
+    def _path(self, fork: Block) -> tuple[Value, list[Block]]:
+        if decided := deciding_branch(fork, self.routes.dominators, self.routes.sources):
+            condition, if_true, if_false = decided
+            return condition, [if_false, if_true]
+        sources = self.routes.sources[fork]
+        type = I1 if len(sources) == 2 else I8 if len(sources) <= 256 else I32
+        numbers = [constant(type, number) for number in range(len(sources))]
+        return fork.insert(0, Instruction("phi", type, numbers, "path", targets=sources)), sources
+
+
+def _count(loop: Loop) -> Value:
+    count = Builder(loop.exit).phi(I64, "trips")
+    count.add_incoming(loop.counter.incoming(loop.latch), loop.latch)
+    return count
+
+
+def _allocate_record(frame: Frame, call: Instruction) -> Instruction:
+    """Its size is filled in once the callee's tape is laid out."""
+    builder = Builder(call.block, call.block.instructions.index(call), location_of_copy(call))
+    record = frame.from_tape(builder, i64(0), "record")
+    call.operands.append(record)
+    return record

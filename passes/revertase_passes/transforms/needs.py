@@ -1,0 +1,60 @@
+"""The values of the forward sweep that a function's adjoint uses, each with a reason."""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.nests import nest_around
+from revertase_passes.analysis.tape_plan import Need
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.values import Block, Instruction, Module, Value, undef
+from revertase_passes.rules.expressions import Emitter, Linear
+from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.shadows import Shadows
+
+
+def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
+    routes, needs = bookmarks.routes, dict[Value, Need]()
+
+    def need(values: list[Value], purpose: str, user: Instruction) -> None:
+        for value in values:
+            needs.setdefault(value, Need(purpose, user))
+
+    for block in routes.stops:
+        for instruction in filter(shadows.activity.is_active, block.instructions):
+            if instruction in bookmarks.records:
+                need([bookmarks.records[instruction]], "the reverse sweep of", instruction)
+            elif instruction.opcode != "phi":
+                need(_used_by_adjoint(instruction, shadows), "the adjoint of", instruction)
+    for fork, (selector, _) in bookmarks.paths.items():
+        need([selector], "the path that led to", fork.instructions[0])
+    for loop, trips in bookmarks.trips.items():
+        sizes = nest_around(loop, routes.forest, routes.dominators).inputs if loop.trips else []
+        need([trips, *sizes], "the length of the loop over", loop.counter)
+    return needs
+
+
+def _used_by_adjoint(instruction: Instruction, shadows: Shadows) -> list[Value]:
+    activity, operands = shadows.activity, instruction.operands
+    kind = shadows.program.calls.kind(instruction)
+    if instruction.opcode == "load" or kind is Call.ACCUMULATE:
+        return shadows.of(operands[0])
+    if instruction.opcode == "store":
+        return shadows.of(operands[1])
+    if kind in (Call.COPY, Call.FILL):
+        has_source = kind is Call.COPY and activity.points_to_active(operands[1])
+        return [*shadows.of(operands[0]), *shadows.of(operands[1]) * has_source, operands[2]]
+
+    used: list[Value] = []
+
+    def fetch(value: Value) -> Value:
+        used.append(value)
+        return value
+
+    rule = shadows.program.calls.rule(instruction)
+    assert rule is not None
+    scratch = Emitter(Module(), Builder(Block()), fetch)
+    adjoint = Linear(scratch, [undef(activity.values[instruction])], may_be_infinite=False)
+    for position, operand in enumerate(operands):
+        if operand in activity.values and rule.depends_on(position):
+            rule.apply(position, instruction, adjoint)
+    return used

@@ -1,0 +1,229 @@
+"""Compute a shadow beside every pointer that needs one, by the same address arithmetic.
+
+Afterwards every function also takes the shadows of its arguments, a failure cell and, in reverse
+mode, the tape. Shadow memory is allocated zeroed and holds the shadows of stored pointers. No float
+in it is touched: that is for tangent or adjoint synthesis.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.aliases import Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.shadowed import Shadowed
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.types import I64, PTR
+from revertase_passes.ir.values import (
+    INTEGER_ARITHMETIC,
+    Argument,
+    Constant,
+    Function,
+    Global,
+    Instruction,
+    Value,
+    i64,
+    zero,
+)
+from revertase_passes.request import Mode, Role
+from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.shadow_globals import ShadowGlobals
+from revertase_passes.transforms.untyped_memory import structure_ranges
+
+
+class Shadows:
+    """Running the pass is making one of these."""
+
+    def __init__(self, shadowed: Shadowed) -> None:
+        self.shadowed = shadowed
+        self.activity = shadowed.activity
+        self.program = program = shadowed.program
+        self.width = program.request.width
+        self.is_forward = program.request.mode is Mode.FORWARD
+        self.frames = {each: Frame(program.module, each) for each in program.functions}
+        self.primal_of: dict[Value, Instruction] = {}
+        self._lanes: dict[Value, list[Value]] = {}
+        self._globals = ShadowGlobals(program.module, self.width)
+        self._refuse_scrambled_addresses()
+        self.shadowed_positions = {
+            function: [i for i, each in enumerate(function.arguments) if shadowed.has_shadow(each)]
+            for function in program.functions
+        }
+        for function in program.functions:
+            self._extend_signature(function)
+        for function in program.functions:
+            self._mirror_function(self.frames[function])
+
+    def of(self, value: Value) -> list[Value]:
+        """One shadow per lane. A pointer that has none gives null, and an integer itself."""
+        if value in self._lanes:
+            return self._lanes[value]
+        if isinstance(value, Global | Constant) and self.shadowed.has_shadow(value):
+            return self._globals.of(value)
+        is_plain = isinstance(value, Constant) and not self.activity.aliases.places(value)
+        return [value if is_plain or value.type.is_int else zero(value.type)] * self.width
+
+    def hidden_arguments(self, frame: Frame) -> list[Argument]:
+        return [frame.failure] if self.is_forward else [frame.failure, frame.tape]
+
+    def _refuse_scrambled_addresses(self) -> None:
+        """The shadow of `p + n` is `shadow(p) + n`, but that of `p & -16` is anyone's guess."""
+        places = self.activity.aliases.places
+        scrambling = INTEGER_ARITHMETIC - {"add", "sub"}
+        scrambled = {o for i in self.program.live if i.opcode in scrambling for o in places(i)}
+        for each in self.program.live:
+            if each.opcode == "inttoptr" and self.shadowed.objects & scrambled & set(places(each)):
+                cause = "it is computed from the bits of an address of active data"
+                raise self.activity.refuse(each, "this pointer", cause)
+
+    def _extend_signature(self, function: Function) -> None:
+        for position in self.shadowed_positions[function]:
+            primal = function.arguments[position]
+            lanes = [Argument(primal.type, f"{primal.name}.shadow") for _ in range(self.width)]
+            self._lanes[primal] = list(lanes)
+            function.arguments += lanes
+        function.arguments += self.hidden_arguments(self.frames[function])
+
+    def _mirror_function(self, frame: Frame) -> None:
+        phis = []
+        for block in reverse_postorder(frame.function):
+            originals, block.instructions = block.instructions, []
+            for instruction in originals:
+                block.append(instruction)
+                builder = Builder(block, metadata=location_of_copy(instruction))
+                if instruction.opcode == "call":
+                    self._mirror_call(frame, builder, instruction)
+                elif instruction.opcode == "store":
+                    self._mirror_store(builder, instruction)
+                elif not self.shadowed.has_shadow(instruction):
+                    continue
+                elif instruction.opcode == "alloca":
+                    self._lanes[instruction] = self._shadow_slot(frame, builder, instruction)
+                else:
+                    self._lanes[instruction] = self._repeat(builder, instruction)
+                    phis += [instruction] * (instruction.opcode == "phi")
+        for phi in phis:  # their operands along back edges have shadows only now
+            for lane, shadow in enumerate(self._lanes[phi]):
+                assert isinstance(shadow, Instruction)
+                shadow.operands = [self.of(operand)[lane] for operand in phi.operands]
+
+    def _repeat(self, builder: Builder, primal: Instruction) -> list[Value]:
+        """The same instruction on the shadows of its pointers, once per lane."""
+        only_first = primal.opcode in ("getelementptr", "call")
+        lanes: list[Value] = []
+        for lane in range(self.width):
+            shadow = primal.copy()
+            shadow.name, shadow.metadata, shadow.call = f"{primal.name}.shadow", {}, None
+            for position, operand in enumerate(primal.operands[: 1 if only_first else None]):
+                shadow.operands[position] = self.of(operand)[lane]
+            self.primal_of[shadow] = primal
+            lanes.append(builder.emit(shadow))
+        return lanes
+
+    def _mirror_store(self, builder: Builder, store: Instruction) -> None:
+        value, address = store.operands
+        if store in self.activity.effects or not (value.type.is_int or value.type.is_pointer):
+            return
+        if self.shadowed.is_structure(address):
+            for stored, shadow in zip(self.of(value), self.of(address), strict=True):
+                builder.store(stored, shadow, store.align)
+
+    def _shadow_slot(self, frame: Frame, builder: Builder, slot: Instruction) -> list[Value]:
+        count = builder.cast("zext", slot.operands[0], I64) if slot.operands else i64(1)
+        size = builder.mul(count, i64(slot.element.size))
+        if not self.is_forward:  # the reverse sweep runs after this frame is gone
+            return self._zeroed_blocks(frame, builder, size, slot.name)
+        lanes = self._repeat(builder, slot)
+        for lane in lanes:
+            intrinsics.clear(frame.module, builder, lane, size)
+        return lanes
+
+    def _zeroed_blocks(
+        self, frame: Frame, builder: Builder, size: Value, name: str, tape: Value | None = None
+    ) -> list[Value]:
+        lanes = [frame.from_tape(builder, size, f"{name}.shadow", tape) for _ in range(self.width)]
+        for lane in lanes:
+            intrinsics.clear(frame.module, builder, lane, size)
+        return list(lanes)
+
+    def _mirror_call(self, frame: Frame, builder: Builder, call: Instruction) -> None:
+        kind, shadowed = self.program.calls.kind(call), self.shadowed
+        if isinstance(call.callee, Function) and call.callee in self.frames:
+            for position in self.shadowed_positions[call.callee]:
+                call.operands += self.of(call.operands[position])
+            call.operands += self.hidden_arguments(frame)
+            frame.derived_call(call)
+        elif kind in (Call.COPY, Call.FILL) and shadowed.is_structure(call.operands[0]):
+            self._mirror_structure(builder, call)
+        elif kind in (Call.RETAIN, Call.RELEASE) and shadowed.is_counted(call.operands[0]):
+            self._mirror_count(frame, builder, call, kind is Call.RELEASE)
+        elif kind is Call.TAPE_KEEP and shadowed.is_counted(call.operands[1]):
+            assert isinstance(call.callee, Function)
+            for lane in self.of(call.operands[1]):
+                frame.allocation(builder.call(call.callee, (call.operands[0], lane)))
+        elif not shadowed.has_shadow(call):
+            return
+        elif kind is Call.ALLOCATE:
+            self._lanes[call] = self._shadow_allocation(frame, builder, call)
+        elif kind is Call.TAPE_ALLOC:
+            self._lanes[call] = self._shadow_tape_block(frame, builder, call)
+        elif kind is Call.PAYLOAD and not shadowed.is_counted(call.operands[0]):
+            self._lanes[call] = self.of(call.operands[0])
+        elif kind in (Call.PAYLOAD, Call.TAPE_TABLE):
+            self._lanes[call] = self._repeat(builder, call)
+
+    def _size_granted(self, builder: Builder, call: Instruction, size: Value) -> Value:
+        """Nothing if the primal allocation failed: the kernel's own error must be the one raised."""
+        return builder.select(builder.icmp("eq", call, zero(PTR)), zero(size.type), size)
+
+    def _shadow_allocation(self, frame: Frame, builder: Builder, call: Instruction) -> list[Value]:
+        requested = self.program.calls.allocated_size(call)
+        size = self._size_granted(builder, call, requested)
+        if not self.shadowed.is_counted(call):
+            return self._zeroed_blocks(frame, builder, size, call.name)
+        assert isinstance(call.callee, Function)
+        externals = self.program.request.externals
+        name = next(name for name, each in externals.items() if each.role is Role.PAYLOAD)
+        payload = frame.module.declare(name, PTR, (PTR,))
+        arguments = list(call.operands)
+        arguments[externals[call.callee.name].size] = size
+        lanes: list[Value] = []
+        for _ in range(self.width):
+            handle = frame.allocation(builder.call(call.callee, arguments, f"{call.name}.shadow"))
+            intrinsics.clear(frame.module, builder, builder.call(payload, (handle,)), size)
+            if not self.is_forward:
+                frame.keep(builder, handle)
+            lanes.append(handle)
+        return lanes
+
+    def _shadow_tape_block(self, frame: Frame, builder: Builder, call: Instruction) -> list[Value]:
+        """The code is itself a derivative, and this is a block of its tape."""
+        size = self._size_granted(builder, call, call.operands[1])
+        tape = call.operands[0] if self.is_forward else None
+        if self.is_forward and self.shadowed.is_unshared(call):  # every store writes its tangent
+            name = f"{call.name}.shadow"
+            return [frame.from_tape(builder, size, name, tape) for _ in range(self.width)]
+        return self._zeroed_blocks(frame, builder, size, call.name, tape)
+
+    def _mirror_count(
+        self, frame: Frame, builder: Builder, call: Instruction, is_release: bool
+    ) -> None:
+        places = self.activity.aliases.places(call.operands[0])
+        if is_release and not self.is_forward and any(o.origin is Origin.REGION for o in places):
+            # The caller's structure may be letting go of a shadow that the reverse sweep writes.
+            for lane in self.of(call.operands[0]):
+                frame.keep(builder, lane)
+        self._repeat(builder, call)
+
+    def _mirror_structure(self, builder: Builder, call: Instruction) -> None:
+        """Repeat a copy or fill on the pointers and integers of the shadow."""
+        target, source = call.operands[:2]
+        is_copy = source.type.is_pointer
+        from_shadow = is_copy and self.shadowed.is_structure(source)
+        sources = self.of(source) if from_shadow else [source] * self.width
+        assert isinstance(call.callee, Function)
+        for start, size in structure_ranges(call, self.activity):
+            for to, origin in zip(self.of(target), sources, strict=True):
+                origin = builder.offset(origin, i64(start)) if is_copy else origin
+                arguments = (builder.offset(to, i64(start)), origin, size, *call.operands[3:])
+                builder.call(call.callee, arguments)

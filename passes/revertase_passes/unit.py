@@ -1,0 +1,78 @@
+"""What travels from pass to pass: the module, the request, and what is known about them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from revertase_passes.analysis.activity import Activity
+from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.program import Program
+from revertase_passes.analysis.shadowed import Shadowed
+from revertase_passes.analysis.tape_plan import TapePlan
+from revertase_passes.analysis.varied import Varied
+from revertase_passes.errors import PassError
+from revertase_passes.ir.parser import parse_module
+from revertase_passes.ir.printer import print_module
+from revertase_passes.ir.values import Function, Module
+from revertase_passes.request import Request
+from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.shadows import Shadows
+
+Notes = Callable[[], str]  # called only if somebody is watching
+
+
+class Unit:
+    """Analyses are computed when first asked for, and hold until `forget`."""
+
+    def __init__(self, ir: str, request: Request | None) -> None:
+        self.input = ir
+        self._request = request
+        self.done: list[str] = []
+        self.shadows: Shadows | None = None
+        self.bookmarks: dict[Function, Bookmarks] = {}
+        self.plans: dict[Function, TapePlan] = {}
+
+    @cached_property
+    def module(self) -> Module:
+        return parse_module(self.input)
+
+    @property
+    def ir(self) -> str:
+        """Raw IR is large, so it stays text until a pass asks for the module."""
+        return print_module(self.module) if "module" in self.__dict__ else self.input
+
+    @property
+    def request(self) -> Request:
+        if self._request is None:
+            raise PassError("this pass must be told what to differentiate: give it a request")
+        return self._request
+
+    @property
+    def entry(self) -> Function:
+        entry = self.module.functions.get(self.request.entry)
+        if entry is None or entry.is_declaration:
+            raise PassError(f"the module does not define its entry, @{self.request.entry}")
+        return entry
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        program = Program(self.module, self.entry, self.request)
+        return Aliases(program, self.request.parameters, self.request.regions)
+
+    @cached_property
+    def varied(self) -> Varied:
+        return Varied(self.aliases)
+
+    @cached_property
+    def activity(self) -> Activity:
+        return Activity(self.varied)
+
+    @cached_property
+    def shadowed(self) -> Shadowed:
+        return Shadowed(self.activity)
+
+    def forget(self) -> None:
+        for analysis in ("aliases", "varied", "activity", "shadowed"):
+            self.__dict__.pop(analysis, None)
+        self.shadows = None
