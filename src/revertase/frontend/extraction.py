@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import weakref
+import ctypes
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numba
+import llvmlite.binding as llvm
 import numpy as np
-from numba.core import registry, types
+from numba import types
+from numba.core import registry
 from numba.core.environment import lookup_environment
 from numba.core.runtime import rtsys
 
+from revertase.frontend.kernels import as_dispatcher
 from revertase.frontend.target import Compiled, RawLibrary, private_target, twin_of
 
 
@@ -27,19 +30,10 @@ class Program:
     declarations: tuple[str, ...]  # the external functions
     functions: tuple[Compiled, ...]
     live_arrays: tuple[np.ndarray, ...]  # global arrays that the code reads in place
-    environments: tuple[Any, ...]  # Python constants that the code needs in order to print or raise
+    seconds: float
 
 
-_dispatchers: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-
-
-def as_dispatcher(function: Any) -> Any:
-    """A CPU dispatcher as it is; for a plain function, one that nothing else uses."""
-    if isinstance(function, registry.CPUDispatcher):
-        return function
-    if function not in _dispatchers:
-        _dispatchers[function] = numba.njit(function)
-    return _dispatchers[function]
+_environments: dict[str, Any] = {}
 
 
 def extract(function: Any, argument_types: Sequence[Any]) -> Program:
@@ -48,6 +42,7 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
     Call this while Numba is typing or idle, never while it is lowering: the two targets share the
     keys of their overloads.
     """
+    start = time.perf_counter()
     with private_target():
         twin = twin_of(as_dispatcher(function))
         signature = tuple(_with_twins(argument) for argument in argument_types)
@@ -57,7 +52,7 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
         libraries = _libraries_of(result.library)
         module = _link(libraries, result.fndesc.mangled_name)
         raw = [library for library in libraries if isinstance(library, RawLibrary)]
-        environments = (lookup_environment(variable.name) for variable in module.global_variables)
+        _define_environments(module)
         return Program(
             ir=str(module),
             entry=result.fndesc.mangled_name,
@@ -66,15 +61,28 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
             declarations=tuple(f.name for f in module.functions if f.is_declaration),
             functions=tuple(library.compiled for library in raw if library.compiled),
             live_arrays=tuple(array for library in raw for array in library.live_arrays.values()),
-            environments=tuple(found for found in environments if found is not None),
+            seconds=time.perf_counter() - start,
         )
 
 
 def _with_twins(argument: Any) -> Any:
     """Typing a call to a function argument compiles it, and that must happen to its twin."""
-    if type(argument) is types.Dispatcher:
+    if type(argument) is types.Dispatcher and isinstance(
+        argument.dispatcher, registry.CPUDispatcher
+    ):
         return types.Dispatcher(twin_of(argument.dispatcher))
     return argument
+
+
+def _define_environments(module: Any) -> None:
+    """Give the JIT the Python constants that the code needs in order to print or raise."""
+    for variable in module.global_variables:
+        name = variable.name
+        if variable.is_declaration and name not in _environments:
+            environment = lookup_environment(name)
+            if environment is not None:
+                _environments[name] = ctypes.py_object(environment)
+                llvm.add_symbol(name, ctypes.addressof(_environments[name]))
 
 
 def _libraries_of(root: Any) -> list[Any]:

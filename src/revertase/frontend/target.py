@@ -5,6 +5,8 @@ each dispatcher gets a *twin* here: the same Python function and options, compil
 and never run. The user's dispatchers and `numba.config` are left alone.
 """
 
+# mypy: disallow-subclassing-any=False
+
 from __future__ import annotations
 
 import functools
@@ -17,6 +19,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import (
     cgutils,
     codegen,
@@ -30,7 +33,6 @@ from numba.core import (
     registry,
     target_extension,
     targetconfig,
-    types,
     typing,
 )
 from numba.core.compiler_lock import global_compiler_lock
@@ -38,6 +40,7 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
 
 from revertase.errors import NotDifferentiableError
+from revertase.memory import byte_bounds
 
 TARGET = "revertase"
 FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
@@ -95,6 +98,12 @@ class RawContext(cpu.CPUContext):
     def get_executable(self, library: Any, fndesc: Any, env: Any) -> object:
         return object()  # Numba uses it only as a key
 
+    def declare_env_global(self, module: Any, envname: str) -> Any:
+        # Only a declaration, so that no optimiser can take it for null. Extraction defines it.
+        if envname not in module.globals:
+            ir.GlobalVariable(module, cgutils.voidptr_t, envname)
+        return module.globals[envname]
+
     def get_function(self, fn: Any, sig: Any, _firstcall: bool = True) -> Any:
         # Methods of a jitclass are typed through their CPU dispatchers.
         if type(fn) is types.Dispatcher and not isinstance(fn.dispatcher, Twin):
@@ -127,16 +136,6 @@ class RawContext(cpu.CPUContext):
             meminfo=None,
         )
         return array._getvalue()
-
-
-def byte_bounds(array: np.ndarray) -> tuple[int, int]:
-    """The address of an array's lowest byte, and of the byte after its highest."""
-    start = array.ctypes.data
-    if array.size == 0:
-        return start, start
-    reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=True)]
-    low = start + sum(reach for reach in reaches if reach < 0)
-    return low, start + sum(reach for reach in reaches if reach > 0) + array.itemsize
 
 
 class _TypingContext(typing.Context):
@@ -179,7 +178,7 @@ class Twin(dispatcher.Dispatcher):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.original: Any = None
-        self._compiler._customize_flags = self._with_line_numbers
+        self._compiler._customize_flags = self._with_line_numbers  # type: ignore[attr-defined]
 
     def _with_line_numbers(self, flags: Any) -> Any:
         # Library code takes the line of its call when it is inlined, which is what users want.

@@ -1,0 +1,276 @@
+"""Matches annotated arguments to a kernel's parameters, and checks all that their types can tell.
+
+Compiled code takes the arguments as one flat list: each value, followed by its shadows.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from numba import types
+from numba.core import errors
+
+from revertase.annotations import Active, Annotation, BatchDuplicated, Const, Shadowed
+from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.frontend.structure import (
+    Part,
+    contained_types,
+    is_differentiable,
+    is_float_array,
+    is_inexact,
+    is_memory,
+    is_object,
+    leaves,
+    map_type,
+    nodes,
+    reachable_types,
+)
+from revertase.modes import Mode
+
+
+@dataclass(frozen=True)
+class Call:
+    """What is known of a call to `autodiff` without looking at its values."""
+
+    mode: Mode
+    kernel: Any  # a CPU dispatcher
+    result: type[Annotation] | None  # the return activity, if one was given
+    kinds: tuple[type[Annotation], ...]
+    shadow_counts: tuple[int, ...]
+
+    @property
+    def is_batched(self) -> bool:
+        return BatchDuplicated in self.kinds
+
+    @property
+    def width(self) -> int:
+        return max((1, *self.shadow_counts))
+
+    @property
+    def kernel_name(self) -> str:
+        return str(self.kernel.py_func.__qualname__)
+
+    def argument_names(self) -> list[str]:
+        parameters = list(inspect.signature(self.kernel.py_func).parameters.values())
+        names = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
+        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+        names += [f"{rest}[{i}]" for i in range(len(self.kinds) - len(names))]
+        return names[: len(self.kinds)]
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    kind: type[Annotation]
+    position: int | None  # in the flat list; None for a default that was left out
+    given: Any
+    formal: Any  # what the kernel takes: `given`, unless a declared signature converts it
+    shadows: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A number, array or object within an argument."""
+
+    argument: Argument
+    part: Part  # of the formal type
+    is_active: bool
+
+
+@dataclass(frozen=True)
+class Binding:
+    call: Call
+    value_types: tuple[Any, ...]
+    arguments: tuple[Argument, ...]
+    signature: tuple[Any, ...]  # one type per parameter of the kernel
+    leaves: tuple[Leaf, ...]  # in the order of the LLVM parameters
+
+    @property
+    def passed(self) -> tuple[Argument, ...]:
+        return self.arguments[: len(self.call.kinds)]
+
+
+def check_annotations(call: Call) -> None:
+    """The checks that need no types."""
+    parameters = inspect.signature(call.kernel.py_func)
+    try:
+        parameters.bind(*call.kinds)
+    except TypeError as problem:
+        raise ActivityError(
+            f"`{call.kernel_name}{parameters}` cannot take {len(call.kinds)} argument(s): "
+            f"{problem}. Pass one value or annotation for each parameter, in order."
+        ) from None
+    first: tuple[str, type[Annotation], int] | None = None
+    for name, kind, count in zip(
+        call.argument_names(), call.kinds, call.shadow_counts, strict=True
+    ):
+        if kind is Active and call.mode.is_forward:
+            _refuse(name, "is Active, which is for reverse mode. Use Duplicated(value, tangent)")
+        if not issubclass(kind, Shadowed):
+            continue
+        if count == 0:
+            _refuse(name, "is BatchDuplicated with no shadows. Give it a tuple of at least one")
+        first = first or (name, kind, count)
+        if (kind is BatchDuplicated) != (first[1] is BatchDuplicated):
+            _refuse(
+                name,
+                f"is {kind.__name__} but `{first[0]}` is {first[1].__name__}. "
+                "Make every shadowed argument BatchDuplicated, or none",
+            )
+        if count != first[2]:
+            _refuse(
+                name,
+                f"has {count} shadow(s) but `{first[0]}` has {first[2]}. "
+                "Give every BatchDuplicated argument the same width",
+            )
+
+
+def bind(call: Call, value_types: Sequence[Any]) -> Binding:
+    names = call.argument_names()
+    positions, given, shadows = [], [], []
+    position = 0
+    for name, kind, count in zip(names, call.kinds, call.shadow_counts, strict=True):
+        value = value_types[position]
+        lanes = tuple(value_types[position + 1 : position + 1 + count])
+        if kind is Active:
+            value = _active_type(name, value)
+        elif kind is not Const:
+            _check_shadowed(name, value, lanes, call)
+        positions.append(position)
+        given.append(value)
+        shadows.append(lanes)
+        position += 1 + count
+
+    parameters, folded = call.kernel.fold_argument_types(tuple(given), {})
+    signature = _declared_signature(call, names, given, tuple(folded))
+    arguments: list[Argument] = []
+    for parameter, passed, formal in zip(
+        parameters.parameters.values(), folded, signature, strict=True
+    ):
+        for kind in formal if parameter.kind is parameter.VAR_POSITIONAL else [formal]:
+            i = len(arguments)
+            arguments.append(
+                Argument(names[i], call.kinds[i], positions[i], given[i], kind, shadows[i])
+                if i < len(given)
+                else Argument(parameter.name, Const, None, passed, kind)
+            )
+    found = tuple(leaf for argument in arguments for leaf in _leaves_of(argument))
+    return Binding(call, tuple(value_types), tuple(arguments), signature, found)
+
+
+def _leaves_of(argument: Argument) -> list[Leaf]:
+    given = leaves(Part(argument.name, argument.given)) if argument.kind is not Const else []
+    active = {part.key for part in given if is_differentiable(part.type)}
+    return [
+        Leaf(argument, part, part.key in active and is_differentiable(part.type))
+        for part in leaves(Part(argument.name, argument.formal))
+    ]
+
+
+def _declared_signature(
+    call: Call, names: list[str], given: list[Any], folded: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """The types for which Numba would run the kernel."""
+    kernel = call.kernel
+    if kernel._can_compile:
+        return folded
+    declared = kernel.nopython_signatures
+    try:
+        match = kernel.typingctx.resolve_overload(
+            call.kernel_name, declared, folded, {}, allow_ambiguous=False
+        )
+    except (TypeError, errors.NumbaError):
+        match = None
+    if match is None:
+        passed = ", ".join(f"`{name}`: {kind}" for name, kind in zip(names, given, strict=True))
+        options = "; ".join(str(signature.args) for signature in declared)
+        raise ActivityError(
+            f"no single signature of `{call.kernel_name}` matches ({passed}). "
+            f"Convert the arguments to one of those that it declares: {options}."
+        )
+    return tuple(match.args)
+
+
+def _active_type(name: str, given: Any) -> Any:
+    for part in nodes(Part(name, given)):
+        if isinstance(part.type, types.Array):
+            _refuse(
+                part.name,
+                "is an array, and Active is for scalars. "
+                f"Use Duplicated({name}, make_zero({name})), and read the shadow afterwards",
+            )
+        if not isinstance(part.type, types.Number | types.BaseTuple):
+            _refuse(part.name, f"is {part.type}, and Active is for numbers. Mark it Const")
+    return map_type(given, lambda kind: kind if is_inexact(kind) else types.float64)
+
+
+def _check_shadowed(name: str, given: Any, shadows: tuple[Any, ...], call: Call) -> None:
+    if is_inexact(given) and not call.mode.is_forward:
+        _refuse(name, f"is a scalar, whose shadow {call.mode} cannot update. Use Active({name})")
+    if isinstance(given, types.Number | types.Boolean | types.Array) and not is_differentiable(
+        given
+    ):
+        what = f"an array of {given.dtype}" if isinstance(given, types.Array) else given
+        _refuse(name, f"is {what}, which has no derivative. Convert it to float, or mark it Const")
+    for part in nodes(Part(name, given)):
+        if _hides_floats(part.type):
+            raise NotDifferentiableError(
+                f"argument `{part.name}` is {part.type}, which cannot have a shadow yet.\n"
+                "  Fix: pass its floats as arrays or tuples of arrays, or mark it Const."
+            )
+    for shadow in shadows:
+        others = {part.key: part.type for part in nodes(Part(name, shadow))}
+        for part in nodes(Part(name, given)):
+            _check_shadow(part, others[part.key])  # its parent has passed, so the key is there
+
+
+def _hides_floats(kind: Any) -> bool:
+    """Whether a part may hold floats that are neither numbers nor the elements of an array."""
+    if isinstance(kind, types.BaseTuple | types.Bytes):
+        return False
+    if isinstance(kind, types.Optional):
+        return True
+    if is_memory(kind):
+        return not isinstance(kind, types.Array)
+    return is_object(kind) and (
+        contained_types(kind) is None
+        or any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
+    )
+
+
+def _check_shadow(part: Part, shadow: Any) -> None:
+    primal = part.type
+    fix = f"make_zero({part.name}) builds one that fits"
+    if isinstance(shadow, types.Optional):
+        _refuse(part.name, f"has a shadow that may be None. {fix}")
+    if isinstance(primal, types.BaseTuple):
+        if not isinstance(shadow, types.BaseTuple) or len(shadow) != len(primal):
+            _refuse(part.name, f"is a tuple of {len(primal)}, but its shadow is {shadow}. {fix}")
+        if getattr(shadow, "fields", None) not in (None, getattr(primal, "fields", None)):
+            _refuse(part.name, f"is {primal}, but its shadow has other fields: {shadow}. {fix}")
+    elif is_inexact(primal):
+        allowed = types.Number if isinstance(primal, types.Complex) else types.Float | types.Integer
+        if not isinstance(shadow, allowed):
+            _refuse(part.name, f"is {primal}, but its shadow is {shadow}. {fix}")
+    elif is_float_array(primal):
+        if not (isinstance(shadow, types.Array) and is_memory(shadow)):
+            _refuse(part.name, f"is an array, but its shadow is {shadow}. {fix}")
+        if shadow.dtype != primal.dtype:
+            _refuse(
+                part.name,
+                f"has dtype {primal.dtype}, but its shadow has dtype {shadow.dtype}. {fix}",
+            )
+        if shadow.ndim != primal.ndim:
+            _refuse(
+                part.name,
+                f"has {primal.ndim} dimension(s), but its shadow's shape has {shadow.ndim}. {fix}",
+            )
+        if not shadow.mutable:
+            _refuse(part.name, f"has a read-only shadow. {fix}")
+
+
+def _refuse(name: str, problem: str) -> NoReturn:
+    raise ActivityError(f"argument `{name}` {problem}.")

@@ -1,0 +1,202 @@
+"""The state of one call to a derivative, as compiled code holds it.
+
+A frame is on the stack, or for a split derivative on the heap, where it lasts as long as the tape.
+It starts out zeroed, and one function releases whatever it has come to own, so every way out of
+a call is the same.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from revertase.annotations import Shadowed
+from revertase.frontend.plan import FUNCTION_WORDS, Plan
+from revertase.modes import Mode
+from revertase_passes.request import OUT_OF_MEMORY
+
+POINTER = cgutils.voidptr_t
+WORD = cgutils.intp_t
+STATUS = cgutils.int32_t
+
+PYTHON_ERROR = -1  # Numba's status for an error that is already set in the interpreter
+RETURNED_NONE = -2
+
+
+def stored_result_type(plan: Plan) -> Any:
+    """The type of what the kernel stores. It returns None through its status."""
+    result = plan.facts.program.return_type
+    return result.type if isinstance(result, types.Optional) else result
+
+
+class Frame:
+    """Emits accesses to a frame at `pointer`. Fields are named by a string and some indices."""
+
+    def __init__(self, context: Any, builder: Any, plan: Plan) -> None:
+        self.context, self.builder, self.plan = context, builder, plan
+        self.lanes = range(plan.call.width)
+        self.is_split = plan.call.mode is Mode.ReverseSplit
+        self.private = [(place, i) for place in sorted(plan.separate.private) for i in self.lanes]
+        # What a tape keeps for its pullbacks, by position in the flat list of values.
+        self.kept = {
+            argument.position + 1 + lane: shadow
+            for argument in plan.facts.binding.passed
+            if self.is_split
+            and issubclass(argument.kind, Shadowed)
+            and argument.position is not None
+            for lane, shadow in enumerate(argument.shadows)
+        }
+        result = context.call_conv.get_return_type(plan.facts.program.return_type).pointee
+        fields: dict[tuple[Any, ...], Any] = {
+            ("function", i): POINTER for i in range(FUNCTION_WORDS)
+        }
+        for place, kind in enumerate(plan.array_types):
+            for lane in (None, *self.lanes):
+                fields["array", place, lane] = context.get_value_type(kind)
+        for lane in (None, *self.lanes):
+            fields["result", lane] = result
+            fields["exception", lane] = POINTER
+        for key in self.private:
+            fields["private", *key] = POINTER
+            fields["private size", *key] = WORD
+        fields.update({("kept", at): context.get_value_type(t) for at, t in self.kept.items()})
+        fields.update({(name,): POINTER for name in ("session", "tape", "record")})
+        self.type = ir.LiteralStructType(fields.values())
+        self.size = WORD(context.get_abi_sizeof(self.type))
+        self._indices = {key: index for index, key in enumerate(fields)}
+        self.pointer: Any = None
+
+    def place_at(self, memory: Any) -> None:
+        self.pointer = self.builder.bitcast(memory, self.type.as_pointer())
+
+    def field(self, *key: Any) -> Any:
+        return cgutils.gep_inbounds(self.builder, self.pointer, 0, self._indices[key])
+
+    def get(self, *key: Any) -> Any:
+        return self.builder.load(self.field(*key))
+
+    def set(self, value: Any, *key: Any) -> None:
+        self.builder.store(value, self.field(*key))
+
+    def array(self, place: int, lane: int | None = None) -> Any:
+        """The slot of a primal, or of its shadow in a lane."""
+        structure = self.context.make_array(self.plan.array_types[place])
+        return structure(self.context, self.builder, ref=self.field("array", place, lane))
+
+    def result(self, lane: int | None = None) -> Any:
+        stored = self.get("result", lane)
+        return self.context.get_returned_value(self.builder, stored_result_type(self.plan), stored)
+
+    def drop_result(self, lane: int | None = None) -> None:
+        self.context.nrt.decref(self.builder, stored_result_type(self.plan), self.result(lane))
+        self.set(self.field("result", lane).type.pointee(None), "result", lane)
+
+    def release(self) -> None:
+        builder, nrt = self.builder, self.context.nrt
+        if self.is_split:
+            call_external(builder, "revertase_tape_close", ir.VoidType(), self.get("tape"))
+        for lane in (None, *self.lanes):
+            self.drop_result(lane)
+        for key in self.private:
+            nrt.decref(builder, types.MemInfoPointer(types.voidptr), self.get("private", *key))
+        for position, kind in self.kept.items():
+            nrt.decref(builder, kind, self.get("kept", position))
+
+    def release_session(self) -> None:
+        with self.in_session() as (python, session):
+            python.decref(session)
+
+    def destructor(self) -> Any:
+        """A function that releases a frame on the heap, for its meminfo to call."""
+        module = self.builder.module
+        signature = ir.FunctionType(ir.VoidType(), [POINTER, WORD, POINTER])
+        function = ir.Function(module, signature, module.get_unique_name("release_frame"))
+        function.linkage = "internal"
+        frame = Frame(self.context, ir.IRBuilder(function.append_basic_block()), self.plan)
+        frame.place_at(function.args[0])
+        frame.release()
+        frame.release_session()
+        frame.builder.ret_void()
+        return function
+
+    @contextmanager
+    def in_session(self) -> Iterator[tuple[Any, Any]]:
+        """Code that runs, holding the GIL, only if the call took the slow path."""
+        session = self.get("session")
+        with cgutils.if_unlikely(self.builder, cgutils.is_not_null(self.builder, session)):
+            python = self.context.get_python_api(self.builder)
+            gil = python.gil_ensure()
+            yield python, session
+            python.gil_release(gil)
+
+    def call_session(self, method: str, outcome: Outcome) -> None:
+        with outcome.if_ok(), self.in_session() as (python, session):
+            returned = python.call_method(session, method)
+            outcome.fail_if(cgutils.is_null(self.builder, returned), PYTHON_ERROR)
+            python.decref(returned)
+
+
+class Outcome:
+    """The status of a call so far. After a failure the later steps are skipped."""
+
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
+        self._status = cgutils.alloca_once(builder, STATUS)
+        self._errors: dict[int, Exception] = {}
+        self.set(STATUS(0))
+        self._errors[OUT_OF_MEMORY] = MemoryError("no memory is left for a tape or a shadow")
+
+    def set(self, status: Any) -> None:
+        self._builder.store(status, self._status)
+
+    def equals(self, status: int) -> Any:
+        return self._builder.icmp_signed("==", self._builder.load(self._status), STATUS(status))
+
+    def is_ok(self) -> Any:
+        return self._builder.or_(self.equals(0), self.equals(RETURNED_NONE))
+
+    @contextmanager
+    def if_ok(self) -> Iterator[None]:
+        with cgutils.if_likely(self._builder, self.is_ok()):
+            yield
+
+    def fail_if(self, condition: Any, error: int | Exception) -> None:
+        """`error` is a status, or an exception to raise."""
+        if isinstance(error, Exception):
+            status = min(self._errors) - 1
+            self._errors[status] = error
+        else:
+            status = error
+        builder = self._builder
+        self.set(builder.select(condition, STATUS(status), builder.load(self._status)))
+
+    def raise_if_failed(self, context: Any, exception: Any) -> None:
+        """`exception` is what the kernel stored, if it raised."""
+        builder, convention = self._builder, context.call_conv
+        with cgutils.if_unlikely(builder, builder.not_(self.is_ok())):
+            for status, error in self._errors.items():
+                with builder.if_then(self.equals(status)):
+                    convention.return_user_exc(builder, type(error), error.args)
+            with builder.if_then(self.equals(PYTHON_ERROR)):
+                convention.return_exc(builder)
+            info = builder.bitcast(exception, builder.function.args[1].type.pointee)
+            status = convention._get_return_status(builder, builder.load(self._status), info)
+            convention.return_status_propagate(builder, status)
+
+
+def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def zero_bytes(builder: Any, memory: Any, size: Any) -> None:
+    cgutils.memset(builder, memory, size, 0)
+
+
+def extract(builder: Any, value: Any, path: tuple[int, ...]) -> Any:
+    return builder.extract_value(value, list(path)) if path else value

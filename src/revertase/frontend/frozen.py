@@ -1,0 +1,175 @@
+"""Makes sure that a twin has read the globals that Numba's own code was compiled with.
+
+Numba keeps the typed IR of what it compiles, with each global's value, so a rebound name shows
+there. An array that changed in place, a module's attribute and code from the disk cache leave no
+such record. Those are doubts, and are settled by compiling the function afresh.
+"""
+
+# mypy: disallow-subclassing-any=False
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NoReturn
+
+from numba import types
+from numba.core import event, registry
+from numba.core.compiler_lock import global_compiler_lock
+
+from revertase.errors import NotDifferentiableError
+from revertase.frontend.extraction import Program
+from revertase.frontend.global_reads import Scalar, Snapshot, is_library_code, reads_of
+from revertase.frontend.recompilation import compiles_alike, holds_arrays
+from revertase.frontend.target import Compiled, is_users
+
+
+def check_frozen(program: Program) -> None:
+    """Raises if Numba's code for the kernel or a callee was built from other values."""
+    with global_compiler_lock:
+        ours = [compiled for compiled in program.functions if is_users(compiled.twin.py_func)]
+        for compiled in reversed(ours):  # callees first, for the most exact message
+            for dispatcher, theirs in _counterparts(compiled):
+                if hasattr(theirs.type_annotation, "blocks"):
+                    doubts = _doubts(compiled, theirs)
+                else:  # from the disk cache, with a copy of its callees
+                    doubts = sorted({name for function in ours for name in _data_names(function)})
+                fastmath = [result.target_context.fastmath for result in (theirs, compiled.result)]
+                if doubts and not compiles_alike(dispatcher, theirs, fastmath):
+                    _refuse(compiled, doubts)
+
+
+def watch(program: Program, on_stale: Callable[[], None]) -> None:
+    """Call `on_stale` if Numba later compiles a part of `program` from other values."""
+    for compiled in program.functions:
+        if compiled.twin.original is not None and is_users(compiled.twin.py_func):
+            entry = _Watch(_signature(compiled.result), reads_of(compiled.result), on_stale)
+            _WATCHER.add(compiled.twin.original, entry)
+
+
+@dataclass(eq=False)
+class _Watch:
+    signature: tuple[Any, ...]
+    reads: dict[str, list[Snapshot]]
+    on_stale: Callable[[], None]
+
+
+class _Watcher(event.Listener):
+    def __init__(self) -> None:
+        self._watches: dict[Any, list[_Watch]] = {}
+
+    def add(self, dispatcher: Any, entry: _Watch) -> None:
+        if not self._watches:
+            event.register("numba:compile", self)
+        self._watches.setdefault(dispatcher, []).append(entry)
+
+    def on_start(self, started: Any) -> None:
+        pass
+
+    def on_end(self, ended: Any) -> None:
+        dispatcher, signature = ended.data["dispatcher"], tuple(ended.data["args"])
+        watches = [w for w in self._watches.get(dispatcher, ()) if w.signature == signature]
+        if not watches or signature not in dispatcher.overloads:
+            return
+        now = reads_of(dispatcher.overloads[signature])
+        for entry in watches:
+            if not all(
+                value.is_among(now.get(name, ()))
+                for name, values in entry.reads.items()
+                for value in values
+                if name in now or not is_library_code(value.value)
+            ):
+                self._watches[dispatcher].remove(entry)
+                entry.on_stale()
+
+
+_WATCHER = _Watcher()
+
+
+def _signature(result: Any) -> tuple[Any, ...]:
+    """The argument types, as the CPU target has them."""
+    return tuple(
+        types.Dispatcher(kind.dispatcher.original)
+        if type(kind) is types.Dispatcher and getattr(kind.dispatcher, "original", None)
+        else kind
+        for kind in result.signature.args
+    )
+
+
+def _counterparts(compiled: Compiled) -> Iterator[tuple[Any, Any]]:
+    """The code that Numba has, or would load, for the same function and types."""
+    twin, signature = compiled.twin, _signature(compiled.result)
+    for dispatcher in [twin.original] if twin.original else _overload_bodies(twin.py_func):
+        theirs = dispatcher.overloads.get(signature)
+        theirs = theirs or dispatcher._cache.load_overload(signature, dispatcher.targetctx)
+        if theirs is not None:
+            yield dispatcher, theirs
+
+
+def _overload_bodies(function: Any) -> list[Any]:
+    """The CPU dispatchers for the body of an `@overload`. Typing knows every dispatcher."""
+    keys = list(registry.cpu_target.typing_context._globals)
+    captured = Snapshot(tuple(cell.cell_contents for cell in function.__closure__ or ()))
+    return [
+        found
+        for found in (key() for key in keys if isinstance(key, weakref.ref))
+        if isinstance(found, registry.CPUDispatcher)
+        and found.py_func.__code__ is function.__code__
+        and found.py_func.__globals__ is function.__globals__
+        and captured.is_among(
+            [Snapshot(tuple(cell.cell_contents for cell in found.py_func.__closure__ or ()))]
+        )
+    ]
+
+
+def _doubts(compiled: Compiled, theirs: Any) -> list[str]:
+    """The names whose values may differ between the two. Raises for one that plainly does."""
+    before = reads_of(theirs)
+    doubts = []
+    for name, values in reads_of(compiled.result).items():
+        earlier = before.get(name, [])
+        for value in values:
+            if value.is_among(earlier):
+                if not _is_unchanged(name, value, theirs):
+                    doubts.append(name)
+            elif len(earlier) == len(values) == 1 and isinstance(value.value, Scalar):
+                _refuse(compiled, [name])
+            elif earlier or not is_library_code(value.value):  # `parallel=True` rewrites calls
+                doubts.append(name)
+    return list(dict.fromkeys(doubts))
+
+
+def _is_unchanged(name: str, snapshot: Snapshot, theirs: Any) -> bool:
+    """For a value that both typed IRs show: whether it is certain to be what Numba compiled in."""
+    value = snapshot.value
+    if isinstance(value, registry.CPUDispatcher):
+        current = {result.library for result in value.overloads.values()}
+        was_recompiled = any(
+            library.name == value.py_func.__qualname__ and library not in current
+            for library in theirs.library._linking_libraries
+        )
+        is_called = types.Dispatcher(value) in theirs.type_annotation.typemap.values()
+        return not was_recompiled and (is_called or "." not in name)
+    if "." in name:  # an attribute, which has only just been looked up
+        return isinstance(value, ModuleType)
+    return holds_arrays(theirs, snapshot.copied)
+
+
+def _data_names(compiled: Compiled) -> Iterator[str]:
+    for name, values in reads_of(compiled.result).items():
+        if not all(isinstance(v.value, ModuleType) or is_library_code(v.value) for v in values):
+            yield name
+
+
+def _refuse(compiled: Compiled, names: list[str]) -> NoReturn:
+    function = compiled.twin.py_func
+    code = function.__code__
+    raise NotDifferentiableError(
+        f"{' or '.join(f'`{name}`' for name in names)} has changed since Numba compiled "
+        f"`{function.__qualname__}` ({code.co_filename}:{code.co_firstlineno}). Numba's code keeps "
+        "the old value, and a derivative would use the new one.\n"
+        "  Fix: pass the value as an argument, restore it, or call `recompile()` on that function "
+        "and then on its callers."
+    )

@@ -1,0 +1,257 @@
+"""Emits a whole call to a derivative: checks, private shadows, the sweep, and what it returns.
+
+Python's entry points and the Numba intrinsic both come here, so they cannot drift apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from revertase.annotations import Active
+from revertase.errors import ActivityError
+from revertase.frontend import guards, outputs
+from revertase.frontend.binding import Argument, Leaf
+from revertase.frontend.facts import has_companion, parameter_types
+from revertase.frontend.frame import (
+    POINTER,
+    STATUS,
+    WORD,
+    Frame,
+    Outcome,
+    call_external,
+    extract,
+    zero_bytes,
+)
+from revertase.frontend.jit import raw_library
+from revertase.frontend.plan import Plan
+from revertase.frontend.structure import (
+    Part,
+    flatten,
+    fold,
+    is_inexact,
+    is_memory,
+    nodes,
+    tuple_like,
+)
+from revertase.frontend.target import RawContext
+from revertase.modes import Mode
+from revertase_passes.request import OUT_OF_MEMORY
+
+# A split derivative's frame, in the form that Python passes back fastest.
+FRAME_HANDLE = types.Array(types.uint8, 1, "C")
+
+
+def return_type(plan: Plan) -> Any:
+    """As `autodiff` returns it. For a split derivative: the frame, `id(plan)` and the primal."""
+    mode, primal = plan.call.mode, plan.facts.program.return_type
+    if mode is Mode.ReverseSplit:
+        return tuple_like(None, [FRAME_HANDLE, types.intp, primal])
+    derivative = outputs.tangents_type(plan) if mode.is_forward else outputs.gradients_type(plan)
+    return tuple_like(None, [derivative, primal]) if mode.returns_primal else derivative
+
+
+def emit_call(
+    context: Any, builder: Any, plan: Plan, values: Sequence[Any], *, from_python: bool = False
+) -> Any:
+    """`values` is the flat list of arguments and shadows, all borrowed."""
+    invocation = _Invocation(Frame(context, builder, plan), values, from_python)
+    return invocation.split() if plan.call.mode is Mode.ReverseSplit else invocation.combined()
+
+
+class _Invocation:
+    def __init__(self, frame: Frame, values: Sequence[Any], from_python: bool) -> None:
+        self.frame, self.values, self.from_python = frame, values, from_python
+        self.context, self.builder, self.plan = frame.context, frame.builder, frame.plan
+        # Inside a function that is itself being differentiated, all must be plain IR.
+        self.is_nested = isinstance(self.context, RawContext)
+        self.outcome = Outcome(self.builder)
+        self.adjoints = outputs.Adjoints(frame)
+        self.returned = cgutils.alloca_once_value(
+            self.builder, self.context.get_constant_null(return_type(self.plan))
+        )
+        arguments = self.plan.facts.binding.arguments
+        self.formals = {id(argument): self._as_formal(argument) for argument in arguments}
+        self.places = {id(leaf): place for place, leaf in enumerate(self.plan.facts.arrays)}
+
+    def combined(self) -> Any:
+        frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
+        self._open(cgutils.alloca_once(builder, frame.type))
+        if self.plan.facts.is_result_active and not mode.is_forward:
+            for lane in frame.lanes:
+                frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
+        self._run()
+        if not self.is_nested:
+            frame.call_session("store", outcome)
+        if mode.is_forward:
+            outputs.own_tangents(frame, outcome)
+        with outcome.if_ok():
+            if mode.is_forward:
+                returned = outputs.tangents(frame)
+            else:
+                returned = self.adjoints.gradients(dict(enumerate(self.values)))
+            if mode.returns_primal:
+                returned = outputs.pack(frame, [returned, outputs.primal(frame, outcome)])
+            builder.store(returned[1], self.returned)
+        frame.release()
+        if not self.is_nested:
+            frame.release_session()
+        outcome.raise_if_failed(self.context, frame.get("exception", None))
+        return builder.load(self.returned)
+
+    def split(self) -> Any:
+        frame, builder, outcome, nrt = self.frame, self.builder, self.outcome, self.context.nrt
+        meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
+        self._open(nrt.meminfo_data(builder, meminfo))
+        for position, kind in frame.kept.items():
+            nrt.incref(builder, kind, self.values[position])
+            frame.set(self.values[position], "kept", position)
+        with outcome.if_ok():
+            frame.set(call_external(builder, "revertase_tape_open", POINTER), "tape")
+            outcome.fail_if(cgutils.is_null(builder, frame.get("tape")), OUT_OF_MEMORY)
+        self._run()
+        exception = frame.get("exception", None)
+        with builder.if_else(outcome.is_ok()) as (succeeded, failed):
+            with succeeded:
+                token = types.intp, WORD(id(self.plan))
+                parts = [self._handle(meminfo), token, outputs.primal(frame, outcome)]
+                builder.store(outputs.pack(frame, parts)[1], self.returned)
+                frame.drop_result()
+            with failed:
+                nrt.decref(builder, types.MemInfoPointer(types.voidptr), meminfo)
+        outcome.raise_if_failed(self.context, exception)
+        return builder.load(self.returned)
+
+    def _handle(self, meminfo: Any) -> outputs.Typed:
+        array = self.context.make_array(FRAME_HANDLE)(self.context, self.builder)
+        data = self.builder.bitcast(self.frame.pointer, POINTER)
+        self.context.populate_array(
+            array, data=data, shape=[WORD(1)], strides=[WORD(1)], itemsize=WORD(1), meminfo=meminfo
+        )
+        return FRAME_HANDLE, array._getvalue()
+
+    def _as_formal(self, argument: Argument) -> Any:
+        """An argument as the kernel takes it."""
+        value = None
+        if argument.position is not None:
+            value = self.values[argument.position]
+            if argument.kind is Active:
+                passed = self.plan.facts.binding.value_types[argument.position]
+                value = self._as_floats(Part(argument.name, passed), value)
+        return self.context.cast(self.builder, value, argument.given, argument.formal)
+
+    def _as_floats(self, root: Part, value: Any) -> Any:
+        def leaf(part: Part) -> outputs.Typed:
+            kind = part.type if is_inexact(part.type) else types.float64
+            number = extract(self.builder, value, part.path)
+            return kind, self.context.cast(self.builder, number, part.type, kind)
+
+        return fold(root, leaf, lambda p, items: outputs.pack(self.frame, items, p.type))[1]
+
+    def _primal(self, leaf: Leaf) -> Any:
+        return extract(self.builder, self.formals[id(leaf.argument)], leaf.part.path)
+
+    def _shadow(self, leaf: Leaf, lane: int) -> outputs.Typed:
+        argument = leaf.argument
+        assert argument.position is not None
+        root = Part(argument.name, argument.shadows[lane])
+        part = next(part for part in nodes(root) if part.key == leaf.part.key)
+        whole = self.values[argument.position + 1 + lane]
+        return part.type, extract(self.builder, whole, part.path)
+
+    def _open(self, memory: Any) -> None:
+        """Fill a new frame, check the call, and make the shadows that are missing."""
+        frame, builder, plan, outcome = self.frame, self.builder, self.plan, self.outcome
+        frame.place_at(memory)
+        zero_bytes(builder, frame.pointer, frame.size)
+        for place, leaf in enumerate(plan.facts.arrays):
+            if isinstance(leaf.part.type, types.Record):
+                slot = frame.array(place)
+                slot.data = self._primal(leaf)
+                slot.nitems, slot.itemsize = WORD(1), WORD(leaf.part.type.size)
+            else:
+                frame.set(self._primal(leaf), "array", place, None)
+            for lane in frame.lanes if leaf.is_active else ():
+                frame.set(self._shadow(leaf, lane)[1], "array", place, lane)
+
+        is_doubtful = (
+            cgutils.true_bit if plan.containers else guards.needs_slow_path(frame, self.from_python)
+        )
+        if self.is_nested:
+            outcome.fail_if(is_doubtful, self._nested_error())
+            guards.allocate_private_shadows(frame, outcome)
+            return
+        with builder.if_else(is_doubtful, likely=False) as (doubtful, plain):
+            with doubtful:
+                containers = [self._primal(leaf) for leaf in plan.containers]
+                guards.take_slow_path(frame, outcome, containers, self.from_python)
+            with plain:
+                # By address: linking it in would optimise it twice, and might inline it, where its
+                # alias tags would no longer hold.
+                for i, address in enumerate((plan.separate.address, plan.separate.reverse_address)):
+                    frame.set(
+                        self.context.add_dynamic_addr(builder, address, "code"), "function", i
+                    )
+                guards.allocate_private_shadows(frame, outcome)
+
+    def _nested_error(self) -> ActivityError:
+        return ActivityError(
+            f"within a function that is being differentiated, the arguments of "
+            f"`{self.plan.call.kernel_name}` must not overlap, and each shadow must have its "
+            "primal's shape and strides. Pass contiguous copies."
+        )
+
+    def _run(self) -> None:
+        frame, builder = self.frame, self.builder
+        leaves = self.plan.facts.binding.leaves
+        arguments = [frame.field("result", None), frame.field("exception", None)]
+        arguments += [value for leaf in leaves for value in self._parameters(leaf)]
+        for lane in frame.lanes:
+            arguments += [frame.field("result", lane), frame.field("exception", lane)]
+            arguments += [value for leaf in leaves for value in self._companions(leaf, lane)]
+        if frame.is_split:
+            arguments += [frame.get("tape"), frame.field("record")]
+        with self.outcome.if_ok():
+            if self.is_nested:
+                version = self.plan.separate
+                library = raw_library(version.name, version.derivative.ir)
+                library.live_arrays.update({id(a): a for a in self.plan.facts.program.live_arrays})
+                self.context.active_code_library.add_linking_library(library)
+                status = call_external(builder, version.name, STATUS, *arguments)
+            else:
+                status = call_address(builder, frame.get("function", 0), arguments)
+            self.outcome.set(status)
+
+    def _parameters(self, leaf: Leaf, lane: int | None = None) -> list[Any]:
+        """A leaf as LLVM parameters; with a lane, the shadow of an array."""
+        kind = leaf.part.type
+        if is_memory(kind):
+            slot = self.frame.array(self.places[id(leaf)], lane)
+            value = slot.data if isinstance(kind, types.Record) else slot._getvalue()
+        else:
+            value = self._primal(leaf)
+        return flatten(self.context.data_model_manager[kind].as_argument(self.builder, value))
+
+    def _companions(self, leaf: Leaf, lane: int) -> list[Any]:
+        kind, is_forward = leaf.part.type, self.plan.call.mode.is_forward
+        if is_memory(kind):
+            return [value for value in self._parameters(leaf, lane) if value.type.is_pointer]
+        if leaf.is_active and is_forward:
+            source, shadow = self._shadow(leaf, lane)
+            tangent = outputs.convert(self.frame, shadow, source, kind)
+            return flatten(self.context.data_model_manager[kind].as_argument(self.builder, tangent))
+        if leaf.is_active:
+            return [] if self.frame.is_split else self.adjoints.companions(leaf, lane)
+        wanted = [t for t in parameter_types(leaf) if has_companion(t)]
+        if self.frame.is_split:
+            wanted = [t for t in wanted if t.is_pointer]
+        return [t(None) if is_forward else POINTER(None) for t in wanted]
+
+
+def call_address(builder: Any, address: Any, arguments: Sequence[Any]) -> Any:
+    signature = ir.FunctionType(STATUS, [argument.type for argument in arguments])
+    return builder.call(builder.bitcast(address, signature.as_pointer()), arguments)

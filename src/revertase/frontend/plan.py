@@ -1,0 +1,139 @@
+"""Everything that one signature of one call needs: its facts, its versions, and its slow path."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import _nrt_python, nrt
+
+from revertase.arrangement import Arrangement, Groups, Operand, arrange, find_groups
+from revertase.errors import ActivityError
+from revertase.frontend.binding import Call, bind
+from revertase.frontend.extraction import extract
+from revertase.frontend.facts import OBJECTS, Facts, gather_facts
+from revertase.frontend.frozen import check_frozen
+from revertase.frontend.objects import arrays_held_by
+from revertase.frontend.structure import as_array, is_memory, numpy_dtype, reachable_types
+from revertase.frontend.versions import Version, compile_version
+from revertase.memory import Array, address
+from revertase.modes import Mode
+
+# The start of a frame, in machine words: the derivative's two addresses, and then for each array
+# a slot for its primal and one per lane for its shadows. A slot is Numba's array structure.
+FUNCTION_WORDS = 2
+_PARENT, _DATA, _SHAPE = 1, 4, 5
+
+
+def facts_for(call: Call, value_types: Sequence[Any]) -> Facts:
+    binding = bind(call, value_types)
+    program = extract(call.kernel, binding.signature)
+    check_frozen(program)
+    return gather_facts(binding, program)
+
+
+class Session:
+    """Owns the working arrays of a call that took the slow path. Compiled code calls it."""
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self.load, self.store = arrangement.load, arrangement.store
+        self.meminfos: list[Any] = []
+
+
+class Plan:
+    # By `id`. Compiled code holds their addresses and is never freed, so neither are they.
+    by_token: ClassVar[dict[int, Plan]] = {}
+
+    def __init__(self, call: Call, value_types: Sequence[Any]) -> None:
+        self.call = call
+        self.facts = facts_for(call, value_types)
+        self.separate = compile_version(self.facts)  # for arguments that do not overlap
+        self._versions: dict[Groups, Version] = {(): self.separate}
+        # Compiled code cannot list the arrays in these, so it leaves each such call to `prepare`.
+        self.containers = [
+            leaf
+            for leaf in self.facts.objects
+            if any(is_memory(kind) for kind in reachable_types(leaf.part.type))
+        ]
+        self.array_types = [as_array(leaf.part.type) for leaf in self.facts.arrays]
+        self._dtypes = [numpy_dtype(kind.dtype) for kind in self.array_types]
+        self._slots: list[list[slice]] = []  # by place: the primal's, then each lane's
+        self._words = FUNCTION_WORDS
+        for kind in self.array_types:
+            size = _SHAPE + 2 * kind.ndim
+            starts = range(self._words, self._words + (1 + call.width) * size, size)
+            self._slots.append([slice(start, start + size) for start in starts])
+            self._words = starts.stop
+        self.by_token[id(self)] = self
+
+    def prepare(self, frame_address: int, from_python: int, *containers: object) -> Session:
+        """The slow path: raises, or points the frame at the version and arrays to use."""
+        frame = (ctypes.c_ssize_t * self._words).from_address(frame_address)
+        written = self.separate.written
+        operands = []
+        for place, leaf in enumerate(self.facts.arrays):
+            slots = [frame[slot] for slot in self._slots[place][: None if leaf.is_active else 1]]
+            if from_python and isinstance(leaf.part.type, types.Array):
+                _check_byte_order(leaf.part.name, slots)
+            primal, *shadows = (_view(slot, self._dtypes[place]) for slot in slots)
+            operands.append(Operand(leaf.part.name, place, primal, shadows, place in written))
+        held = [
+            Operand(name, OBJECTS, array, (), OBJECTS in written and array.flags.writeable)
+            for leaf, container in zip(self.containers, containers, strict=True)
+            for name, array in arrays_held_by(leaf.part, container)
+        ]
+        groups = find_groups(operands, held, self.facts.program.live_arrays)
+        version = self._version(groups)
+        mode = self.call.mode
+        arrangement = arrange(operands, groups, version.private, self.call.width, mode.is_forward)
+        if mode is not Mode.ReverseSplit:
+            arrangement.load()
+
+        session = Session(arrangement)
+        frame[:FUNCTION_WORDS] = [version.address, version.reverse_address]
+        stand_ins = [(self._slots[p][0], array) for p, array in arrangement.primals.items()]
+        stand_ins += [(self._slots[p][1 + i], a) for (p, i), a in arrangement.shadows.items()]
+        for slot, array in stand_ins:
+            start = address(array)
+            meminfo = _nrt_python.meminfo_new(start, array)  # a result may be a view of it
+            session.meminfos.append(nrt.MemInfo(meminfo))
+            header = [meminfo, 0, array.size, array.itemsize, start]
+            frame[slot] = [*header, *array.shape, *array.strides]
+        return session
+
+    def _version(self, groups: Groups) -> Version:
+        if groups not in self._versions:
+            with global_compiler_lock:
+                if groups not in self._versions:
+                    self._versions[groups] = compile_version(self.facts, groups)
+        return self._versions[groups]
+
+
+def _view(slot: Sequence[int], dtype: np.dtype[Any]) -> Array:
+    ndim = (len(slot) - _SHAPE) // 2
+    shape = tuple(slot[_SHAPE : _SHAPE + ndim])
+    if 0 in shape or not slot[_DATA]:  # the latter is an Optional that is None
+        return np.zeros(shape if ndim else 0, dtype)
+    interface = {
+        "version": 3,
+        "typestr": f"|V{dtype.itemsize}",
+        "data": (slot[_DATA], False),
+        "shape": shape,
+        "strides": tuple(slot[_SHAPE + ndim :]),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+
+
+def _check_byte_order(name: str, slots: Sequence[Sequence[int]]) -> None:
+    """Once Numba has seen a native array, it may give a swapped one the same type."""
+    for i, slot in enumerate(slots):
+        if slot[_PARENT] and not ctypes.cast(slot[_PARENT], ctypes.py_object).value.dtype.isnative:
+            raise ActivityError(
+                f"argument `{name}` has {'a shadow with ' if i else ''}a byte-swapped dtype. "
+                "Convert it with `array.astype(array.dtype.newbyteorder('='))`."
+            )

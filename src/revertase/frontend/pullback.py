@@ -1,0 +1,172 @@
+"""Emits the reverse sweep of a split derivative, which may run any number of times."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import load_item
+
+from revertase.errors import ActivityError
+from revertase.frontend import guards, outputs
+from revertase.frontend.facts import has_companion, parameter_types
+from revertase.frontend.frame import POINTER, WORD, Frame, Outcome, extract
+from revertase.frontend.invocation import FRAME_HANDLE, call_address
+from revertase.frontend.plan import Plan
+from revertase.frontend.structure import (
+    Part,
+    floats_in,
+    is_differentiable,
+    is_float_array,
+    is_inexact,
+    leaves,
+    nodes,
+)
+
+
+def check_seeds(plan: Plan, seed_types: Sequence[Any]) -> None:
+    """There is one seed per lane, or none for the default."""
+    result, width = plan.facts.result, plan.call.width
+    if not plan.facts.is_result_active:
+        return
+    if not seed_types and not isinstance(result.type, types.Float):
+        raise ActivityError(
+            f"`{plan.call.kernel_name}` returns {result.type}, so the pullback needs a `seed` with "
+            "that structure. Only a real scalar has a default."
+        )
+    if seed_types and len(seed_types) != width:
+        raise ActivityError(f"`seed` has {len(seed_types)} lane(s), but the tape has {width}.")
+    for seed in seed_types:
+        given = {part.key: part.type for part in nodes(Part("seed", seed))}
+        for part in nodes(Part("seed", result.type)):
+            if any(is_differentiable(leaf.type) for leaf in leaves(part)):
+                _check_seed(part, given[part.key])
+
+
+def _check_seed(part: Part, seed: Any) -> None:
+    wanted = part.type
+    if isinstance(wanted, types.BaseTuple):
+        fits = isinstance(seed, types.BaseTuple) and len(seed) == len(wanted)
+    elif isinstance(wanted, types.Array):
+        fits = isinstance(seed, types.Array) and seed.ndim == wanted.ndim
+        fits = fits and (seed.dtype == wanted.dtype or _converts(seed.dtype, wanted.dtype))
+    else:
+        fits = _converts(seed, wanted)
+    if not fits:
+        _refuse(part, f"is {seed}, but that part of the result is {wanted}")
+
+
+def _converts(source: Any, target: Any) -> bool:
+    allowed = types.Number if isinstance(target, types.Complex) else types.Float | types.Integer
+    return is_inexact(target) and isinstance(source, allowed)
+
+
+def _refuse(part: Part, problem: str) -> NoReturn:
+    raise _error(part, problem)
+
+
+def _error(part: Part, problem: str) -> ActivityError:
+    return ActivityError(f"`{part.name}` {problem}. make_zero(tape.primal) builds a seed to fill.")
+
+
+def emit_pullback(
+    context: Any, builder: Any, plan: Plan, handle: Any, seeds: Sequence[outputs.Typed]
+) -> Any:
+    frame, outcome = Frame(context, builder, plan), Outcome(builder)
+    frame.place_at(context.make_array(FRAME_HANDLE)(context, builder, handle).data)
+    returned_type = outputs.gradients_type(plan)
+    returned = cgutils.alloca_once_value(builder, context.get_constant_null(returned_type))
+    parts = _seed_parts(frame, seeds)
+    for part, lane, (kind, value) in parts:
+        if is_float_array(part.type):
+            _check_seed_array(frame, outcome, part, lane, (kind, value))
+
+    frame.call_session("load", outcome)
+    adjoints = outputs.Adjoints(frame)
+    with outcome.if_ok():
+        guards.clear_private_shadows(frame)
+        for part, lane, (kind, value) in parts:
+            if is_float_array(part.type):
+                _add_array(frame, part, lane, kind, value)
+            else:
+                seed = outputs.convert(frame, value, kind, part.type)
+                builder.store(seed, outputs.result_field(frame, part, lane))
+        arguments = [frame.get("record")]
+        for lane in frame.lanes:
+            for leaf in plan.facts.binding.leaves:
+                floats = [t for t in parameter_types(leaf) if has_companion(t) and not t.is_pointer]
+                if floats and leaf.is_active:
+                    arguments += adjoints.companions(leaf, lane)
+                else:
+                    arguments += [POINTER(None)] * len(floats)
+        outcome.set(call_address(builder, frame.get("function", 1), arguments))
+    frame.call_session("store", outcome)
+    with outcome.if_ok():
+        shadows = {position: frame.get("kept", position) for position in frame.kept}
+        builder.store(adjoints.gradients(shadows)[1], returned)
+    outcome.raise_if_failed(context, frame.get("exception", None))
+    return builder.load(returned)
+
+
+def _seed_parts(
+    frame: Frame, seeds: Sequence[outputs.Typed]
+) -> list[tuple[Part, int, outputs.Typed]]:
+    """Each differentiable part of the result, with its seed in each lane."""
+    facts = frame.plan.facts
+    if not facts.is_result_active:
+        return []
+    one = types.float64, frame.context.get_constant(types.float64, 1.0)
+    found = []
+    for lane, (kind, value) in enumerate(seeds or [one] * len(frame.lanes)):
+        given = {part.key: part for part in nodes(Part("seed", kind))}
+        for part in leaves(Part("seed", facts.result.type)):
+            if is_differentiable(part.type):
+                seed = given[part.key]
+                found.append((part, lane, (seed.type, extract(frame.builder, value, seed.path))))
+    return found
+
+
+def _check_seed_array(
+    frame: Frame, outcome: Outcome, part: Part, lane: int, given: outputs.Typed
+) -> None:
+    context, builder = frame.context, frame.builder
+    seed = context.make_array(given[0])(context, builder, given[1])
+    is_filled = builder.icmp_signed("!=", seed.nitems, WORD(0))
+    start = builder.ptrtoint(seed.data, WORD)
+    for place, leaf in enumerate(frame.plan.facts.arrays):
+        for other in frame.lanes if leaf.is_active else ():
+            shadow = builder.ptrtoint(frame.array(place, other).data, WORD)
+            is_shadow = builder.and_(is_filled, builder.icmp_unsigned("==", start, shadow))
+            problem = f"overlaps the shadow of `{leaf.part.name}`, which the pullback updates"
+            outcome.fail_if(is_shadow, _error(part, problem))
+    outcome.fail_if(guards.is_swapped(builder, seed), _error(part, "has a byte-swapped dtype"))
+    differs = guards.shapes_differ(builder, seed, outputs.result_array(frame, part, lane))
+    outcome.fail_if(differs, _error(part, "does not have the shape of that part of the result"))
+
+
+def _add_array(frame: Frame, part: Part, lane: int, kind: Any, value: Any) -> None:
+    """Add rather than store: the result may be an argument, or appear twice."""
+    context, builder, element = frame.context, frame.builder, part.type.dtype
+    seed = context.make_array(kind)(context, builder, value)
+    shadow = outputs.result_array(frame, part, lane)
+    converted = cgutils.alloca_once(builder, context.get_data_type(element))
+    with cgutils.loop_nest(builder, cgutils.unpack_tuple(builder, seed.shape), WORD) as index:
+        source = cgutils.get_item_pointer(context, builder, kind, seed, index)
+        target = cgutils.get_item_pointer(context, builder, part.type, shadow, index)
+        if kind.dtype != element:
+            number = load_item(context, builder, kind, source)
+            builder.store(outputs.convert(frame, number, kind.dtype, element), converted)
+            source = converted
+        for offset, name in floats_in(element):
+            real = context.get_value_type(types.float32 if name == "float" else types.float64)
+            into, term = (
+                builder.bitcast(
+                    builder.gep(builder.bitcast(pointer, POINTER), [WORD(offset)]),
+                    real.as_pointer(),
+                )
+                for pointer in (target, source)
+            )
+            total = builder.fadd(builder.load(into, align=1), builder.load(term, align=1))
+            builder.store(total, into, align=1)

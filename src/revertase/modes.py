@@ -1,0 +1,35 @@
+"""The ways in which `autodiff` can run."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Mode(Enum):
+    Reverse = "Reverse"
+    ReverseWithPrimal = "ReverseWithPrimal"
+    ReverseSplit = "ReverseSplit"
+    Forward = "Forward"
+    ForwardWithPrimal = "ForwardWithPrimal"
+
+    __hash__ = object.__hash__  # every call hashes its mode, and Enum's hash is Python code
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __str__ = __repr__
+
+    @property
+    def is_forward(self) -> bool:
+        return self in (Mode.Forward, Mode.ForwardWithPrimal)
+
+    @property
+    def returns_primal(self) -> bool:
+        return self not in (Mode.Reverse, Mode.Forward)
+
+
+Reverse = Mode.Reverse
+ReverseWithPrimal = Mode.ReverseWithPrimal
+ReverseSplit = Mode.ReverseSplit
+Forward = Mode.Forward
+ForwardWithPrimal = Mode.ForwardWithPrimal
