@@ -38,7 +38,7 @@ Observer = Callable[[Stage], object]
 
 
 def differentiate(request: Request, observe: Observer | None = None) -> Derivative:
-    """Our verifier runs after every pass only if somebody watches. LLVM's sees all that LLVM does."""
+    """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
     unit = Unit(request.ir, request)
     _run(unit, _ANALYSIS, observe)
     changed = written_objects(unit.aliases)

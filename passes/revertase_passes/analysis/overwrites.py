@@ -153,9 +153,9 @@ class Overwrites:
             return None
         for writer in writers:
             for pointer in program.calls.written_operands(writer):
-                if each in self._aliases.places(pointer):
-                    if program.direct_allocation(pointer) is not site:
-                        return None
+                is_direct = program.direct_allocation(pointer) is site
+                if each in self._aliases.places(pointer) and not is_direct:
+                    return None
 
         def earlier(block: Block) -> list[Block]:
             return [] if block is site.block else self._predecessors[block]

@@ -18,6 +18,8 @@ from revertase_passes.ir.values import Value
 from revertase_passes.request import Activity as Annotation
 from revertase_passes.request import Mode
 
+_ACCESSES = (Call.COPY, Call.FILL, Call.ACCUMULATE, Call.PAYLOAD)
+
 
 class Shadowed:
     def __init__(self, activity: Activity) -> None:
@@ -84,22 +86,23 @@ class Shadowed:
         return found
 
     def _refuse_foreign_memory(self) -> None:
-        """Foreign memory has no shadow, so no pointer may be foreign on one path, active on another."""
-        active = {self._class[each] for each in self.activity.objects}
-        for instruction in self.program.live:
-            for pointer in instruction.operands if instruction.opcode != "phi" else ():
-                for each in self.aliases.places(pointer):
-                    is_foreign = each.origin in (Origin.UNKNOWN, Origin.OPAQUE)
-                    is_access = instruction.opcode in ("load", "store") or instruction.callee
-                    needs_shadow = self._class[each] in active or (
-                        each in self.objects and self._holds_pointers(each)
-                    )
-                    if is_foreign and is_access and needs_shadow:
-                        cause = "its address may be that of active data, or of foreign memory"
-                        raise self.activity.refuse(instruction, "this access to memory", cause)
-
-    def _holds_pointers(self, each: Object) -> bool:
-        return any(m.pointers or m.parts for m in self._members[self._class[each]])
+        """Foreign memory has no shadow, so no access may reach it and, at times, a shadow too."""
+        used = {self._class[each] for each in self.activity.objects}
+        used |= {self._class[each] for each in self.objects if each.pointers or each.parts}
+        foreign = (Origin.UNKNOWN, Origin.OPAQUE)
+        mixed = used & {self._class[each] for each in self.objects if each.origin in foreign}
+        for each in self.program.live if mixed else ():
+            is_access = (
+                each.opcode in ("load", "store") or self.program.calls.kind(each) in _ACCESSES
+            )
+            for pointer in each.operands[each.opcode == "store" :] if is_access else ():
+                if any(
+                    self._class[target] in mixed
+                    for target in self.aliases.places(pointer)
+                    if target.origin in foreign
+                ):
+                    cause = "its address may be that of active data, or of foreign memory"
+                    raise self.activity.refuse(each, "this access to memory", cause)
 
     def _counted_classes(self) -> set[Object]:
         if self.program.request.mode is Mode.FORWARD:

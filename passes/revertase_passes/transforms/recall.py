@@ -29,7 +29,7 @@ class Site:
 
 
 class Recall:
-    """`given` holds what the reverse sweep has a value of its own for: counters, rows, the record."""
+    """`given` holds the reverse sweep's own counters, rows and record."""
 
     def __init__(self, tape: Tape) -> None:
         self._tape = tape

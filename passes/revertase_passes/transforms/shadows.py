@@ -173,7 +173,7 @@ class Shadows:
             self._lanes[call] = self._repeat(builder, call)
 
     def _size_granted(self, builder: Builder, call: Instruction, size: Value) -> Value:
-        """Nothing if the primal allocation failed: the kernel's own error must be the one raised."""
+        """Nothing if the primal allocation failed, so that the kernel's own error is raised."""
         return builder.select(builder.icmp("eq", call, zero(PTR)), zero(size.type), size)
 
     def _shadow_allocation(self, frame: Frame, builder: Builder, call: Instruction) -> list[Value]:
