@@ -24,7 +24,7 @@ def not_differentiable(
         if source := linecache.getline(location.file, location.line).strip():
             lines.append(f"      {source}")
         location, lead = location.caller, "called from"
-    names = [name for name in error.sources if name != "result"]
+    names = [name for source in error.sources for name in source.split(", ")]  # shared regions
     fix = "write this step with arithmetic, `math` functions and loops over arrays"
     if names:
         described = ", ".join(

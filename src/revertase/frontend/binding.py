@@ -186,7 +186,7 @@ def _declared_signature(
         match = None
     if match is None:
         passed = ", ".join(f"`{name}`: {kind}" for name, kind in zip(names, given, strict=True))
-        options = "; ".join(str(signature.args) for signature in declared)
+        options = "; ".join(f"({', '.join(map(str, signature.args))})" for signature in declared)
         raise ActivityError(
             f"no single signature of `{call.kernel_name}` matches ({passed}). "
             f"Convert the arguments to one of those that it declares: {options}."

@@ -40,6 +40,7 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
 
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.scratch import CountedScratch
 from revertase.memory import byte_bounds
 
 TARGET = "revertase"
@@ -94,6 +95,10 @@ class RawContext(cpu.CPUContext):
     def init(self) -> None:
         super().init()
         self._internal_codegen = _RawCodegen(TARGET)
+
+    @functools.cached_property
+    def nrt(self) -> CountedScratch:
+        return CountedScratch(self, self.enable_nrt)
 
     def get_executable(self, library: Any, fndesc: Any, env: Any) -> object:
         return object()  # Numba uses it only as a key

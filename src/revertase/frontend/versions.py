@@ -7,6 +7,7 @@ import os
 import tempfile
 import time
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +46,7 @@ class Version:
 
 def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False) -> Version:
     call = facts.binding.call
+    _check_one_dtype(facts, [group for group in groups if facts.arrays[group[-1]].is_active])
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
     request = build_request(facts, name, groups)
     dump_directory = os.environ.get(DUMP_VARIABLE)
@@ -89,15 +91,7 @@ def _places(
             f"{names}, which cannot have a shadow yet.\n"
             "  Fix: pass the arrays in it as arguments of their own, or in a tuple."
         )
-    for group in groups:
-        leaves = [facts.arrays[place] for place in group if place != OBJECTS]
-        has_shadow = leaves[0].is_active or not private.isdisjoint(group)
-        if has_shadow and len({element_layout(leaf.part.type) for leaf in leaves}) > 1:
-            names = " and ".join(f"`{leaf.part.name}`" for leaf in leaves)
-            raise ActivityError(
-                f"arguments {names} overlap with different dtypes, and the kernel may write "
-                "active data to them. Pass separate arrays."
-            )
+    _check_one_dtype(facts, [group for group in groups if not private.isdisjoint(group)])
     written = frozenset(
         place
         for place, region in region_of.items()
@@ -105,6 +99,17 @@ def _places(
         and (place == OBJECTS or as_array(facts.arrays[place].part.type).mutable)
     )
     return written, private
+
+
+def _check_one_dtype(facts: Facts, shadowed: Iterable[tuple[int, ...]]) -> None:
+    for group in shadowed:
+        parts = [facts.arrays[place].part for place in group]
+        if len({element_layout(part.type) for part in parts}) > 1:
+            names = " and ".join(f"`{part.name}`" for part in parts)
+            raise ActivityError(
+                f"arguments {names} overlap with different dtypes, and the kernel may write "
+                "active data to them. Pass separate arrays."
+            )
 
 
 def _title(facts: Facts) -> str:

@@ -1,0 +1,37 @@
+"""Gives the temporary of an overlapping slice assignment a counted handle, like any other array.
+
+For `y[1:] = y[:-1]` Numba copies the source to memory from `NRT_Allocate`, which has no count and
+so cannot outlive its `NRT_Free` for a reverse sweep. Its other users, exceptions and extensions,
+may free from anywhere, and are left as they are.
+"""
+
+# mypy: disallow-subclassing-any=False
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.core.runtime.context import NRTContext
+from numba.np.arrayobj import maybe_copy_source
+
+_ALLOCATES = maybe_copy_source.__code__
+_open_handles: list[Any] = []  # each is freed by the lowering that allocated it, innermost first
+
+
+class CountedScratch(NRTContext):
+    def allocate(self, builder: Any, size: Any) -> Any:
+        if sys._getframe(1).f_code is not _ALLOCATES:
+            return super().allocate(builder, size)
+        handle = self.meminfo_alloc(builder, size)
+        _open_handles.append(cgutils.alloca_once_value(builder, handle))
+        return self.meminfo_data(builder, handle)
+
+    def free(self, builder: Any, ptr: Any) -> None:
+        if sys._getframe(1).f_code in _ALLOCATES.co_consts:  # its nested `src_cleanup`
+            handle = builder.load(_open_handles.pop())
+            self.decref(builder, types.MemInfoPointer(types.voidptr), handle)
+        else:
+            super().free(builder, ptr)

@@ -1,0 +1,128 @@
+"""The tape runtime, called as generated code calls it."""
+
+import ctypes
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from numba.core.runtime import _nrt_python, nrt
+
+from revertase.frontend.tape_runtime import POOL_BYTES, install_tape_runtime, pooled_bytes
+
+POINTER = ctypes.c_void_p
+SIGNATURES = {
+    "open": (POINTER,),
+    "grow": (POINTER, POINTER, ctypes.c_uint64),
+    "keep": (ctypes.c_int32, POINTER, POINTER),
+    "adopt": (ctypes.c_int32, POINTER, POINTER),
+    "close": (None, POINTER),
+    "drain": (None,),
+}
+
+
+@pytest.fixture
+def runtime():
+    install_tape_runtime()
+    if _nrt_python.memsys_stats_enabled():
+        pytest.skip("nothing is pooled while Numba counts allocations")
+    functions = SimpleNamespace(
+        **{
+            name: ctypes.CFUNCTYPE(*types)(llvm.address_of_symbol(f"revertase_tape_{name}"))
+            for name, types in SIGNATURES.items()
+        }
+    )
+    functions.drain()
+    yield functions
+    functions.drain()
+    assert pooled_bytes() == 0
+
+
+def cursor_and_limit(tape):
+    return tuple((ctypes.c_size_t * 2).from_address(tape))
+
+
+def test_grow_gives_aligned_bytes_and_moves_nothing(runtime):
+    tape = runtime.open()
+    assert cursor_and_limit(tape)[0] % 16 == 0
+    blocks = []
+    for fill, size in enumerate((16, 0, 100_000, 3_000_000, 48)):
+        start = runtime.grow(tape, size)
+        cursor, limit = cursor_and_limit(tape)
+        assert (start % 16, cursor) == (0, start + size)
+        assert cursor <= limit
+        ctypes.memset(start, fill, limit - start)
+        blocks.append((start, size, fill))
+    assert all(ctypes.string_at(start, n) == bytes([fill]) * n for start, n, fill in blocks)
+    runtime.close(tape)
+
+
+@pytest.mark.parametrize("size", [2**50, 2**63, 2**64 - 16, 2**64 - 1])
+def test_an_absurd_request_fails_and_leaves_the_tape_as_it_was(runtime, size):
+    tape = runtime.open()
+    before = cursor_and_limit(tape)
+    assert runtime.grow(tape, size) is None
+    assert cursor_and_limit(tape) == before
+    runtime.close(tape)
+
+
+def test_a_repeated_call_gets_the_same_memory(runtime):
+    runs = []
+    for _ in range(3):
+        tape = runtime.open()
+        addresses = [runtime.grow(tape, size) for size in (5_000_000, 16, 200_000, 9_000_000)]
+        runtime.close(tape)
+        runs.append((tape, addresses, pooled_bytes()))
+    assert runs[0] == runs[1] == runs[2]
+
+
+def test_the_pool_is_bounded_and_favours_the_newest(runtime):
+    tapes = [runtime.open() for _ in range(3)]
+    for tape in tapes:
+        start = runtime.grow(tape, POOL_BYTES // 2 + 16)  # never touched, so never resident
+    for tape in tapes:
+        runtime.close(tape)
+        assert pooled_bytes() <= POOL_BYTES
+    tape = runtime.open()
+    assert runtime.grow(tape, POOL_BYTES // 2) == start
+    runtime.grow(tape, POOL_BYTES)
+    runtime.close(tape)
+    assert pooled_bytes() <= POOL_BYTES
+
+
+def test_kept_memory_lives_until_the_last_of_a_long_chain_of_tapes_closes(runtime):
+    array = np.zeros(1)
+    alive = weakref.ref(array)
+    meminfo = _nrt_python.meminfo_new(array.ctypes.data, array)
+    owner = nrt.MemInfo(meminfo)
+    tape = runtime.open()
+    assert [runtime.keep(tape, pointer) for pointer in [meminfo, None] * 100] == [0] * 200
+    assert owner.refcount == 101
+    del array, owner
+    for _ in range(20_000):
+        outer = runtime.open()
+        assert runtime.adopt(outer, tape) == runtime.adopt(outer, outer) == 0
+        runtime.close(tape)
+        tape = outer
+    runtime.close(None)
+    assert alive() is not None
+    runtime.close(tape)
+    assert alive() is None
+
+
+def test_threads_never_share_a_tape(runtime):
+    def work(mark):
+        for _ in range(2000):
+            tape = runtime.open()
+            start = runtime.grow(tape, 4096)
+            ctypes.memset(start, mark, 4096)
+            is_mine = ctypes.string_at(start, 4096) == bytes([mark]) * 4096
+            runtime.close(tape)
+            if not is_mine:
+                return False
+        return True
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
