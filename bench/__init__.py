@@ -1,0 +1,1 @@
+"""Derivatives timed against Numba's compiled primal. Run `python -m bench --help`."""

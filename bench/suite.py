@@ -1,0 +1,62 @@
+"""The benchmarks and their targets. Nothing is allocated or compiled until one is built."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench import comparisons, problems
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    compare: Callable[..., comparisons.Comparison]
+    baseline: str
+    target: float  # the largest acceptable ratio of derivative time to baseline time
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    mode: Mode
+    kernel: str
+    problem: Callable[..., problems.Problem]
+
+    @property
+    def name(self):
+        return f"{self.mode.name}/{self.kernel}"
+
+    def build(self, tiny=False):
+        """Return the problem and the pair of calls to time on it."""
+        rng = np.random.default_rng(0)
+        problem = self.problem(rng, tiny)
+        return problem, self.mode.compare(problem, rng)
+
+
+REVERSE = Mode("reverse", comparisons.reverse, "primal", 4.0)
+FORWARD = Mode("forward", comparisons.forward, "primal", 2.5)
+BATCH = Mode("batch", comparisons.batched_forward, f"{comparisons.BATCH_WIDTH} sweeps", 0.5)
+HVP = Mode("hvp", comparisons.hessian_vector, "gradient", 3.0)
+
+BENCHMARKS = (
+    Benchmark(REVERSE, "mixture", problems.mixture),
+    Benchmark(REVERSE, "dot", problems.dot),
+    Benchmark(REVERSE, "heat", problems.heat),
+    Benchmark(REVERSE, "matmul_ijk", problems.matmul_ijk),
+    Benchmark(REVERSE, "matmul_ikj", problems.matmul_ikj),
+    Benchmark(FORWARD, "mixture", problems.flat_mixture),
+    Benchmark(FORWARD, "garch", problems.garch),
+    Benchmark(BATCH, "mixture", problems.flat_mixture),
+    Benchmark(BATCH, "garch", problems.garch),
+    Benchmark(HVP, "mixture", problems.flat_mixture),
+    Benchmark(HVP, "garch", problems.garch),
+)
+
+
+def select(patterns):
+    """The benchmarks whose names contain any of the patterns; all of them if there are none."""
+    for pattern in patterns:
+        if not any(pattern in benchmark.name for benchmark in BENCHMARKS):
+            names = ", ".join(benchmark.name for benchmark in BENCHMARKS)
+            raise ValueError(f"no benchmark matches {pattern!r}; the names are {names}")
+    return [b for b in BENCHMARKS if not patterns or any(p in b.name for p in patterns)]
