@@ -12,6 +12,7 @@ from revertase import (
     ActivityError,
     Duplicated,
     Forward,
+    NotDifferentiableError,
     Reverse,
     ReverseSplit,
     autodiff,
@@ -205,3 +206,14 @@ def test_a_slice_assigned_over_itself(mode):
     x, dx = np.array([2.0, 3.0, 5.0]), np.array([1.0, 10.0, 100.0])
     autodiff(mode, shift, Duplicated(x, dx))
     assert_array_equal([x, dx], [[2, 2, 3], [11, 100, 0] if mode is Reverse else [1, 1, 10]])
+
+
+def test_arrays_in_one_container_may_be_shifted_views_of_each_other():
+    @njit
+    def relay(x, first, second):
+        first.values[0] = x * x
+        return second.values[1]
+
+    scratch = np.zeros(3)
+    with pytest.raises(NotDifferentiableError, match="`first`"):
+        autodiff(Reverse, relay, Active(3.0), Holder(scratch[1:]), Holder(scratch))

@@ -95,6 +95,9 @@ def test_integer_boolean_and_optional_results():
 def test_defaults_may_be_left_out():
     assert autodiff(Reverse, power, Active(2.0)) == (12.0,)
     assert autodiff(Reverse, power, Active(2.0), 2) == (4.0, None)
+    keyword_only = njit(lambda x, *, k=2.0: x * k)
+    assert autodiff(Reverse, keyword_only, Active(1.0)) == (2.0,)
+    assert autodiff(Reverse, keyword_only, Active(1.0), Active(3.0)) == (3.0, 1.0)
 
 
 @pytest.mark.parametrize("value", [3, np.int32(3), np.float64(3), np.float32(3)])
@@ -159,6 +162,7 @@ def test_strings_none_and_functions_are_const():
     cube = njit(lambda x: x * x * x)
     gradients = autodiff(Reverse, apply, cube, Active(2.0), "two", None, np.float32)
     assert gradients == (None, 36.0, None, None, None)
+    assert autodiff(Reverse, lambda x, pair: pair[0](x), Active(2.0), (cube, 1)) == (12.0, None)
     assert cube.signatures == apply.signatures == []
 
 
@@ -223,6 +227,7 @@ class Layer:
         self.calls = 0
 
 
+@pytest.mark.filterwarnings("ignore::numba.NumbaPendingDeprecationWarning")
 def test_containers_are_read_as_const():
     @njit
     def combine(x, plain, typed, table, layer):

@@ -53,8 +53,12 @@ class Call:
     def kernel_name(self) -> str:
         return str(self.kernel.py_func.__qualname__)
 
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.kernel.py_func).parameters.values())
+
     def argument_names(self) -> list[str]:
-        parameters = list(inspect.signature(self.kernel.py_func).parameters.values())
+        parameters = self.parameters
         names = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL]
         rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
         names += [f"{rest}[{i}]" for i in range(len(self.kinds) - len(names))]
@@ -95,14 +99,7 @@ class Binding:
 
 def check_annotations(call: Call) -> None:
     """The checks that need no types."""
-    parameters = inspect.signature(call.kernel.py_func)
-    try:
-        parameters.bind(*call.kinds)
-    except TypeError as problem:
-        raise ActivityError(
-            f"`{call.kernel_name}{parameters}` cannot take {len(call.kinds)} argument(s): "
-            f"{problem}. Pass one value or annotation for each parameter, in order."
-        ) from None
+    _check_count(call)
     first: tuple[str, type[Annotation], int] | None = None
     for name, kind, count in zip(
         call.argument_names(), call.kinds, call.shadow_counts, strict=True
@@ -128,6 +125,19 @@ def check_annotations(call: Call) -> None:
             )
 
 
+def _check_count(call: Call) -> None:
+    """As in Numba, keyword-only parameters may be passed by position."""
+    parameters, count = call.parameters, len(call.kinds)
+    named = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
+    missing = [f"`{p.name}`" for p in named[count:] if p.default is p.empty]
+    if missing or count > len(named) == len(parameters):
+        problem = f"{', '.join(missing)} is missing" if missing else "that is too many"
+        raise ActivityError(
+            f"`{call.kernel_name}({', '.join(p.name for p in parameters)})` cannot take {count} "
+            f"argument(s): {problem}. Pass one value or annotation for each parameter, in order."
+        )
+
+
 def bind(call: Call, value_types: Sequence[Any]) -> Binding:
     names = call.argument_names()
     positions, given, shadows = [], [], []
@@ -144,12 +154,16 @@ def bind(call: Call, value_types: Sequence[Any]) -> Binding:
         shadows.append(lanes)
         position += 1 + count
 
-    parameters, folded = call.kernel.fold_argument_types(tuple(given), {})
+    parameters = call.parameters
+    folded = [
+        types.StarArgTuple(given[i:])
+        if parameter.kind is parameter.VAR_POSITIONAL
+        else (given[i] if i < len(given) else types.Omitted(parameter.default))
+        for i, parameter in enumerate(parameters)
+    ]
     signature = _declared_signature(call, names, given, tuple(folded))
     arguments: list[Argument] = []
-    for parameter, passed, formal in zip(
-        parameters.parameters.values(), folded, signature, strict=True
-    ):
+    for parameter, passed, formal in zip(parameters, folded, signature, strict=True):
         for kind in formal if parameter.kind is parameter.VAR_POSITIONAL else [formal]:
             i = len(arguments)
             arguments.append(

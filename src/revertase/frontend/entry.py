@@ -22,7 +22,9 @@ from revertase.errors import ActivityError
 from revertase.frontend import invocation, outputs, pullback
 from revertase.frontend.binding import Call, check_annotations
 from revertase.frontend.frozen import watch
+from revertase.frontend.glue import GlueLibrary
 from revertase.frontend.plan import Plan, facts_for
+from revertase.frontend.structure import reachable_types
 from revertase.frontend.target import default_flags
 from revertase.frontend.versions import compile_version
 from revertase.report import Report
@@ -150,13 +152,18 @@ class PullbackEntry(_Entry):
 
 def _type_of(label: str, value: object) -> Any:
     try:
-        return numba.typeof(value)
-    except (ValueError, errors.NumbaError) as problem:
-        reason = str(problem).strip().splitlines()[0]
+        kind = numba.typeof(value)
+        for held in reachable_types(kind):
+            element = held.dtype if isinstance(held, types.Array) else held
+            if element in (types.float16, types.pyobject):
+                raise NotImplementedError(f"it does not compute with {element}")
+    except (ValueError, NotImplementedError, errors.NumbaError) as problem:
+        reason = str(problem).strip().splitlines()[0].rstrip(".")
         raise ActivityError(
             f"{label} has type {type(value).__name__}, and Numba cannot take it: {reason}. "
             "Pass numbers, arrays of a native dtype, or tuples of them."
         ) from None
+    return kind
 
 
 def _compile(value_types: tuple[Any, ...], result: Any, emit: Emitter, nogil: bool) -> Any:
@@ -170,7 +177,7 @@ def _compile(value_types: tuple[Any, ...], result: Any, emit: Emitter, nogil: bo
     )
     environment = Environment.from_fndesc(descriptor)
     context = base.subtarget(enable_nrt=True, environment=environment, fndesc=descriptor)
-    library = context.codegen().create_library(name)
+    library = GlueLibrary(context.codegen(), name)
     with default_flags(), context.push_code_library(library):
         module = library.create_ir_module(name)
         context.declare_env_global(module, descriptor.env_name)

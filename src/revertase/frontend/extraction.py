@@ -10,12 +10,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba import types
 from numba.core import registry
 from numba.core.environment import lookup_environment
 from numba.core.runtime import rtsys
 
 from revertase.frontend.kernels import as_dispatcher
+from revertase.frontend.structure import map_dispatchers
 from revertase.frontend.target import Compiled, RawLibrary, private_target, twin_of
 
 
@@ -45,7 +45,7 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
     start = time.perf_counter()
     with private_target():
         twin = twin_of(as_dispatcher(function))
-        signature = tuple(_with_twins(argument) for argument in argument_types)
+        signature = tuple(map_dispatchers(kind, _twin_unless_one) for kind in argument_types)
         if signature not in twin.overloads:
             twin.compile(signature)
         result = twin.overloads[signature]
@@ -65,13 +65,9 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
         )
 
 
-def _with_twins(argument: Any) -> Any:
+def _twin_unless_one(dispatcher: Any) -> Any:
     """Typing a call to a function argument compiles it, and that must happen to its twin."""
-    if type(argument) is types.Dispatcher and isinstance(
-        argument.dispatcher, registry.CPUDispatcher
-    ):
-        return types.Dispatcher(twin_of(argument.dispatcher))
-    return argument
+    return twin_of(dispatcher) if isinstance(dispatcher, registry.CPUDispatcher) else dispatcher
 
 
 def _define_environments(module: Any) -> None:

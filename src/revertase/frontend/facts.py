@@ -224,7 +224,7 @@ def _is_result_active(binding: Binding, result: Any) -> bool:
             continue
         if any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind)):
             raise NotDifferentiableError(
-                f"{returns}, and a {kind} cannot have a derivative yet.\n  Fix: return numbers, "
-                "arrays or tuples of them, or pass Const as the return activity."
+                f"{returns}, and the type {kind} cannot have a derivative yet.\n"
+                "  Fix: return numbers, arrays or tuples, or pass Const as the return activity."
             )
     return has_floats

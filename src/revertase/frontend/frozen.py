@@ -23,6 +23,7 @@ from revertase.errors import NotDifferentiableError
 from revertase.frontend.extraction import Program
 from revertase.frontend.global_reads import Scalar, Snapshot, is_library_code, reads_of
 from revertase.frontend.recompilation import compiles_alike, holds_arrays
+from revertase.frontend.structure import map_dispatchers
 from revertase.frontend.target import Compiled, is_users
 
 
@@ -91,9 +92,7 @@ _WATCHER = _Watcher()
 def _signature(result: Any) -> tuple[Any, ...]:
     """The argument types, as the CPU target has them."""
     return tuple(
-        types.Dispatcher(kind.dispatcher.original)
-        if type(kind) is types.Dispatcher and getattr(kind.dispatcher, "original", None)
-        else kind
+        map_dispatchers(kind, lambda found: getattr(found, "original", None) or found)
         for kind in result.signature.args
     )
 

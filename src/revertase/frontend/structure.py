@@ -91,6 +91,16 @@ def map_type(root: Any, leaf: Callable[[Any], Any]) -> Any:
     )
 
 
+def map_dispatchers(root: Any, change: Callable[[Any], Any]) -> Any:
+    """The type with another dispatcher in place of each."""
+
+    def leaf(kind: Any) -> Any:
+        return types.Dispatcher(change(kind.dispatcher)) if type(kind) is types.Dispatcher else kind
+
+    has_any = any(type(part.type) is types.Dispatcher for part in leaves(Part("", root)))
+    return map_type(root, leaf) if has_any else root
+
+
 def is_inexact(kind: Any) -> bool:
     return isinstance(kind, types.Float | types.Complex)
 

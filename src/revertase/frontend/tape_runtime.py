@@ -13,6 +13,8 @@ from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import _nrt_python, rtsys
 
+from revertase.frontend.glue import GlueLibrary
+
 POOL_BYTES = 512 * 2**20  # closed tapes are kept for reuse up to this much in all
 
 _FUNCTIONS = ("open", "grow", "keep", "adopt", "close", "drain")
@@ -38,7 +40,7 @@ def _library() -> Any:
     module = llvm.parse_assembly(text)
     module.triple = llvm.get_process_triple()
     module.verify()
-    library = context.codegen().create_library("revertase.tape")
+    library = GlueLibrary(context.codegen(), "revertase.tape")
     library.add_llvm_module(module)
     library.add_linking_library(rtsys.library)
     library.finalize()
