@@ -276,6 +276,16 @@ def test_mutual_recursion():
     assert autodiff(Reverse, even, Active(3.0), 4) == (108.0, None)
 
 
+def test_recursion_through_another_overload():
+    @njit
+    def repeat(x, n):
+        if n >= 3:
+            return x
+        return x * repeat(x, n + 1)
+
+    assert autodiff(Reverse, repeat, Active(2.0), np.int8(0)) == (32.0, None)
+
+
 def test_a_derivative_is_compiled_once_and_the_kernel_is_left_alone(monkeypatch):
     requests = []
     differentiate = pipeline.differentiate

@@ -85,7 +85,11 @@ def _libraries_of(root: Any) -> list[Any]:
     found = {root: None}
     pending = [root]
     while pending:
-        for library in pending.pop()._linking_libraries:
+        caller = pending.pop()
+        # A recursive call, perhaps to another overload, names its callee but does not link it.
+        declared = (f.name for f in caller._final_module.functions if f.is_declaration)
+        named = filter(None, map(RawLibrary.by_function.get, declared))
+        for library in (*caller._linking_libraries, *named):
             if library not in found and library is not rtsys.library:
                 found[library] = None
                 if isinstance(library, RawLibrary):  # any other holds its callees already

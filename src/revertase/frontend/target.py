@@ -14,7 +14,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -57,6 +58,8 @@ class Compiled:
 
 class RawLibrary(codegen.JITCodeLibrary):
     """IR as it was lowered: never optimised, never handed to the JIT."""
+
+    by_function: ClassVar[WeakValueDictionary[str, RawLibrary]] = WeakValueDictionary()
 
     def __init__(self, owner: Any, name: str) -> None:
         super().__init__(owner, name)
@@ -194,6 +197,7 @@ class Twin(dispatcher.Dispatcher):
     def add_overload(self, cres: Any) -> None:
         self.overloads[tuple(cres.signature.args)] = cres
         cres.library.compiled = Compiled(self, cres)
+        RawLibrary.by_function[cres.fndesc.mangled_name] = cres.library
 
     def _make_finalizer(self) -> Callable[[], None]:
         return lambda: None
