@@ -15,7 +15,7 @@ from revertase_passes.passes import PASSES, PREREQUISITES
 from revertase_passes.request import Derivative, Mode, Request
 from revertase_passes.unit import Unit
 
-__all__ = ["PASSES", "Stage", "differentiate", "run_passes"]
+__all__ = ["PASSES", "Stage", "differentiate", "run_passes", "written_regions"]
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
@@ -41,9 +41,7 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
     unit = Unit(request.ir, request)
     _run(unit, _ANALYSIS, observe)
-    changed = written_objects(unit.aliases)
-    written = frozenset(i for i, region in enumerate(unit.aliases.regions) if region in changed)
-    needs_shadow = unit.shadowed.private_regions()
+    written, needs_shadow = _written(unit), unit.shadowed.private_regions()
     _run(
         unit, ["tangent" if request.mode is Mode.FORWARD else "adjoint", "dead-arguments"], observe
     )
@@ -55,6 +53,18 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     except InvalidIRError as error:
         raise PassFailedError(_LOWERING[-1], ir, str(error)) from error
     return Derivative(ir, lowered, written, needs_shadow)
+
+
+def written_regions(request: Request) -> frozenset[int]:
+    """The regions that the entry may write, without differentiating it."""
+    unit = Unit(request.ir, request)
+    _run(unit, ["prepare", "aliases"], None)
+    return _written(unit)
+
+
+def _written(unit: Unit) -> frozenset[int]:
+    changed = written_objects(unit.aliases)
+    return frozenset(i for i, region in enumerate(unit.aliases.regions) if region in changed)
 
 
 def run_passes(

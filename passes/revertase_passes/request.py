@@ -15,7 +15,8 @@ forward mode, and in reverse mode the address where its adjoint is stored. The c
 |           | `i32 d.reverse(ptr record, companions of floats)`, any number of times             |
 
 In `SPLIT` the caller opens and closes the tape, and keeps every shadow alive meanwhile. A
-derivative returns the entry's status, or `OUT_OF_MEMORY`.
+derivative returns the entry's status, or `OUT_OF_MEMORY`. If the request names an `exception`
+parameter, `d.reverse` takes such a pointer too, last: a custom rule may raise there.
 """
 
 from __future__ import annotations
@@ -72,13 +73,36 @@ class Role(StrEnum):
     RETAIN = "retain"  # counts one more reference to a handle; null is allowed
     RELEASE = "release"  # counts one fewer, and frees at zero; null is allowed
     INERT = "inert"  # carries no derivative and keeps no pointer; writes only through `writes`
+    CUSTOM = "custom"  # is described by a `CustomRule`
+
+
+@dataclass(frozen=True)
+class CustomRule:
+    """An external `i32 f(ptr result, ptr exception, ...)` that brings its own derivative.
+
+    It keeps no pointer, and follows none but its parameters. `derivative` names functions in the
+    module, with the signatures above for the request's width: `FORWARD` in forward mode, otherwise
+    `SPLIT` with an exception pointer. They replace an active call, and are not differentiated
+    themselves. A shadow that is not needed is null, the result's included. The reverse function
+    consumes the adjoints of all that `f` wrote, and does nothing if its record is null.
+
+    The result's memory is read, at once, by a copy and nothing else, so it may alias an argument.
+    """
+
+    title: str  # the user's name for `f`
+    result: tuple[Region, ...] = ()  # what parameter 0 is left holding, then what that points to
+    reads: tuple[int, ...] = ()  # the pointer parameters through which it reads floats
+    updates: tuple[tuple[int, str], ...] = ()  # those through which it writes them, and their type
+    derivative: str | None = None
+    refusal: str | None = None  # why there is no derivative; with neither, `f` is inactive
 
 
 @dataclass(frozen=True)
 class External:
     role: Role
     size: int = 0  # ALLOCATE: the position of the argument that is the size in bytes
-    writes: tuple[int, ...] = ()  # INERT: the arguments through which it stores integers
+    writes: tuple[int, ...] = ()  # INERT, CUSTOM: the arguments through which it stores integers
+    rule: CustomRule | None = None
 
 
 @dataclass(frozen=True)
@@ -91,6 +115,7 @@ class Request:
     mode: Mode = Mode.REVERSE
     width: int = 1
     success: tuple[int, ...] = (0,)  # any other status means that the entry raised
+    exception: int | None = None  # the parameter through which it passes a pointer when it raises
     externals: Mapping[str, External] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
 

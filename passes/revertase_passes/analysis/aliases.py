@@ -8,6 +8,7 @@ points where the pointer did. What foreign code returns points into the one `unk
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
@@ -76,6 +77,11 @@ def reachable(roots: Iterable[Object]) -> list[Object]:
     return found
 
 
+def _any_element(target: Object) -> Span:
+    """Pointers that share a region need not point to the same element of it."""
+    return Span(0, target.region.stride) if target.region and target.region.stride else ANYWHERE
+
+
 class Aliases:
     def __init__(
         self, program: Program, parameters: Iterable[Parameter], regions: Iterable[Region]
@@ -88,11 +94,9 @@ class Aliases:
         self._work = Worklist(program.instructions)
         self.regions = self._describe(list(regions))
         self.unknown = self._new(Origin.UNKNOWN, None)
-        for argument, parameter in zip(program.entry.arguments, parameters, strict=True):
-            if parameter.region is not None:
-                self._places[argument] = {self.regions[parameter.region]: START}
-            elif argument.type.is_pointer:
-                self._places[argument] = {self._at(argument, Origin.OPAQUE): START}
+        self._bind_parameters(list(parameters))
+        for value in program.users:  # so that no later question makes a new object
+            self.places(value)
         for instruction in self._work:
             self._visit(instruction)
         self.outliving = set(reachable(self.regions))  # what the caller can reach afterwards
@@ -152,13 +156,26 @@ class Aliases:
             self._work.notify(whole)
         return whole.parts[key]
 
+    def _bind_parameters(self, parameters: list[Parameter]) -> None:
+        sharers = Counter(parameter.region for parameter in parameters)
+        sharers.update(to for each in self.regions if each.region for _, to in each.region.pointers)
+        for argument, parameter in zip(self.program.entry.arguments, parameters, strict=True):
+            if parameter.region is not None:
+                target = self.regions[parameter.region]
+                span = _any_element(target) if sharers[parameter.region] > 1 else START
+                self._places[argument] = {target: span}
+            elif argument.type.is_pointer:
+                self._places[argument] = {self._at(argument, Origin.OPAQUE): START}
+
     def _describe(self, regions: list[Region]) -> list[Object]:
         objects = [self._new(Origin.REGION, None) for _ in regions]
         for each, region in zip(objects, regions, strict=True):
             each.region = region
-            for offset, target in region.pointers:
-                span = START.moved(offset, region.stride)
-                each.pointers.add(span, _POINTER_SIZE, (objects[target], START))
+        for each, region in zip(objects, regions, strict=True):
+            for offset, index in region.pointers:
+                target = objects[index]
+                span = _any_element(target) if regions[index].stride else START
+                each.pointers.add(START.moved(offset, region.stride), _POINTER_SIZE, (target, span))
             if region.payload is not None:
                 each.parts[_PAYLOAD] = objects[region.payload]
                 objects[region.payload].whole = each

@@ -26,6 +26,7 @@ class Call(Enum):
     TAPE_ALLOC = auto()
     TAPE_TABLE = auto()
     TAPE_KEEP = auto()
+    CUSTOM = auto()
     INERT = auto()
     UNKNOWN = auto()
 
@@ -44,6 +45,7 @@ _BY_PREFIX = {
     intrinsics.ACCUMULATE: Call.ACCUMULATE,
     intrinsics.TAPE_OPEN: Call.TAPE_OPEN,
     intrinsics.TAPE_ALLOC: Call.TAPE_ALLOC,
+    intrinsics.TAPE_REUSE: Call.TAPE_ALLOC,
     intrinsics.TAPE_TABLE: Call.TAPE_TABLE,
     intrinsics.TAPE_KEEP: Call.TAPE_KEEP,
     intrinsics.TAPE_ADOPT: Call.INERT,

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.cfg import returning_blocks
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.values import Block, Function
 
@@ -16,13 +16,14 @@ class Routes:
     `forks` are the stops, loop headers aside, where it must know which predecessor ran.
     """
 
-    def __init__(self, function: Function, activity: Activity) -> None:
+    def __init__(self, function: Function, shadowed: Shadowed) -> None:
+        activity = shadowed.activity
         self.dominators = Dominators(function)
         self.forest = LoopForest(function, self.dominators)
         self.sources = self.dominators.predecessors
         self.last = next(iter(returning_blocks(function)), None)
         live = [b for b in self.dominators.order if b not in activity.program.raising]
-        busy = {block for block in live if any(map(activity.is_active, block.instructions))}
+        busy = {block for block in live if any(map(shadowed.has_adjoint, block.instructions))}
         self.loops = self._busy_loops(busy)
         ends = {block for loop in self.loops for block in (loop.header, loop.latch)}
         headers = {loop.header: loop for loop in self.forest.loops}

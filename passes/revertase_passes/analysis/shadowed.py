@@ -14,7 +14,10 @@ from collections import defaultdict
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
-from revertase_passes.ir.values import Value
+from revertase_passes.analysis.interleaving import interleaved_objects
+from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.ir.types import Type
+from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.request import Activity as Annotation
 from revertase_passes.request import Mode
 
@@ -33,6 +36,11 @@ class Shadowed:
         self.objects = self._close([*activity.objects, *activity.visible])
         self._refuse_foreign_memory()
         self._counted = self._counted_classes()
+        self._interleaved = interleaved_objects(activity, self._class)
+        self.recycled = self._recycled_allocations()
+
+    def has_adjoint(self, instruction: Instruction) -> bool:
+        return self.activity.is_active(instruction) or instruction in self.recycled
 
     def has_shadow(self, value: Value) -> bool:
         return any(each in self.objects for each in self.aliases.places(value))
@@ -43,6 +51,13 @@ class Shadowed:
         Otherwise the handle has no shadow, and its payload's is a block of the tape.
         """
         return any(self._class[each] in self._counted for each in self.aliases.places(handle))
+
+    def interleaved_type(self, value: Value) -> Type | None:
+        """The element type, if this points into interleaved memory or is its very allocation."""
+        for each in self.aliases.places(value):
+            is_allocation = each.site is value and each.origin is Origin.HANDLE
+            return self._interleaved.get(next(iter(each.parts.values())) if is_allocation else each)
+        return None
 
     def is_unshared(self, pointer: Value) -> bool:
         """Whether no pointer may point both into this allocation and into another."""
@@ -115,3 +130,20 @@ class Shadowed:
             elif kind is Call.ALLOCATE and any(each.type.is_pointer for each in call.operands):
                 counted += self.aliases.places(call)  # its destructor must run on the shadow too
         return {self._class[each] for each in counted if each in self.objects}
+
+    def _recycled_allocations(self) -> set[Instruction]:
+        """Allocations in loops whose shadows are reused whenever their own addresses are.
+
+        Such a shadow is scratch space that each allocation overwrites, so the allocation has an
+        adjoint: to clear it. A new array per time step then costs no more memory than it did.
+        """
+        forests = {function: LoopForest(function) for function in self.activity.functions}
+        found = set()
+        for call in self.program.live:
+            if self.program.calls.kind(call) is Call.ALLOCATE and self.has_shadow(call):
+                forest = forests.get(self.program.owner[call.block])
+                payloads = [p for each in self.aliases.places(call) for p in each.parts.values()]
+                is_plain = not self.is_counted(call) and not any(p.pointers for p in payloads)
+                if is_plain and forest and forest.loop_of(call.block):
+                    found.add(call)
+        return found

@@ -11,6 +11,7 @@ accumulations commute.
 | `quotient(d, b)`               | `d / b`, but 0 if `d` is 0 or `b` is infinite               |
 | `accumulate(p, x)`             | `*p += x`                                                   |
 | `tape.alloc(tape, bytes)`      | fresh memory that lives until the tape closes, or null      |
+| `tape.reuse(tape, bytes, k, c)`| zeros, or null; may be the block that cache `c` gave for `k`|
 | `tape.table(base, offset, id)` | `base + offset`, never reached from a table of another `id` |
 
 The functions named `revertase_tape_*` are the runtime, which the front end provides.
@@ -26,6 +27,7 @@ PREFIX = "revertase."
 GUARDED = ("scale", "product", "quotient")
 ACCUMULATE = "revertase.accumulate."
 TAPE_ALLOC = "revertase.tape.alloc"
+TAPE_REUSE = "revertase.tape.reuse"
 TAPE_TABLE = "revertase.tape.table"
 TAPE_OPEN = "revertase_tape_open"
 TAPE_GROW = "revertase_tape_grow"
@@ -33,11 +35,14 @@ TAPE_KEEP = "revertase_tape_keep"
 TAPE_ADOPT = "revertase_tape_adopt"
 TAPE_CLOSE = "revertase_tape_close"
 
+REUSE_ENTRIES, REUSE_ENTRY_SIZE = 8, 24  # a cache holds (key, size, block), and starts zeroed
+
 PURE = "nounwind speculatable willreturn memory(none)"
 _THROUGH_ARGUMENTS = "nounwind willreturn memory(argmem: readwrite)"
 
 _TAPE_FUNCTIONS: dict[str, tuple[Type, tuple[Type, ...], str]] = {
     TAPE_ALLOC: (PTR, (PTR, I64), _THROUGH_ARGUMENTS),
+    TAPE_REUSE: (PTR, (PTR, I64, PTR, PTR), _THROUGH_ARGUMENTS),
     TAPE_TABLE: (PTR, (PTR, I64, I32), PURE),
     TAPE_OPEN: (PTR, (), "nounwind"),
     TAPE_GROW: (PTR, (PTR, I64), "cold nounwind"),

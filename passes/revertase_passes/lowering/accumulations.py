@@ -12,6 +12,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.values import Block, Function, Instruction, Value, zero
+from revertase_passes.lowering.dependences import doubtful_pairs
 from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
 from revertase_passes.lowering.gather import gather, rows_of
 from revertase_passes.lowering.inner_loops import Access, InnerLoop
@@ -91,8 +92,7 @@ def _reorder(
 ) -> None:
     assert inner.induction is not None
     rows, step = rows_of(inner), inner.induction.step
-    in_rows = {access for row in rows for accesses in row.values() for access in accesses}
-    doubts = _doubtful_pairs(inner, in_rows)
+    doubts = doubtful_pairs(inner, rows)
     if doubts is None or len(doubts) > _MOST_RANGE_TESTS or (doubts and not (rows and may_copy)):
         return
     should_flip = walks_down_memory(inner) and carries_only_sums(inner)
@@ -102,31 +102,17 @@ def _reorder(
         run_upwards(inner, preheader)
     for row in rows:
         gather(inner, row, 1 if should_flip else step, preheader, exit)
+    if rows:
+        _declare_independent(inner)
 
 
-def _doubtful_pairs(inner: InnerLoop, delayed: set[Access]) -> list[tuple[Access, Access]] | None:
-    """The pairs whose ranges must be apart for iterations to commute; None if they cannot be."""
-    pairs = []
-    for position, access in enumerate(inner.accesses):
-        earlier = set(inner.accesses[:position])
-        rivals = [other for other in inner.rivals(access) if other in earlier]
-        stride = inner.stride(access)
-        if access.instruction.opcode == "store" and not _moves_clear(access, inner):
-            return None  # iterations may overwrite each other
-        for other in rivals:
-            if stride is None or inner.stride(other) is None:
-                return None
-            distance = (inner.forms.of(access.pointer) - inner.forms.of(other.pointer)).constant
-            if distance is None:
-                pairs.append((access, other))
-            elif distance or not delayed.isdisjoint((access, other)):
-                return None
-            elif not (_moves_clear(access, inner) and _moves_clear(other, inner)):
-                return None
-    return pairs
-
-
-def _moves_clear(access: Access, inner: InnerLoop) -> bool:
-    """Whether each iteration certainly touches bytes of its own."""
-    stride = inner.stride(access)
-    return stride is not None and abs(stride.constant or 0) >= access.size
+def _declare_independent(inner: InnerLoop) -> None:
+    """LLVM would test again, for the whole nest at once; and there a stencil's rows do overlap."""
+    module = inner.aliases.program.module
+    group, identity = module.add_metadata("distinct !{}"), module.add_metadata("")
+    promise = module.add_metadata(f'!{{!"llvm.loop.parallel_accesses", {group}}}')
+    module.metadata[identity] = f"distinct !{{{identity}, {promise}}}"
+    inner.body.terminator.metadata["llvm.loop"] = identity
+    for each in inner.body.instructions:
+        if each.opcode in ("load", "store") or intrinsics.is_accumulation(each):
+            each.metadata["llvm.access.group"] = group

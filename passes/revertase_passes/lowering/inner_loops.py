@@ -59,9 +59,12 @@ class InnerLoop:
                 assert pointer is not None
                 data = each if each.opcode == "load" else each.operands[kind is not None]
                 accesses.append(Access(each, pointer, data.type.size, kind is not None))
-            elif kind not in (None, Call.MATH, Call.PURE, Call.TAPE_TABLE):
-                return None
-            elif calls.written_operands(each):
+            elif kind not in (
+                None,
+                Call.MATH,
+                Call.PURE,
+                Call.TAPE_TABLE,
+            ) or calls.written_operands(each):
                 return None
         return cls(loop, aliases, accesses) if loop.latch.terminator.opcode == "br" else None
 
@@ -109,7 +112,7 @@ class InnerLoop:
         return None
 
     def stride(self, access: Access) -> Affine | None:
-        """The bytes that an address moves as the induction variable grows by one, if that is fixed."""
+        """How far an address moves as the induction variable grows by one, if that is fixed."""
         assert self.induction is not None
         form, phi = self.forms.of(access.pointer), self.induction.phi
         stride = form.coefficient(phi)

@@ -155,6 +155,8 @@ class Linear:
         return self._by("fmul", "product" if self.may_be_infinite else "scale", slope)
 
     def __truediv__(self, divisor: Primal | float) -> Linear:
+        if len(self.lanes) > 1 and isinstance(divisor, Primal):  # one division serves them all
+            return self * (1.0 / divisor)
         return self._by("fdiv", "quotient", divisor)
 
     def __neg__(self) -> Linear:

@@ -9,7 +9,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.float_layout import float_runs
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.values import Block, Instruction, Value, zero
+from revertase_passes.ir.values import Block, Instruction, Value, constant, zero
 from revertase_passes.rules.expressions import Emitter, Linear
 from revertase_passes.transforms.adjoint_values import AdjointValues
 from revertase_passes.transforms.frames import location_of_copy
@@ -47,7 +47,7 @@ class BlockAdjoint:
         self._undone: set[Instruction] = set()
 
     def reverse(self, block: Block, reverse_call: Callable[[Instruction], None]) -> None:
-        for primal in filter(self._activity.is_active, reversed(block.instructions)):
+        for primal in filter(self._shadows.shadowed.has_adjoint, reversed(block.instructions)):
             self._builder.metadata = location_of_copy(primal)
             kind = self._calls.kind(primal)
             if primal.opcode == "load":
@@ -63,6 +63,8 @@ class BlockAdjoint:
                     self._accumulation(primal)
                 elif kind in (Call.COPY, Call.FILL):
                     self._untyped(primal, kind)
+                elif kind is Call.ALLOCATE:
+                    self._allocation(primal)
                 else:
                     reverse_call(primal)
         target = self._builder.block
@@ -111,10 +113,20 @@ class BlockAdjoint:
         adjoint = [self._builder.load(amount.type, at, align=1) for at in self._addresses(pointer)]
         self._adjoints.add(self._builder, amount, list(adjoint))
 
+    def _blocks(self, pointer: Value, size: Value) -> tuple[list[Value], Value]:
+        blocks, factor = self._shadows.blocks(pointer)
+        whole = self._builder.mul(self._recall(size), constant(size.type, factor))
+        return [self._recall(each) for each in blocks], whole
+
+    def _allocation(self, call: Instruction) -> None:
+        blocks, size = self._blocks(call, self._calls.allocated_size(call))
+        for each in blocks:
+            intrinsics.clear(self._module, self._builder, each, size)
+
     def _untyped(self, call: Instruction, kind: Call) -> None:
-        target, source, size = call.operands[:3]
-        has_source = kind is Call.COPY and self._activity.points_to_active(source)
+        targets, size = self._blocks(call.operands[0], call.operands[2])
+        has_source = kind is Call.COPY and self._activity.points_to_active(call.operands[1])
         for run in float_runs(call, self._activity):
-            for lane, to in enumerate(self._addresses(target)):
-                origin = self._addresses(source)[lane] if has_source else None
-                pull_adjoints(self._module, self._builder, run, to, origin, self._recall(size))
+            for lane, to in enumerate(targets):
+                source = self._addresses(call.operands[1])[lane] if has_source else None
+                pull_adjoints(self._module, self._builder, run, to, source, size)

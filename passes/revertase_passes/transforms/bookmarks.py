@@ -20,7 +20,7 @@ class Bookmarks:
     """`paths` maps a fork to a selector and the predecessor for each of its values, from 0 up."""
 
     def __init__(self, function: Function, shadows: Shadows) -> None:
-        self.routes = routes = Routes(function, shadows.activity)
+        self.routes = routes = Routes(function, shadows.shadowed)
         self.record = Argument(PTR, "record")
         function.arguments.append(self.record)
         self.paths = {fork: self._path(fork) for fork in routes.forks}

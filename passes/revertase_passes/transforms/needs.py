@@ -20,7 +20,7 @@ def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
             needs.setdefault(value, Need(purpose, user))
 
     for block in routes.stops:
-        for instruction in filter(shadows.activity.is_active, block.instructions):
+        for instruction in filter(shadows.shadowed.has_adjoint, block.instructions):
             if instruction in bookmarks.records:
                 need([bookmarks.records[instruction]], "the reverse sweep of", instruction)
             elif instruction.opcode != "phi":
@@ -40,6 +40,8 @@ def _used_by_adjoint(instruction: Instruction, shadows: Shadows) -> list[Value]:
         return shadows.of(operands[0])
     if instruction.opcode == "store":
         return shadows.of(operands[1])
+    if kind is Call.ALLOCATE:
+        return [*shadows.of(instruction), shadows.program.calls.allocated_size(instruction)]
     if kind in (Call.COPY, Call.FILL):
         has_source = kind is Call.COPY and activity.points_to_active(operands[1])
         return [*shadows.of(operands[0]), *shadows.of(operands[1]) * has_source, operands[2]]

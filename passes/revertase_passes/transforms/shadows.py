@@ -10,10 +10,9 @@ from __future__ import annotations
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.shadowed import Shadowed
-from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
-from revertase_passes.ir.types import I64, PTR
+from revertase_passes.ir.types import array
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
     Argument,
@@ -25,8 +24,9 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
-from revertase_passes.request import Mode, Role
+from revertase_passes.request import Mode
 from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.shadow_allocation import ShadowAllocator
 from revertase_passes.transforms.shadow_globals import ShadowGlobals
 from revertase_passes.transforms.untyped_memory import structure_ranges
 
@@ -63,6 +63,12 @@ class Shadows:
         is_plain = isinstance(value, Constant) and not self.activity.aliases.places(value)
         return [value if is_plain or value.type.is_int else zero(value.type)] * self.width
 
+    def blocks(self, pointer: Value) -> tuple[list[Value], int]:
+        """The blocks that shadow the one at `pointer`, and how many times its size each is."""
+        if self.shadowed.interleaved_type(pointer):
+            return self.of(pointer)[:1], self.width
+        return self.of(pointer), 1
+
     def hidden_arguments(self, frame: Frame) -> list[Argument]:
         return [frame.failure] if self.is_forward else [frame.failure, frame.tape]
 
@@ -85,20 +91,20 @@ class Shadows:
         function.arguments += self.hidden_arguments(self.frames[function])
 
     def _mirror_function(self, frame: Frame) -> None:
-        phis = []
+        allocate, phis = ShadowAllocator(frame, self.shadowed), []
         for block in reverse_postorder(frame.function):
             originals, block.instructions = block.instructions, []
             for instruction in originals:
                 block.append(instruction)
                 builder = Builder(block, metadata=location_of_copy(instruction))
                 if instruction.opcode == "call":
-                    self._mirror_call(frame, builder, instruction)
+                    self._mirror_call(allocate, builder, instruction)
                 elif instruction.opcode == "store":
                     self._mirror_store(builder, instruction)
                 elif not self.shadowed.has_shadow(instruction):
                     continue
                 elif instruction.opcode == "alloca":
-                    self._lanes[instruction] = self._shadow_slot(frame, builder, instruction)
+                    self._lanes[instruction] = allocate.slot(builder, instruction)
                 else:
                     self._lanes[instruction] = self._repeat(builder, instruction)
                     phis += [instruction] * (instruction.opcode == "phi")
@@ -109,16 +115,26 @@ class Shadows:
 
     def _repeat(self, builder: Builder, primal: Instruction) -> list[Value]:
         """The same instruction on the shadows of its pointers, once per lane."""
-        only_first = primal.opcode in ("getelementptr", "call")
+        is_derived = primal.opcode in ("getelementptr", "call")  # from its first operand alone
+        is_interleaved = is_derived and self.shadowed.interleaved_type(primal)
         lanes: list[Value] = []
-        for lane in range(self.width):
+        for lane in range(1 if is_interleaved else self.width):
             shadow = primal.copy()
             shadow.name, shadow.metadata, shadow.call = f"{primal.name}.shadow", {}, None
-            for position, operand in enumerate(primal.operands[: 1 if only_first else None]):
+            for position, operand in enumerate(primal.operands[: 1 if is_derived else None]):
                 shadow.operands[position] = self.of(operand)[lane]
+            if is_interleaved and primal.opcode == "getelementptr":
+                shadow.element = array(primal.element, self.width)
             self.primal_of[shadow] = primal
             lanes.append(builder.emit(shadow))
-        return lanes
+        return self._spread(builder, primal, lanes) if is_interleaved else lanes
+
+    def _spread(self, builder: Builder, primal: Value, lanes: list[Value]) -> list[Value]:
+        """In interleaved memory, the other lanes follow the first."""
+        type = self.shadowed.interleaved_type(primal)
+        return (
+            [builder.element(type, lanes[0], i64(k)) for k in range(self.width)] if type else lanes
+        )
 
     def _mirror_store(self, builder: Builder, store: Instruction) -> None:
         value, address = store.operands
@@ -128,26 +144,8 @@ class Shadows:
             for stored, shadow in zip(self.of(value), self.of(address), strict=True):
                 builder.store(stored, shadow, store.align)
 
-    def _shadow_slot(self, frame: Frame, builder: Builder, slot: Instruction) -> list[Value]:
-        count = builder.cast("zext", slot.operands[0], I64) if slot.operands else i64(1)
-        size = builder.mul(count, i64(slot.element.size))
-        if not self.is_forward:  # the reverse sweep runs after this frame is gone
-            return self._zeroed_blocks(frame, builder, size, slot.name)
-        lanes = self._repeat(builder, slot)
-        for lane in lanes:
-            intrinsics.clear(frame.module, builder, lane, size)
-        return lanes
-
-    def _zeroed_blocks(
-        self, frame: Frame, builder: Builder, size: Value, name: str, tape: Value | None = None
-    ) -> list[Value]:
-        lanes = [frame.from_tape(builder, size, f"{name}.shadow", tape) for _ in range(self.width)]
-        for lane in lanes:
-            intrinsics.clear(frame.module, builder, lane, size)
-        return list(lanes)
-
-    def _mirror_call(self, frame: Frame, builder: Builder, call: Instruction) -> None:
-        kind, shadowed = self.program.calls.kind(call), self.shadowed
+    def _mirror_call(self, allocate: ShadowAllocator, builder: Builder, call: Instruction) -> None:
+        kind, shadowed, frame = self.program.calls.kind(call), self.shadowed, allocate.frame
         if isinstance(call.callee, Function) and call.callee in self.frames:
             for position in self.shadowed_positions[call.callee]:
                 call.operands += self.of(call.operands[position])
@@ -164,46 +162,13 @@ class Shadows:
         elif not shadowed.has_shadow(call):
             return
         elif kind is Call.ALLOCATE:
-            self._lanes[call] = self._shadow_allocation(frame, builder, call)
+            self._lanes[call] = allocate.heap(builder, call)
         elif kind is Call.TAPE_ALLOC:
-            self._lanes[call] = self._shadow_tape_block(frame, builder, call)
+            self._lanes[call] = allocate.tape_block(builder, call)
         elif kind is Call.PAYLOAD and not shadowed.is_counted(call.operands[0]):
-            self._lanes[call] = self.of(call.operands[0])
+            self._lanes[call] = self._spread(builder, call, self.of(call.operands[0]))
         elif kind in (Call.PAYLOAD, Call.TAPE_TABLE):
             self._lanes[call] = self._repeat(builder, call)
-
-    def _size_granted(self, builder: Builder, call: Instruction, size: Value) -> Value:
-        """Nothing if the primal allocation failed, so that the kernel's own error is raised."""
-        return builder.select(builder.icmp("eq", call, zero(PTR)), zero(size.type), size)
-
-    def _shadow_allocation(self, frame: Frame, builder: Builder, call: Instruction) -> list[Value]:
-        requested = self.program.calls.allocated_size(call)
-        size = self._size_granted(builder, call, requested)
-        if not self.shadowed.is_counted(call):
-            return self._zeroed_blocks(frame, builder, size, call.name)
-        assert isinstance(call.callee, Function)
-        externals = self.program.request.externals
-        name = next(name for name, each in externals.items() if each.role is Role.PAYLOAD)
-        payload = frame.module.declare(name, PTR, (PTR,))
-        arguments = list(call.operands)
-        arguments[externals[call.callee.name].size] = size
-        lanes: list[Value] = []
-        for _ in range(self.width):
-            handle = frame.allocation(builder.call(call.callee, arguments, f"{call.name}.shadow"))
-            intrinsics.clear(frame.module, builder, builder.call(payload, (handle,)), size)
-            if not self.is_forward:
-                frame.keep(builder, handle)
-            lanes.append(handle)
-        return lanes
-
-    def _shadow_tape_block(self, frame: Frame, builder: Builder, call: Instruction) -> list[Value]:
-        """The code is itself a derivative, and this is a block of its tape."""
-        size = self._size_granted(builder, call, call.operands[1])
-        tape = call.operands[0] if self.is_forward else None
-        if self.is_forward and self.shadowed.is_unshared(call):  # every store writes its tangent
-            name = f"{call.name}.shadow"
-            return [frame.from_tape(builder, size, name, tape) for _ in range(self.width)]
-        return self._zeroed_blocks(frame, builder, size, call.name, tape)
 
     def _mirror_count(
         self, frame: Frame, builder: Builder, call: Instruction, is_release: bool

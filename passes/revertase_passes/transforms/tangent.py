@@ -14,7 +14,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Argument, Function, Instruction, Value, zero
+from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, zero
 from revertase_passes.rules.expressions import Emitter, Linear, add_lanes
 from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.shadows import Shadows
@@ -116,7 +116,9 @@ class _Tangents:
                 intrinsics.accumulate(self._module, builder, at, tangent)
         else:
             has_source = kind is Call.COPY and self._activity.points_to_active(operands[1])
+            targets, factor = self._shadows.blocks(operands[0])
+            size = builder.mul(operands[2], constant(operands[2].type, factor))
             for run in float_runs(primal, self._activity):
-                for lane, to in enumerate(self._shadows.of(operands[0])):
+                for lane, to in enumerate(targets):
                     source = self._shadows.of(operands[1])[lane] if has_source else None
-                    push_tangents(self._module, builder, run, to, source, operands[2])
+                    push_tangents(self._module, builder, run, to, source, size)

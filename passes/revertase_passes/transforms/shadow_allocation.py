@@ -1,0 +1,93 @@
+"""Allocate the shadow of each allocation: zeroed, and alive for as long as a sweep may use it.
+
+In forward mode a shadow lives and dies like its primal. In reverse mode it lives until the tape
+closes: as a block of the tape where possible, otherwise as a real allocation that the tape keeps.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.analysis.shadowed import Shadowed
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.intrinsics import REUSE_ENTRIES, REUSE_ENTRY_SIZE
+from revertase_passes.ir.types import I64, PTR
+from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
+from revertase_passes.request import Mode, Role
+from revertase_passes.transforms.frames import Frame
+
+
+class ShadowAllocator:
+    """Each method takes a primal allocation, and returns its shadow in each lane."""
+
+    def __init__(self, frame: Frame, shadowed: Shadowed) -> None:
+        self.frame = frame
+        self._shadowed = shadowed
+        self._request = shadowed.program.request
+        self._lanes = range(self._request.width)
+        self._is_forward = self._request.mode is Mode.FORWARD
+
+    def slot(self, builder: Builder, slot: Instruction) -> list[Value]:
+        count = builder.cast("zext", slot.operands[0], I64) if slot.operands else i64(1)
+        size, name = builder.mul(count, i64(slot.element.size)), f"{slot.name}.shadow"
+        if not self._is_forward:  # the reverse sweep runs after this frame is gone
+            return [self._zeroed_block(builder, size, name) for _ in self._lanes]
+        lanes = [builder.emit(slot.copy()) for _ in self._lanes]
+        for lane in lanes:
+            lane.name = name
+            intrinsics.clear(self.frame.module, builder, lane, size)
+        return list(lanes)
+
+    def heap(self, builder: Builder, call: Instruction) -> list[Value]:
+        size = _granted(builder, call, self._shadowed.program.calls.allocated_size(call))
+        if not self._shadowed.interleaved_type(call):
+            return [self._heap_block(builder, call, size) for _ in self._lanes]
+        whole = self._heap_block(builder, call, builder.mul(size, i64(len(self._lanes))))
+        return [whole, *(zero(PTR) for _ in self._lanes[1:])]
+
+    def tape_block(self, builder: Builder, call: Instruction) -> list[Value]:
+        """The code is itself a derivative, and this is a block of its tape."""
+        size, name = _granted(builder, call, call.operands[1]), f"{call.name}.shadow"
+        tape = call.operands[0] if self._is_forward else None
+        is_written_first = call.callee_name == intrinsics.TAPE_ALLOC
+        if self._is_forward and is_written_first and self._shadowed.is_unshared(call):
+            return [self.frame.from_tape(builder, size, name, tape) for _ in self._lanes]
+        return [self._zeroed_block(builder, size, name, tape) for _ in self._lanes]
+
+    def _heap_block(self, builder: Builder, call: Instruction, size: Value) -> Value:
+        name = f"{call.name}.shadow"
+        if self._shadowed.is_counted(call):
+            return self._counted_block(builder, call, size, name)
+        if call in self._shadowed.recycled:
+            return self._recycled_block(builder, call, size, name)
+        return self._zeroed_block(builder, size, name)
+
+    def _zeroed_block(
+        self, builder: Builder, size: Value, name: str, tape: Value | None = None
+    ) -> Value:
+        block = self.frame.from_tape(builder, size, name, tape)
+        intrinsics.clear(self.frame.module, builder, block, size)
+        return block
+
+    def _recycled_block(self, builder: Builder, call: Instruction, size: Value, name: str) -> Value:
+        frame, room = self.frame, i64(REUSE_ENTRIES * REUSE_ENTRY_SIZE)
+        cache = self._zeroed_block(Builder(frame.function.entry, 0), room, "cache")
+        reuse = intrinsics.tape_function(frame.module, intrinsics.TAPE_REUSE)
+        return frame.allocation(builder.call(reuse, (frame.tape, size, call, cache), name))
+
+    def _counted_block(self, builder: Builder, call: Instruction, size: Value, name: str) -> Value:
+        assert isinstance(call.callee, Function)
+        frame, externals = self.frame, self._request.externals
+        payload_name = next(name for name, each in externals.items() if each.role is Role.PAYLOAD)
+        payload = frame.module.declare(payload_name, PTR, (PTR,))
+        arguments = list(call.operands)
+        arguments[externals[call.callee.name].size] = size
+        handle = frame.allocation(builder.call(call.callee, arguments, name))
+        intrinsics.clear(frame.module, builder, builder.call(payload, (handle,)), size)
+        if not self._is_forward:
+            frame.keep(builder, handle)
+        return handle
+
+
+def _granted(builder: Builder, call: Instruction, size: Value) -> Value:
+    """Nothing if the primal allocation failed, so that the kernel's own error is raised."""
+    return builder.select(builder.icmp("eq", call, zero(PTR)), zero(size.type), size)
