@@ -51,6 +51,7 @@ class Region:
     floats: tuple[tuple[int, str], ...] = ()  # (offset, "float" or "double")
     pointers: tuple[tuple[int, int], ...] = ()  # (offset, index of the region pointed to)
     stride: int = 0  # the fields repeat this many bytes apart; 0 if they do not
+    prefix: int = 0  # leading bytes of bookkeeping, which no computed index reaches
     payload: int | None = None  # for a handle, the region that `Role.PAYLOAD` gives
     is_result: bool = False  # holds nothing on entry; the result is written here
     is_needed: bool = True  # whether the caller reads its final contents
@@ -72,6 +73,8 @@ class Role(StrEnum):
     PAYLOAD = "payload"  # returns the address of the bytes behind its argument, a handle
     RETAIN = "retain"  # counts one more reference to a handle; null is allowed
     RELEASE = "release"  # counts one fewer, and frees at zero; null is allowed
+    CREATE = "create"  # returns a new, empty container, or null; a handle owns and frees it
+    RESHAPE = "reshape"  # adds or drops slots of a handle or container, and may move its payload
     INERT = "inert"  # carries no derivative and keeps no pointer; writes only through `writes`
     CUSTOM = "custom"  # is described by a `CustomRule`
 
@@ -99,9 +102,20 @@ class CustomRule:
 
 @dataclass(frozen=True)
 class External:
+    """`CREATE` and `RESHAPE` are repeated for the shadow, with their other arguments unchanged.
+
+    The container is `RESHAPE`'s first argument. On a shadow, `shadow` is called in its place, and
+    returns an `i32` that is not zero if memory ran out. It must leave new slots zero and, for
+    reverse mode, keep every slot that ever held a float, at the same offset: the reverse sweep
+    asks for the payload again. If it cannot, `renumbers` says so, and reverse mode is refused.
+    """
+
     role: Role
     size: int = 0  # ALLOCATE: the position of the argument that is the size in bytes
     writes: tuple[int, ...] = ()  # INERT, CUSTOM: the arguments through which it stores integers
+    prefix: int = 0  # ALLOCATE: as for a region
+    shadow: str | None = None
+    renumbers: bool = False
     rule: CustomRule | None = None
 
 

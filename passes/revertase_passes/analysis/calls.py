@@ -26,6 +26,8 @@ class Call(Enum):
     TAPE_ALLOC = auto()
     TAPE_TABLE = auto()
     TAPE_KEEP = auto()
+    CREATE = auto()
+    RESHAPE = auto()
     CUSTOM = auto()
     INERT = auto()
     UNKNOWN = auto()

@@ -22,6 +22,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import (
+    base,
     cgutils,
     codegen,
     compiler,
@@ -42,6 +43,7 @@ from numba.np.ufunc.dufunc import DUFunc
 
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.scratch import CountedScratch
+from revertase.frontend.substitutes import lowering_for, value_for
 from revertase.memory import byte_bounds
 
 TARGET = "revertase"
@@ -118,6 +120,9 @@ class RawContext(cpu.CPUContext):
             twin = twin_of(fn.dispatcher)
             twin.get_call_template(sig.args, {})
             fn = types.Dispatcher(twin)
+        key = fn.get_impl_key(sig) if isinstance(fn, types.Callable) else fn
+        if lowering := lowering_for(key, sig):
+            return base._wrap_impl(lowering, self, sig)
         return super().get_function(fn, sig, _firstcall)
 
     def make_constant_array(self, builder: Any, typ: Any, ary: np.ndarray) -> Any:
@@ -155,6 +160,7 @@ class _TypingContext(typing.Context):
                 f"{where.filename}:{where.line}: the block runs in the interpreter.\n"
                 "  Fix: move the block out of the kernel and pass its result in as an argument."
             )
+        val = value_for(val)
         if isinstance(val, registry.CPUDispatcher):
             val = twin_of(val)
         return super().resolve_value_type(val)

@@ -1,0 +1,1 @@
+"""Lists and dictionaries, lowered so that the passes can see their items."""

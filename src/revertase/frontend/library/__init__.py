@@ -1,0 +1,1 @@
+"""NumPy functions whose implementations in Numba hide or falsify their slopes."""
