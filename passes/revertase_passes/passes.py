@@ -18,7 +18,7 @@ from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
 from revertase_passes.lowering.pure_math import mark_math_pure
-from revertase_passes.request import Mode
+from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
 from revertase_passes.transforms.adjoint import synthesise_adjoints
 from revertase_passes.transforms.alias_tags import tag_accesses
@@ -47,10 +47,17 @@ def _named(name: str, *prerequisites: str) -> Callable[[Pass], Pass]:
     return register
 
 
+def _rule_functions(request: Request) -> list[str]:
+    """Nothing calls these until synthesis, so they must stay exported until then."""
+    rules = (each.rule for each in request.externals.values())
+    names = [rule.derivative for rule in rules if rule and rule.derivative]
+    return [*names, *(f"{name}.reverse" for name in names)]
+
+
 @_named("prepare")
 def _prepare(unit: Unit) -> None:
     """Inline and optimise, without changing any slope."""
-    unit.module = prepare(unit.ir, unit.request.entry)
+    unit.module = prepare(unit.ir, unit.request.entry, _rule_functions(unit.request))
     unit.forget()
 
 
@@ -168,6 +175,9 @@ def _finish(unit: Unit, shadows: Shadows) -> None:
     remove_unread_stores(unit.aliases)
     for frame in shadows.frames.values():
         frame.insert_checks()
+    for name in _rule_functions(unit.request):
+        if name in unit.module.functions:
+            unit.module.functions[name].linkage = "internal"
     unit.forget()
 
 

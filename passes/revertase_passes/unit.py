@@ -8,6 +8,7 @@ from functools import cached_property
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.program import Program
+from revertase_passes.analysis.refusals import refuse_what_has_no_rule
 from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.analysis.varied import Varied
@@ -66,7 +67,9 @@ class Unit:
 
     @cached_property
     def activity(self) -> Activity:
-        return Activity(self.varied)
+        activity = Activity(self.varied)
+        refuse_what_has_no_rule(activity)
+        return activity
 
     @cached_property
     def shadowed(self) -> Shadowed:

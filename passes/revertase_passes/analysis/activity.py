@@ -1,26 +1,23 @@
 """Which instructions have a derivative: those that are both varied and useful.
 
 *Varied* means depending on an active argument; *useful*, reaching the result or the final contents
-of an active argument. Both flow through memory and calls. Active data that meets something with no
-rule is refused here, so synthesis never has to.
+of an active argument. Both flow through memory and calls.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from revertase_passes.analysis.aliases import Object, Origin, reachable
+from revertase_passes.analysis.aliases import Object, reachable
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Worklist, defined_callee
 from revertase_passes.analysis.spans import length_of
-from revertase_passes.analysis.varied import OPAQUE, Varied, scalar_of
+from revertase_passes.analysis.varied import Varied, scalar_of
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Argument, Instruction, Value, Variable
+from revertase_passes.ir.values import Argument, Instruction, Value
 from revertase_passes.request import Activity as Annotation
-
-ZERO_SHADOW = "revertase.shadow."  # prefixes the global that shadows a constant one
 
 
 class Activity:
@@ -40,6 +37,7 @@ class Activity:
             if each.region and each.region.activity is Annotation.ACTIVE
         )
         self.useful: set[Value | Object] = set(self.visible)
+        self.custom_calls: dict[Instruction, None] = {}  # those whose rule is needed
         self._work = Worklist(reversed(program.live))
         for instruction in self._work:
             if instruction.block not in program.raising:
@@ -48,7 +46,6 @@ class Activity:
         self.values: dict[Value, Type] = {v: t for v, t in types.items() if v in self.useful}
         self.objects = [o for o in aliases.objects if self._is_active(o)]
         self.effects = {i for i in program.live if self._changes_active_memory(i)}
-        self._refuse_what_has_no_rule()
         busy = (i for i in program.live if i in self.values or i in self.effects)
         self.functions = program.with_callers(program.owner[i.block] for i in busy)
 
@@ -95,6 +92,8 @@ class Activity:
         elif kind is Call.COPY:
             if self._writes_useful_memory(instruction, operands[0]):
                 self._read(operands[1])
+        elif kind is Call.CUSTOM:
+            self._visit_custom(instruction)
         elif callee := defined_callee(instruction):
             for argument, operand in zip(callee.arguments, operands, strict=False):
                 self._work.watch(argument, instruction)
@@ -108,8 +107,24 @@ class Activity:
         else:
             self._use(operands)
 
+    def _visit_custom(self, call: Instruction) -> None:
+        written = self.program.calls.written_operands(call)
+        outputs = [
+            *(o for each in written for o in self.aliases.places(each)),
+            *self.aliases.returned[call],
+        ]
+        for each in outputs:
+            self._work.watch(each, call)
+        if call in self.varied.custom_calls and any(map(self._is_active, outputs)):
+            self.custom_calls[call] = None
+            for operand in self.program.calls.custom_inputs(call):
+                self._use([operand])
+                self._read(operand)
+
     def _changes_active_memory(self, instruction: Instruction) -> bool:
         operands, kind = instruction.operands, self.program.calls.kind(instruction)
+        if kind is Call.CUSTOM:
+            return instruction in self.custom_calls
         if kind is Call.ACCUMULATE:
             return operands[1] in self.values and self.points_to_active(operands[0])
         if kind in (Call.COPY, Call.FILL):
@@ -131,49 +146,6 @@ class Activity:
         location = location_of(self.program.module, at)
         symbol = at.callee_name if at.opcode == "call" else None
         return NoRuleError(operation, cause, location, (source,) if source else (), symbol)
-
-    def _refuse_what_has_no_rule(self) -> None:
-        for each, at in self.aliases.escaped.items():
-            if self.varied.holds_floats(each):
-                raise self._refuse_call(at, each)
-        for instruction in self.program.live:
-            if self.program.calls.kind(instruction) is Call.UNKNOWN:
-                # Even if its result is useless: it may keep the value for a later call.
-                for operand in instruction.operands:
-                    if operand in self.varied.types:
-                        raise self._refuse_call(instruction, operand)
-            elif self.values.get(instruction) is OPAQUE:
-                raise self._refuse_opaque(instruction)
-            elif instruction.opcode == "store" and instruction.operands[0] in self.varied.types:
-                self._check_target(instruction, instruction.operands[1], instruction.operands[0])
-            elif self.program.calls.kind(instruction) is Call.COPY:
-                size = length_of(instruction.operands[2])
-                for source, *_ in self.varied.overlapping(instruction.operands[1], size):
-                    self._check_target(instruction, instruction.operands[0], source)
-
-    def _refuse_call(self, at: Instruction, data: Value | Object) -> NoRuleError:
-        if at.opcode != "call":
-            return self.refuse(at, f"this `{at.opcode}`", "it hands active data to others", data)
-        name = f"the call to `{at.callee_name}`" if at.callee_name else "a call through a pointer"
-        return self.refuse(at, name, "it is external code with no rule", data)
-
-    def _refuse_opaque(self, instruction: Instruction) -> NoRuleError:
-        if self.program.calls.kind(instruction) is Call.PURE:
-            return self._refuse_call(instruction, instruction)
-        cause = "the bits of an active float are used as another type, and then as a float again"
-        return self.refuse(instruction, f"this `{instruction.opcode}`", cause)
-
-    def _check_target(self, at: Instruction, address: Value, data: Value | Object) -> None:
-        for each in self.aliases.places(address):
-            site = each.site
-            is_foreign = each.origin in (Origin.UNKNOWN, Origin.OPAQUE) or (
-                isinstance(site, Variable)
-                and not site.is_constant
-                and not site.name.startswith(ZERO_SHADOW)
-            )
-            if is_foreign:
-                cause = "it writes active data to memory that is not the kernel's or an argument's"
-                raise self.refuse(at, "this store", cause, data)
 
     def active_arguments(self, arguments: Iterable[Argument]) -> list[Argument]:
         return [argument for argument in arguments if argument in self.values]

@@ -40,21 +40,28 @@ class Origin(Enum):
     HANDLE = "handle"
     HEAP = "heap"
     TAPE = "tape"
+    RETURNED = "result"  # of a function with a custom rule; it may be any other memory too
     GLOBAL = "global"
     UNKNOWN = "unknown"
 
 
 class Object:
-    __slots__ = ("number", "origin", "parts", "pointers", "region", "site", "whole")
+    __slots__ = ("number", "origin", "parts", "pointers", "prefix", "region", "site", "whole")
 
-    def __init__(self, number: int, origin: Origin, site: Value | None) -> None:
+    def __init__(self, number: int, origin: Origin, site: Value | None, prefix: int) -> None:
         self.number = number
         self.origin = origin
         self.site = site  # the instruction, argument or global that it comes from
         self.region: Region | None = None
-        self.pointers: Cells[tuple[Object, Span]] = Cells()
+        self.pointers: Cells[tuple[Object, Span]] = Cells(prefix)
+        self.prefix = prefix
         self.parts: dict[int, Object] = {}  # a handle's payload, or the tables of a tape block
         self.whole: Object | None = None  # the object that this is a part of
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether this may be the very memory that some other object stands for."""
+        return self.origin in (Origin.UNKNOWN, Origin.OPAQUE, Origin.RETURNED)
 
     def __repr__(self) -> str:
         name = self.region.name if self.region else self.site.name if self.site else ""
@@ -89,10 +96,11 @@ class Aliases:
         self.program = program
         self.objects: list[Object] = []
         self.escaped: dict[Object, Instruction] = {}  # objects that foreign code sees, and where
+        self.returned: dict[Instruction, list[Object]] = {}  # by each call with a custom rule
         self._places: dict[Value, dict[Object, Span]] = {}
         self._by_site: dict[Value, Object] = {}
         self._work = Worklist(program.instructions)
-        self.regions = self._describe(list(regions))
+        self.regions = self._describe(list(regions), None)
         self.unknown = self._new(Origin.UNKNOWN, None)
         self._bind_parameters(list(parameters))
         for value in program.users:  # so that no later question makes a new object
@@ -100,6 +108,9 @@ class Aliases:
         for instruction in self._work:
             self._visit(instruction)
         self.outliving = set(reachable(self.regions))  # what the caller can reach afterwards
+        reshapes = (i for i in program.instructions if program.calls.kind(i) is Call.RESHAPE)
+        containers = (each for call in reshapes for each in self.places(call.operands[0]))
+        self.movable = {payload for each in containers for payload in each.parts.values()}
 
     def places(self, value: Value) -> Places:
         """Empty for a null pointer and for what is no pointer."""
@@ -134,8 +145,8 @@ class Aliases:
                 leader[root] = roots[0]
         return {each: find(each) for each in self.objects}
 
-    def _new(self, origin: Origin, site: Value | None) -> Object:
-        self.objects.append(Object(len(self.objects), origin, site))
+    def _new(self, origin: Origin, site: Value | None, prefix: int = 0) -> Object:
+        self.objects.append(Object(len(self.objects), origin, site, prefix))
         return self.objects[-1]
 
     def _at(self, site: Value, origin: Origin) -> Object:
@@ -146,12 +157,12 @@ class Aliases:
     def _global(self, symbol: Global) -> Object:
         return self._at(symbol, Origin.GLOBAL)
 
-    def _part(self, whole: Object, key: int) -> Object:
+    def _part(self, whole: Object, key: int, prefix: int = 0) -> Object:
         if key not in whole.parts:
             if whole.origin not in (Origin.HANDLE, Origin.TAPE):
                 return self.unknown
             origin = Origin.HEAP if whole.origin is Origin.HANDLE else Origin.TAPE
-            whole.parts[key] = self._new(origin, whole.site)
+            whole.parts[key] = self._new(origin, whole.site, prefix)
             whole.parts[key].whole = whole
             self._work.notify(whole)
         return whole.parts[key]
@@ -167,10 +178,12 @@ class Aliases:
             elif argument.type.is_pointer:
                 self._places[argument] = {self._at(argument, Origin.OPAQUE): START}
 
-    def _describe(self, regions: list[Region]) -> list[Object]:
-        objects = [self._new(Origin.REGION, None) for _ in regions]
+    def _describe(self, regions: list[Region], call: Instruction | None) -> list[Object]:
+        """Objects for the caller's regions, or for those that `call` returns."""
+        origin = Origin.RETURNED if call else Origin.REGION
+        objects = [self._new(origin, call, region.prefix) for region in regions]
         for each, region in zip(objects, regions, strict=True):
-            each.region = region
+            each.region = None if call else region
         for each, region in zip(objects, regions, strict=True):
             for offset, index in region.pointers:
                 target = objects[index]
@@ -292,9 +305,11 @@ class Aliases:
                 self._bind(callee.arguments, operands)
         elif kind is Call.COPY:
             self._copy(call)
-        elif kind is Call.ALLOCATE:
+        elif kind is Call.CUSTOM:
+            self._return_from(call)
+        elif kind in (Call.ALLOCATE, Call.CREATE):
             handle = self._at(call, Origin.HANDLE)
-            self._part(handle, _PAYLOAD)
+            self._part(handle, _PAYLOAD, self.program.calls.external(call).prefix)
             self._include(call, [(handle, START)])
         elif kind in (Call.TAPE_OPEN, Call.TAPE_ALLOC):
             self._include(call, [(self._at(call, Origin.TAPE), START)])
@@ -306,6 +321,15 @@ class Aliases:
                 self._escape(call, operands)
             if call.type.is_pointer or call.type.is_aggregate:
                 self._include(call, self._foreign().items())
+
+    def _return_from(self, call: Instruction) -> None:
+        if call not in self.returned:
+            regions = list(self.program.calls.custom_rule(call).result)
+            self.returned[call] = self._describe(regions, call)
+        for result in self.returned[call][:1]:  # it is copied to the first argument
+            for holder, start in self.places(call.operands[0]).items():
+                for span, size, place in result.pointers:
+                    self._hold(holder, start.moved(*span), size, place, call)
 
     def _bind(self, arguments: list[Argument], operands: list[Value]) -> None:
         for argument, operand in zip(arguments, operands, strict=False):

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
-from revertase_passes.request import Request, Role
+from revertase_passes.request import CustomRule, External, Request, Role
 from revertase_passes.rules.lookup import function_rule, rule_for
 from revertase_passes.rules.rule import Rule
 
@@ -86,8 +86,22 @@ class Calls:
     def rule(self, instruction: Instruction) -> Rule | None:
         return rule_for(instruction, self._request.aliases)
 
+    def external(self, call: Instruction) -> External:
+        return self._request.externals[call.callee_name or ""]
+
+    def custom_rule(self, call: Instruction) -> CustomRule:
+        rule = self.external(call).rule
+        assert rule is not None
+        return rule
+
+    def custom_inputs(self, call: Instruction) -> list[Value]:
+        """The floats, and the pointers to floats, that a function with a custom rule reads."""
+        rule = self.custom_rule(call)
+        pointers = {*rule.reads, *(position for position, _ in rule.updates)}
+        return [each for i, each in enumerate(call.operands) if i in pointers or each.type.is_float]
+
     def allocated_size(self, call: Instruction) -> Value:
-        return call.operands[self._request.externals[call.callee_name or ""].size]
+        return call.operands[self.external(call).size]
 
     def written_operands(self, instruction: Instruction) -> list[Value]:
         """The pointers that an instruction stores through. A defined callee speaks for itself."""
@@ -100,7 +114,13 @@ class Calls:
             return operands
         if kind is Call.MATH and (rule := self.rule(instruction)):
             return [operands[position] for position in rule.writes]
-        external = self._request.externals.get(instruction.callee_name or "")
-        if kind is Call.INERT and external:
-            return [operands[position] for position in external.writes]
-        return []
+        if kind is Call.CUSTOM:
+            positions = [0, 1, *(position for position, _ in self.custom_rule(instruction).updates)]
+        elif (
+            kind in (Call.RESHAPE, Call.INERT)
+            and instruction.callee_name in self._request.externals
+        ):
+            positions = [0] if kind is Call.RESHAPE else []
+        else:
+            return []
+        return [operands[i] for i in (*positions, *self.external(instruction).writes)]

@@ -31,6 +31,13 @@ def _flows(instruction: Instruction, activity: Activity) -> Iterator[tuple[Node,
         yield from ((value, each) for each in places(address))
     elif kind is Call.COPY:
         yield from ((a, b) for a in places(operands[1]) for b in places(operands[0]))
+    elif kind is Call.CUSTOM:
+        calls = activity.program.calls
+        inputs = activity.varied.data_in(calls.custom_inputs(instruction))
+        outputs = [o for each in calls.written_operands(instruction) for o in places(each)]
+        yield from (
+            (a, b) for a in inputs for b in outputs + activity.aliases.returned[instruction]
+        )
     elif callee := defined_callee(instruction):
         yield from zip(operands, callee.arguments, strict=False)
     else:
@@ -41,7 +48,7 @@ def _is_singular(instruction: Instruction, activity: Activity) -> bool:
     if instruction.opcode == "fdiv" and number_of(instruction.operands[1]):
         return False
     rule = activity.program.calls.rule(instruction)
-    return bool(rule and rule.singular)
+    return bool(rule and rule.singular) or instruction in activity.custom_calls
 
 
 def possibly_infinite(activity: Activity) -> set[Node]:

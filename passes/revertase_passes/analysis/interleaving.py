@@ -22,7 +22,8 @@ def interleaved_objects(activity: Activity, classes: Mapping[Object, Object]) ->
         return {}
     types: dict[Object, set[Type]] = {classes[each]: set() for each in activity.objects}
     for each in aliases.objects:
-        if each.origin is not Origin.HEAP or each in aliases.outliving or each.pointers:
+        is_local = each.origin is Origin.HEAP and each not in aliases.outliving
+        if not is_local or each.pointers or each.prefix or each in aliases.movable:
             types.pop(classes[each], None)
     for instruction in program.instructions:
         is_load, is_store = instruction.opcode == "load", instruction.opcode == "store"

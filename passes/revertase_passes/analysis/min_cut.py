@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 Vertex = TypeVar("Vertex")
-_UNCUTTABLE = 1 << 30  # SciPy's capacities have 32 bits
+UNCUTTABLE = 1 << 30  # SciPy's capacities have 32 bits
 
 
 def cheapest_cut(
@@ -26,9 +26,9 @@ def cheapest_cut(
     entrance = {vertex: 2 * index for index, vertex in enumerate(cost)}
     start, end = 2 * len(cost), 2 * len(cost) + 1
     arcs = {(entrance[v], entrance[v] + 1): price for v, price in cost.items()}
-    arcs |= {(entrance[a] + 1, entrance[b]): _UNCUTTABLE for a, b in edges}
-    arcs |= {(start, entrance[v]): _UNCUTTABLE for v in sources}
-    arcs |= {(entrance[v] + 1, end): _UNCUTTABLE for v in sinks}
+    arcs |= {(entrance[a] + 1, entrance[b]): UNCUTTABLE for a, b in edges}
+    arcs |= {(start, entrance[v]): UNCUTTABLE for v in sources}
+    arcs |= {(entrance[v] + 1, end): UNCUTTABLE for v in sinks}
     tails, heads = np.array(list(arcs), dtype=np.int32).T
     capacities = np.array(list(arcs.values()), dtype=np.int32)
     capacity = csr_array((capacities, (tails, heads)), shape=(end + 1, end + 1))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.values import Block, Function, Instruction, Variable
@@ -23,7 +24,10 @@ def written_objects(aliases: Aliases) -> set[Object]:
     """Every object that the program may write, on its way to an exception too."""
     program = aliases.program
     pointers = (p for i in program.instructions for p in program.calls.written_operands(i))
-    return {each for p in pointers for each in aliases.places(p)} | set(aliases.escaped)
+    return {each for p in pointers for each in aliases.places(p)} | {
+        *aliases.escaped,
+        *aliases.movable,
+    }
 
 
 class Overwrites:
@@ -47,6 +51,12 @@ class Overwrites:
         self._after_return = self._written_after_return()
         self._refilled: dict[Object, set[Block] | None] = {}
         self._predecessors = {b: p for f in program.functions for b, p in predecessors(f).items()}
+        self._created = {
+            each
+            for call in program.instructions
+            if program.calls.kind(call) is Call.CREATE
+            for each in aliases.places(call)
+        }
         self._written = written_objects(aliases)
         self._holders: dict[Object, list[Object]] = defaultdict(list)
         for holder in aliases.regions:
@@ -71,9 +81,14 @@ class Overwrites:
             return None
         if each.origin is Origin.STACK:
             return "reads a stack slot that does not outlive the forward sweep"
-        is_foreign = each.origin in (Origin.UNKNOWN, Origin.OPAQUE, Origin.GLOBAL)
-        if is_foreign or each in self._aliases.escaped:
+        if each.is_foreign or each.origin is Origin.GLOBAL or each in self._aliases.escaped:
             return "reads memory that external code may change"
+        if (
+            each in self._aliases.movable
+            or each.parts
+            or (each.whole and each.whole in self._created)
+        ):
+            return "reads a container that may grow or be freed"
         if self._program.request.mode is Mode.SPLIT and each in self._aliases.outliving:
             return f"reads `{_name(each)}`, which the caller may overwrite before the pullback"
         if each.region and self._may_be_dropped(each):

@@ -8,16 +8,19 @@ from revertase_passes.analysis.aliases import Aliases, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
+from revertase_passes.errors import NoRuleError
+from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import CASTS, INTEGER_ARITHMETIC, Instruction, Value
 
 _ALWAYS = CASTS | INTEGER_ARITHMETIC | {"getelementptr", "icmp", "fcmp", "select", "extractvalue"}
+_ADDRESS_ARITHMETIC = ("getelementptr", "select", "call")
 _LOOSE_FLAGS = frozenset({"fast", "reassoc", "contract", "arcp", "afn", "nnan", "ninf"})
 # Each block recomputes what it needs, so chains across blocks would take quadratic space.
 _MOST_BLOCKS_CROSSED = 8
 
 
 class Repeatable:
-    def __init__(self, aliases: Aliases, primal_of: Mapping[Value, Instruction]) -> None:
+    def __init__(self, aliases: Aliases, primal_of: Mapping[Value, Value]) -> None:
         self._aliases = aliases
         self._calls = aliases.program.calls
         self._overwrites = Overwrites(aliases)
@@ -46,9 +49,25 @@ class Repeatable:
                     loose.add(each)
         return found
 
+    def must_repeat(self, value: Value) -> bool:
+        """Whether this is a shadow address in a container's storage, which may have moved since."""
+        primal = self._primal_of.get(value)
+        if primal is None or self._aliases.movable.isdisjoint(self._aliases.places(primal)):
+            return False
+        if not isinstance(primal, Instruction) or primal.opcode not in _ADDRESS_ARITHMETIC:
+            module = self._aliases.program.module
+            location = location_of(module, primal) if isinstance(primal, Instruction) else None
+            cause = "its address is held while the container may grow"
+            raise NoRuleError("this item of a container", cause, location)
+        return True
+
     def _obstacle(self, instruction: Instruction) -> str | None:
+        if instruction.callee and self.must_repeat(instruction):
+            return None
         if instruction.opcode == "load":
-            return self._overwrites.obstacle(self._primal_of.get(instruction, instruction))
+            primal = self._primal_of.get(instruction, instruction)
+            assert isinstance(primal, Instruction)
+            return self._overwrites.obstacle(primal)
         if instruction.opcode in _ALWAYS:
             return None
         if instruction.opcode == "phi":

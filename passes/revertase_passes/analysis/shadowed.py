@@ -33,7 +33,8 @@ class Shadowed:
         self._members: dict[Object, list[Object]] = defaultdict(list)
         for each in aliases.objects:
             self._members[self._class[each]].append(each)
-        self.objects = self._close([*activity.objects, *activity.visible])
+        returned = [each for call in activity.custom_calls for each in aliases.returned[call]]
+        self.objects = self._close([*activity.objects, *activity.visible, *returned])
         self._refuse_foreign_memory()
         self._counted = self._counted_classes()
         self._interleaved = interleaved_objects(activity, self._class)
@@ -67,8 +68,9 @@ class Shadowed:
     def is_structure(self, pointer: Value) -> bool:
         """Whether the integers stored through `pointer` are copied to its shadow."""
         return any(
-            each in self.objects and (each.pointers or (each.region and each.region.is_result))
+            each.pointers or each.parts or each.prefix or (each.region and each.region.is_result)
             for each in self.aliases.places(pointer)
+            if each in self.objects
         )
 
     def private_regions(self) -> frozenset[int]:
@@ -127,6 +129,8 @@ class Shadowed:
             kind = self.program.calls.kind(call)
             if kind is Call.PAYLOAD and not self.program.direct_allocation(call):
                 counted += self.aliases.places(call.operands[0])
+            elif kind in (Call.CREATE, Call.RESHAPE):
+                counted += self.aliases.places(call if kind is Call.CREATE else call.operands[0])
             elif kind is Call.ALLOCATE and any(each.type.is_pointer for each in call.operands):
                 counted += self.aliases.places(call)  # its destructor must run on the shadow too
         return {self._class[each] for each in counted if each in self.objects}

@@ -91,11 +91,15 @@ T = TypeVar("T", bound=Hashable)
 
 
 class Cells(Generic[T]):
-    """Facts about the scalars in one object. A constant offset is looked up in constant time."""
+    """Facts about the scalars in one object. A constant offset is looked up in constant time.
 
-    __slots__ = ("_exact", "_strided")
+    The first `prefix` bytes are reached only by constant offsets.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_exact", "_prefix", "_strided")
+
+    def __init__(self, prefix: int = 0) -> None:
+        self._prefix = prefix
         self._exact: dict[int, dict[tuple[Span, int, T], None]] = {}
         self._strided: dict[tuple[Span, int, T], None] = {}
 
@@ -115,6 +119,10 @@ class Cells(Generic[T]):
         else:
             near = range(span.offset - _WIDEST_CELL + 1, span.offset + size)
             candidates = [*self._strided, *(c for at in near for c in self._exact.get(at, ()))]
+        if self._prefix and span.stride:
+            candidates = [c for c in candidates if c[0].stride or c[0].offset >= self._prefix]
+        elif self._prefix and span.offset + size <= self._prefix:
+            candidates = [c for c in candidates if not c[0].stride]
         return [cell for cell in candidates if span.overlaps(size, cell[0], cell[1])]
 
     def __iter__(self) -> Iterator[tuple[Span, int, T]]:

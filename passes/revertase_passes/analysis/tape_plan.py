@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from revertase_passes.analysis.min_cut import cheapest_cut
+from revertase_passes.analysis.min_cut import UNCUTTABLE, cheapest_cut
 from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.ir.graph import postorder
@@ -56,6 +56,7 @@ def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatabl
     cone = postorder(sinks, inputs)
     sources = [value for value in cone if value in obstacles]
     cost = {v: v.type.size * _TRIPS_ASSUMED ** min(depth(v), _DEEPEST_WEIGHED) for v in cone}
+    cost |= dict.fromkeys(filter(repeatable.must_repeat, cone), UNCUTTABLE)
     edges = [(operand, value) for value in cone for operand in inputs(value)]
     cut = cheapest_cut(cost, edges, sources, sinks) if sources else set()
 
@@ -73,11 +74,12 @@ def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatabl
     for value in pending:  # grows meanwhile
         if value in counters or not isinstance(value, Instruction | Argument):
             continue
-        if not depth(value) or not isinstance(value, Instruction):
+        is_pinned = repeatable.must_repeat(value)
+        if not (depth(value) or is_pinned) or not isinstance(value, Instruction):
             kept.append(value)
         elif value in obstacles:
             taped[value] = Reason(wanted[value], obstacles[value])
-        elif value in cut:
+        elif value in cut and not is_pinned:
             taped[value] = Reason(wanted[value], f"is made from a value that {inherited[value]}")
         else:
             recomputed.append(value)

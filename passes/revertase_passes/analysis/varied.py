@@ -9,7 +9,6 @@ has a `double` derivative. Once integer arithmetic touches it, it has none that 
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from revertase_passes.analysis.aliases import Aliases, Object
@@ -44,8 +43,9 @@ class Varied:
         self.aliases = aliases
         self.program = program = aliases.program
         self.types: dict[Value, Type] = {}
-        self.cells: dict[Object, Cells[Type]] = defaultdict(Cells)
+        self.cells: dict[Object, Cells[Type]] = {}
         self.source: dict[Value | Object, str] = {}  # one argument that each depends on
+        self.custom_calls: dict[Instruction, str] = {}  # with varied inputs, and their source
         self._work = Worklist(program.live)
         for each in aliases.regions:
             assert each.region
@@ -81,6 +81,8 @@ class Varied:
             self._work.add(self.program.users.get(value, ()))
 
     def _fill(self, holder: Object, span: Span, type: Type, source: str, size: int = 0) -> None:
+        if holder not in self.cells:
+            self.cells[holder] = Cells(holder.prefix)
         if self.cells[holder].add(span, size or type.size, type):
             self.source.setdefault(holder, source)
             self._work.notify(holder)
@@ -103,6 +105,8 @@ class Varied:
             self._store(operands[1], operands[0])
         elif kind is Call.COPY:
             self._copy(instruction)
+        elif kind is Call.CUSTOM:
+            self._custom(instruction)
         elif callee := defined_callee(instruction):
             for argument, operand in zip(callee.arguments, operands, strict=False):
                 self._inherit(argument, [operand], None)
@@ -119,6 +123,30 @@ class Varied:
             self._inherit(instruction, used, instruction.type)
         elif opcode in _KEEPING_BITS or kind is Call.PURE:
             self._inherit(instruction, operands, OPAQUE)
+
+    def data_in(self, values: Iterable[Value]) -> list[Value | Object]:
+        """Those of `values` that are varied, and the varied objects that the others point to."""
+        found = (each for value in values for each in (value, *self.aliases.places(value)))
+        return [each for each in found if each in self.source]
+
+    def _custom(self, call: Instruction) -> None:
+        rule, inputs = self.program.calls.custom_rule(call), self.program.calls.custom_inputs(call)
+        for holder in (each for value in inputs for each in self.aliases.places(value)):
+            self._work.watch(holder, call)
+        data = self.data_in(inputs)
+        if not data or not (rule.derivative or rule.refusal):
+            return
+        source = self.custom_calls.setdefault(call, self.source[data[0]])
+        results = [{each: START} for each in self.aliases.returned[call][1:]]
+        for places, region in zip(
+            [self.aliases.places(call.operands[0]), *results], rule.result, strict=False
+        ):
+            for holder, span in places.items():
+                for offset, name in region.floats:
+                    self._fill(holder, span.moved(offset, region.stride), FLOATS[name], source)
+        for position, name in rule.updates:
+            for holder, span in self.aliases.places(call.operands[position]).items():
+                self._fill(holder, span.moved(0, FLOATS[name].size), FLOATS[name], source)
 
     def _load(self, load: Instruction) -> None:
         if load.type.is_pointer:

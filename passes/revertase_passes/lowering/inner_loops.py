@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from revertase_passes.analysis.affine import Affine, AffineForms
-from revertase_passes.analysis.aliases import Aliases, Origin
+from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.values import Block, Instruction, Value, int_of
@@ -70,7 +70,7 @@ class InnerLoop:
 
     def may_alias(self, first: Access, second: Access) -> bool:
         ours, theirs = (self.aliases.places(each.pointer) for each in (first, second))
-        is_foreign = any(o.origin in (Origin.UNKNOWN, Origin.OPAQUE) for o in (*ours, *theirs))
+        is_foreign = any(each.is_foreign for each in (*ours, *theirs))
         return is_foreign or not ours or not theirs or any(each in theirs for each in ours)
 
     def rivals(self, access: Access) -> list[Access]:

@@ -22,7 +22,7 @@ from revertase_passes.ir.values import Argument, Block, Function, Instruction, V
 from revertase_passes.transforms.adjoint_instructions import BlockAdjoint
 from revertase_passes.transforms.adjoint_values import AdjointValues
 from revertase_passes.transforms.bookmarks import Bookmarks
-from revertase_passes.transforms.frames import Frame
+from revertase_passes.transforms.frames import Frame, exception_in
 from revertase_passes.transforms.recall import Recall, Site
 from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.ssa import promote_slots
@@ -121,6 +121,7 @@ class _Reversal:
         for block in reversed(routes.stops):
             self._reverse_block(block)
         promote_slots(self._function, self._adjoints.slots)
+        self._frame.insert_checks()
 
     def _entrance(self, block: Block) -> Block:
         """Where the reverse sweep goes on reaching the end of `block`, from outside any loop."""
@@ -192,6 +193,9 @@ class _Reversal:
 
     def _reverse_call(self, site: Site, call: Instruction) -> None:
         assert isinstance(call.callee, Function)
+        if call in self._bookmarks.rule_records:
+            self._reverse_rule(site, call)
+            return
         types, builder = self._activity.values, site.builder
         outputs = [
             (operand, types[argument], self._adjoints.scratch(types[argument], "output"))
@@ -201,9 +205,23 @@ class _Reversal:
         record = self._recall.value(self._bookmarks.records[call], site)
         slots = [slot for *_, lanes in outputs for slot in lanes]
         reverse = self._sweeps[call.callee].frame.function
-        builder.call(reverse, (record, self._frame.failure, *slots))
+        reversed_call = builder.call(reverse, (record, self._frame.failure, *slots))
+        if self._activity.custom_calls:  # nothing else can fail in a reverse sweep
+            self._frame.derived_call(reversed_call)
         for operand, type, lanes in outputs:
             self._adjoints.add(builder, operand, [builder.load(type, slot) for slot in lanes])
+
+    def _reverse_rule(self, site: Site, call: Instruction) -> None:
+        builder, failure = site.builder, self._frame.failure
+        floats = [each for each in call.operands if each.type.is_float]
+        outputs = [self._adjoints.scratch(each.type, "output") for each in floats]
+        slots = [lanes[lane] for lane in range(self._shadows.width) for lanes in outputs]
+        record = self._recall.value(self._bookmarks.rule_records[call], site)
+        reverse = self._frame.module.functions[f"{call.callee_name}.reverse"]
+        status = builder.call(reverse, (record, *slots, exception_in(builder, failure)))
+        self._frame.derived_call(builder.store(status, failure))
+        for operand, lanes in zip(floats, outputs, strict=True):
+            self._adjoints.add(builder, operand, [builder.load(operand.type, at) for at in lanes])
 
     def _store_outputs(self, builder: Builder) -> None:
         outputs = iter(self._function.arguments[2:])

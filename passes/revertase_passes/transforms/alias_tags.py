@@ -5,7 +5,7 @@ The tags hold within one call of the entry only, so a tagged entry must never be
 
 from __future__ import annotations
 
-from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.ir.values import Instruction, Value
 
@@ -23,7 +23,7 @@ def accessed_pointer(instruction: Instruction, kind: Call | None) -> Value | Non
 def tag_accesses(aliases: Aliases) -> None:
     program, classes = aliases.program, aliases.classes()
     module = program.module
-    foreign = {classes[o] for o in aliases.objects if o.origin in (Origin.UNKNOWN, Origin.OPAQUE)}
+    foreign = {classes[o] for o in aliases.objects if o.is_foreign}
     foreign |= {classes[each] for each in aliases.escaped}
     root = module.add_metadata('!{!"revertase"}')
     tags: dict[Object, str] = {}

@@ -11,7 +11,16 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
-from revertase_passes.ir.values import Argument, Block, Function, Instruction, Value, constant, i64
+from revertase_passes.ir.values import (
+    Argument,
+    Block,
+    Function,
+    Instruction,
+    Value,
+    constant,
+    i64,
+    zero,
+)
 from revertase_passes.transforms.frames import Frame, location_of_copy
 from revertase_passes.transforms.shadows import Shadows
 
@@ -29,6 +38,11 @@ class Bookmarks:
             call: _allocate_record(shadows.frames[function], call)
             for call in list(function.instructions())
             if call.callee in shadows.activity.functions
+        }
+        self.rule_records = {
+            call: _call_rule(shadows, shadows.frames[function], call)
+            for call in shadows.activity.custom_calls
+            if shadows.program.owner[call.block] is function
         }
 
     def _path(self, fork: Block) -> tuple[Value, list[Block]]:
@@ -53,3 +67,14 @@ def _allocate_record(frame: Frame, call: Instruction) -> Instruction:
     record = frame.from_tape(builder, i64(0), "record")
     call.operands.append(record)
     return record
+
+
+def _call_rule(shadows: Shadows, frame: Frame, call: Instruction) -> Instruction:
+    """Call the forward half of a custom rule in place of its function. It makes its own record."""
+    derivative = frame.module.functions[shadows.program.calls.custom_rule(call).derivative or ""]
+    slot = Builder(frame.function.entry, 0).alloca(PTR, "record.slot")
+    position = call.block.instructions.index(call)
+    Builder(call.block, position).store(zero(PTR), slot)
+    call.operands += [*shadows.companions(call, None), frame.tape, slot]
+    call.callee, call.call = derivative, None
+    return Builder(call.block, position + 2, location_of_copy(call)).load(PTR, slot, "record")

@@ -8,6 +8,7 @@ from revertase_passes.ir.types import I1, I32, PTR
 from revertase_passes.ir.values import Argument, Block, Function, Value, constant, i64, zero
 from revertase_passes.request import OUT_OF_MEMORY, Activity, Mode, Request
 from revertase_passes.transforms.adjoint import Sweep
+from revertase_passes.transforms.frames import FAILURE_CELL, exception_in
 from revertase_passes.transforms.shadows import Shadows
 
 
@@ -67,8 +68,9 @@ class _Entry:
 
 
 def _failure_cell(builder: Builder) -> Value:
-    cell = builder.alloca(I32, "failure")
+    cell = builder.alloca(FAILURE_CELL, "failure")
     builder.store(zero(I32), cell)
+    builder.store(zero(PTR), exception_in(builder, cell))
     return cell
 
 
@@ -106,6 +108,8 @@ def add_reverse_entry(shadows: Shadows, sweep: Sweep) -> None:
         entry.builder.ret(code)
 
     _call_reverse(Builder(back), entry, sweep, (record, entry.failure), entry.companions)
+    if entry.request.exception is not None:
+        _pass_exception(Builder(back), entry, entry.failure, entry.primals[entry.request.exception])
     leave(back, _unless_failed(Builder(back), entry.failure, status))
     leave(raised, status)
 
@@ -129,7 +133,15 @@ def add_split_entries(shadows: Shadows, sweep: Sweep) -> None:
     builder = Builder(entry.module.add(reverse).add_block("entry"))
     failure = _failure_cell(builder)
     _call_reverse(builder, entry, sweep, (reverse.arguments[0], failure), outputs)
+    if entry.request.exception is not None:
+        reverse.arguments.append(Argument(PTR, "exception"))
+        _pass_exception(builder, entry, failure, reverse.arguments[-1])
     builder.ret(builder.load(I32, failure))
+
+
+def _pass_exception(builder: Builder, entry: _Entry, failure: Value, target: Value) -> None:
+    if entry.shadows.activity.custom_calls:
+        builder.store(builder.load(PTR, exception_in(builder, failure)), target)
 
 
 def _call_reverse(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import LOCATION
-from revertase_passes.ir.types import I32, I64, PTR, VOID
+from revertase_passes.ir.types import I32, I64, PTR, VOID, struct
 from revertase_passes.ir.values import (
     Argument,
     Block,
@@ -24,6 +24,12 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.request import OUT_OF_MEMORY
 from revertase_passes.transforms.cfg_edits import split_block
+
+FAILURE_CELL = struct((I32, PTR))  # a status, and what a custom rule raised
+
+
+def exception_in(builder: Builder, failure: Value) -> Value:
+    return builder.offset(failure, constant(I64, FAILURE_CELL.offsets[1]), "exception")
 
 
 def location_of_copy(instruction: Instruction) -> dict[str, str]:

@@ -21,8 +21,10 @@ def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
 
     for block in routes.stops:
         for instruction in filter(shadows.shadowed.has_adjoint, block.instructions):
-            if instruction in bookmarks.records:
-                need([bookmarks.records[instruction]], "the reverse sweep of", instruction)
+            if record := bookmarks.records.get(instruction) or bookmarks.rule_records.get(
+                instruction
+            ):
+                need([record], "the reverse sweep of", instruction)
             elif instruction.opcode != "phi":
                 need(_used_by_adjoint(instruction, shadows), "the adjoint of", instruction)
     for fork, (selector, _) in bookmarks.paths.items():

@@ -6,7 +6,7 @@ mode, and to absorb adjoints that nobody reads in reverse mode: a zeroed global 
 
 from __future__ import annotations
 
-from revertase_passes.analysis.activity import ZERO_SHADOW
+from revertase_passes.analysis.refusals import ZERO_SHADOW
 from revertase_passes.ir.spelling import global_reference
 from revertase_passes.ir.values import Constant, Global, Module, Value, Variable, zero
 

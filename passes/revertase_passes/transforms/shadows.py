@@ -7,12 +7,14 @@ in it is touched: that is for tangent or adjoint synthesis.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
-from revertase_passes.ir.types import array
+from revertase_passes.ir.types import I32, array
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
     Argument,
@@ -41,7 +43,7 @@ class Shadows:
         self.width = program.request.width
         self.is_forward = program.request.mode is Mode.FORWARD
         self.frames = {each: Frame(program.module, each) for each in program.functions}
-        self.primal_of: dict[Value, Instruction] = {}
+        self.primal_of: dict[Value, Value] = {}
         self._lanes: dict[Value, list[Value]] = {}
         self._globals = ShadowGlobals(program.module, self.width)
         self._refuse_scrambled_addresses()
@@ -69,6 +71,17 @@ class Shadows:
             return self.of(pointer)[:1], self.width
         return self.of(pointer), 1
 
+    def companions(
+        self, call: Instruction, tangents: Callable[[Value], list[Value]] | None
+    ) -> list[Value]:
+        """What a custom rule's derivative takes after the primal arguments, lane after lane."""
+        lanes = [
+            tangents(each) if tangents and each.type.is_float else self.of(each)
+            for each in call.operands
+            if each.type.is_pointer or (tangents and each.type.is_float)
+        ]
+        return [each[lane] for lane in range(self.width) for each in lanes]
+
     def hidden_arguments(self, frame: Frame) -> list[Argument]:
         return [frame.failure] if self.is_forward else [frame.failure, frame.tape]
 
@@ -87,6 +100,7 @@ class Shadows:
             primal = function.arguments[position]
             lanes = [Argument(primal.type, f"{primal.name}.shadow") for _ in range(self.width)]
             self._lanes[primal] = list(lanes)
+            self.primal_of.update(dict.fromkeys(lanes, primal))
             function.arguments += lanes
         function.arguments += self.hidden_arguments(self.frames[function])
 
@@ -159,8 +173,17 @@ class Shadows:
             assert isinstance(call.callee, Function)
             for lane in self.of(call.operands[1]):
                 frame.allocation(builder.call(call.callee, (call.operands[0], lane)))
+        elif kind is Call.RESHAPE and shadowed.has_shadow(call.operands[0]):
+            name = self.program.calls.external(call).shadow or call.callee_name or ""
+            reshape = frame.module.declare(name, I32, [each.type for each in call.operands])
+            for lane in self.of(call.operands[0]):
+                frame.allocation(builder.call(reshape, (lane, *call.operands[1:])))
         elif not shadowed.has_shadow(call):
             return
+        elif kind is Call.CREATE:
+            self._lanes[call] = [
+                frame.allocation(builder.emit(call.copy())) for _ in range(self.width)
+            ]
         elif kind is Call.ALLOCATE:
             self._lanes[call] = allocate.heap(builder, call)
         elif kind is Call.TAPE_ALLOC:

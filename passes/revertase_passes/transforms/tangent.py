@@ -110,6 +110,12 @@ class _Tangents:
                 self._of(value, value.type), self._shadows.of(address), strict=True
             ):
                 builder.store(tangent, at, primal.align)
+        elif kind is Call.CUSTOM:
+            derivative = self._module.functions[
+                self._program.calls.custom_rule(primal).derivative or ""
+            ]
+            primal.operands += self._shadows.companions(primal, lambda v: self._of(v, v.type))
+            primal.callee, primal.call = derivative, None
         elif kind is Call.ACCUMULATE:
             address, value = operands
             for tangent, at in zip(self._tangents[value], self._shadows.of(address), strict=True):
