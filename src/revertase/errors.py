@@ -17,6 +17,10 @@ class NotDifferentiableError(RevertaseError):
     """Active data reaches something whose derivative is unknown."""
 
 
+class RuleError(NotDifferentiableError):
+    """A custom rule does not fit its function."""
+
+
 class InternalError(RevertaseError):
     """A fault in revertase. `reproducer` is a directory that holds what the passes were given."""
 

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -15,7 +16,16 @@ from revertase.frontend.target import Twin
 from revertase_passes.errors import InvalidIRError
 
 
-class _CheckedLibrary(codegen.JITCodeLibrary):
+class _DerivativeLibrary(codegen.JITCodeLibrary):
+    packs_lanes = False
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout  # the module's pipeline repeats these
+
+    def _optimize_final_module(self) -> None:
+        manager, builder = self._codegen._module_pass_manager(slp_vectorize=self.packs_lanes)
+        manager.run(self._final_module, builder)
+
     def _verify_declare_only_symbols(self) -> None:
         """The JIT ends the process when it meets a symbol that it cannot resolve."""
         module = self._final_module
@@ -27,12 +37,14 @@ class _CheckedLibrary(codegen.JITCodeLibrary):
                     raise InvalidIRError(f"the derivative uses {name!r}, which is not defined")
 
 
-def compile_module(name: str, text: str) -> Any:
-    """Optimise and compile as Numba does its own code. Hold the compiler's lock."""
+def compile_module(name: str, text: str, width: int = 1, callees: Iterable[Any] = ()) -> Any:
+    """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
     install_tape_runtime()
-    library = _CheckedLibrary(registry.cpu_target.target_context.codegen(), name)
+    library = _DerivativeLibrary(registry.cpu_target.target_context.codegen(), name)
+    library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
     library.add_llvm_module(_verified(text))
-    library.add_linking_library(rtsys.library)
+    for callee in (*callees, rtsys.library):
+        library.add_linking_library(callee)
     library.finalize()
     return library
 

@@ -57,7 +57,7 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
             derivative = pipeline.differentiate(request, stages.append if is_observed else None)
             written, private = _places(facts, groups, derivative)
             start = time.perf_counter()
-            library = compile_module(name, derivative.lowered)
+            library = compile_module(name, derivative.lowered, request.width)
             seconds = time.perf_counter() - start
             if is_observed:
                 stages.append(Stage("optimise", library.get_llvm_str(), seconds, ""))
