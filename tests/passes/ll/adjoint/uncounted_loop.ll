@@ -1,0 +1,26 @@
+; A loop of unknown length links one row of tape to the next.
+; RUN: adjoint x,y,out
+; CHECK: %row.previous = phi ptr
+; CHECK: %row = call ptr @revertase.tape.alloc
+; GRADIENT: sum(exp(x[:3]) * y[:3])
+declare double @exp(double)
+define i32 @f(ptr %x, ptr %y, ptr %out, i64 %n) {
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [ 0, %entry ], [ %next, %loop ]
+  %total = phi double [ 0.0, %entry ], [ %sum, %loop ]
+  %px = getelementptr double, ptr %x, i64 %i
+  %py = getelementptr double, ptr %y, i64 %i
+  %a = load double, ptr %px
+  %b = load double, ptr %py
+  %e = call double @exp(double %a)
+  %term = fmul double %e, %b
+  %sum = fadd double %total, %term
+  %next = add nsw i64 %i, 1
+  %done = fcmp ogt double %a, 0.25
+  br i1 %done, label %exit, label %loop
+exit:
+  store double %sum, ptr %out
+  ret i32 0
+}
