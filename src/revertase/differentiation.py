@@ -14,19 +14,17 @@ from revertase.annotations import (
     Const,
     Duplicated,
     DuplicatedNoNeed,
-    Shadowed,
 )
-from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
+from revertase.frontend.call_shapes import Shape, describe
 from revertase.frontend.entry import CallEntry, report_on
-from revertase.frontend.kernels import as_dispatcher, unannotated
+from revertase.frontend.intrinsic import forget_plans, make_compilable
+from revertase.frontend.kernels import unannotated
 from revertase.modes import Mode, ReverseSplit
 from revertase.report import Report
 from revertase.tape import Tape
 
-# A call's *shape* is its mode and function, then for each argument: its annotation class; for
-# BatchDuplicated, its width; and for a class that stands in an argument's place, a tuple of it.
-_runners: dict[tuple[Any, ...], Callable[..., Any]] = {}
+_runners: dict[Shape, Callable[..., Any]] = {}
 
 
 def autodiff(mode: Mode, f: object, *args: object) -> Any:
@@ -49,18 +47,27 @@ def autodiff(mode: Mode, f: object, *args: object) -> Any:
     except (KeyError, TypeError):
         run = None
     if run is None:
-        new = _runner(_describe(shape))
+        new = _runner(describe(shape))
         run = _runners.setdefault(shape, new)
     return run(*values)
+
+
+make_compilable(autodiff)
+
+
+def forget_derivatives() -> None:
+    """Later calls compile afresh. Compiled code that already embeds a derivative keeps it."""
+    _runners.clear()
+    forget_plans()
 
 
 def explain(mode: Mode, f: object, *args: object) -> Report:
     """Compile the derivative that `autodiff` would run on separate arrays, without running it."""
     shape, values = _take_apart(mode, f, args)
-    return report_on(_describe(shape), values)
+    return report_on(describe(shape), values)
 
 
-def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[object]]:
+def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[object]]:
     shape: list[Any] = [mode, unannotated(f) if isinstance(f, Annotation) else f]
     values: list[object] = []
     for argument in args:
@@ -85,25 +92,6 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[tuple[Any, 
             shape.append(Const)
             values.append(argument)
     return tuple(shape), values
-
-
-def _describe(shape: tuple[Any, ...]) -> Call:
-    mode, f, *entries = shape
-    if not isinstance(mode, Mode):
-        modes = ", ".join(map(str, Mode))
-        raise ActivityError(f"`mode` is {mode!r}. The first argument must be one of {modes}.")
-    kernel = as_dispatcher(f)
-    result = entries.pop(0)[0] if entries and entries[0] in ((Active,), (Const,)) else None
-    for entry in entries:
-        if isinstance(entry, tuple):
-            raise ActivityError(
-                f"the class {entry[0].__name__} was passed as an argument. The return activity is "
-                "Active or Const, and comes straight after the function; anywhere else, write "
-                f"{entry[0].__name__}(...)."
-            )
-    kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
-    counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
-    return Call(mode, kernel, result, kinds, counts)
 
 
 def _runner(call: Call) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""The intrinsic through which compiled code calls a derivative."""
+"""`autodiff` as compiled code calls it."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,6 @@ from numba import njit
 from numpy.testing import assert_array_equal
 
 from revertase import Active, ActivityError, Duplicated, Forward, Reverse, autodiff
-from revertase.frontend.binding import Call
-from revertase.frontend.intrinsic import derivative_intrinsic
 
 
 @njit
@@ -18,12 +16,9 @@ def cubes(x, k):
     return total
 
 
-gradient = derivative_intrinsic(Call(Reverse, cubes, None, (Duplicated, Active), (1, 0)))
-
-
 @njit
 def compiled(x, dx):
-    return gradient((x, dx, 2))[1]
+    return autodiff(Reverse, cubes, Duplicated(x, dx), Active(2))[1]
 
 
 @pytest.mark.parametrize("step", [1, 2])

@@ -1,39 +1,163 @@
-"""A derivative as a Numba intrinsic: the way in for compiled callers."""
+"""`autodiff` as compiled code calls it.
+
+Typing compiles the derivative, as lowering may not extract. Lowering emits the same checks and
+call as for Python; in a function that is itself being differentiated, it links plain IR.
+"""
+
+# mypy: disallow-subclassing-any=False, disallow-untyped-decorators=False
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core import errors, imputils
+from numba.core.datamodel import models, register_default
+from numba.core.typing import templates
 
+from revertase.annotations import BatchDuplicated, Const
+from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import invocation
+from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
 from revertase.frontend.binding import Call, check_annotations
+from revertase.frontend.call_shapes import describe
+from revertase.frontend.frame import extract
+from revertase.frontend.frozen import watch
 from revertase.frontend.plan import Plan
+from revertase.frontend.structure import map_dispatchers, map_type
 
 
-@functools.cache
-def derivative_intrinsic(call: Call) -> Any:
-    """Takes the flat list of arguments and shadows as a tuple; returns what `autodiff` does.
+@dataclass(frozen=True)
+class _Value:
+    """An item of the flat list of arguments and shadows, and where the call has it."""
 
-    In a function that is itself being differentiated it links the derivative as plain IR.
-    """
+    type: Any
+    argument: int
+    path: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Site:
+    plan: Plan
+    values: tuple[_Value, ...]
+
+
+_sites: dict[tuple[Any, ...], _Site] = {}  # the latest for the types of a call
+_plans: dict[tuple[Call, tuple[Any, ...]], Plan] = {}
+_in_progress: set[tuple[Call, tuple[Any, ...]]] = set()
+
+
+def make_compilable(autodiff: Callable[..., Any]) -> None:
+    templates.infer_global(autodiff, _Autodiff("autodiff"))
+
+
+def forget_plans() -> None:
+    """Code that is compiled from now on gets new derivatives."""
+    _plans.clear()
+
+
+class _Autodiff(Builtin):
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
+        if kws or len(args) < 2:
+            raise ActivityError(
+                "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords."
+            )
+        site = _sites[tuple(args)] = _site(args)
+        return invocation.return_type(site.plan)(*args)
+
+
+register_default(_Autodiff)(models.OpaqueModel)
+
+
+@imputils.lower_builtin(_Autodiff, types.VarArg(types.Any))
+def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+    site = _sites[signature.args]
+    values = []
+    for value, planned in zip(site.values, site.plan.facts.binding.value_types, strict=True):
+        item = extract(builder, arguments[value.argument], value.path)
+        values.append(context.cast(builder, item, _with_originals(value.type), planned))
+    return invocation.emit_call(context, builder, site.plan, values)
+
+
+def _site(args: Sequence[Any]) -> _Site:
+    mode = args[0].mode if isinstance(args[0], ModeType) else args[0]
+    shape: list[Any] = [mode, _kernel(args[1])]
+    values: list[_Value] = []
+    for index, kind in enumerate(args[2:], 2):
+        if isinstance(kind, AnnotationClass):
+            shape.append((kind.kind,))
+        elif not isinstance(kind, Annotated):
+            shape.append(Const)
+            values.append(_Value(kind, index))
+        elif kind.kind is BatchDuplicated:
+            lanes = kind.fields[1] if isinstance(kind.fields[1], types.BaseTuple) else ()
+            shape.append(len(lanes))
+            values.append(_Value(kind.fields[0], index, (0,)))
+            values += [_Value(lane, index, (1, i)) for i, lane in enumerate(lanes)]
+        else:
+            shape.append(kind.kind)
+            values += [_Value(field, index, (i,)) for i, field in enumerate(kind.fields)]
+    call = describe(tuple(shape))
     check_annotations(call)
-    plans: dict[tuple[Any, ...], Plan] = {}
+    given = [_with_originals(value.type) for value in values]
+    value_types = [map_type(kind, types.unliteral) for kind in given]
+    starts = list(itertools.accumulate((1 + count for count in call.shadow_counts), initial=0))
+    while True:
+        try:
+            return _Site(_plan(call, tuple(value_types)), tuple(values))
+        except errors.ForceLiteralArg as wanted:
+            for i in wanted.requested_args:
+                if i >= len(call.kinds) or value_types[starts[i]] == given[starts[i]]:
+                    raise ActivityError(
+                        f"`{call.kernel_name}` is compiled anew for each value of argument "
+                        f"`{call.parameters[i].name}`. In compiled code, pass a constant."
+                    ) from None
+                value_types[starts[i]] = given[starts[i]]
 
-    def derivative(typing_context: Any, values: Any) -> tuple[Any, Any]:
-        value_types = tuple(types.unliteral(kind) for kind in values)
-        if value_types not in plans:
-            plans[value_types] = Plan(call, value_types)  # now, as lowering may not extract
-        plan = plans[value_types]
 
-        def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-            items = cgutils.unpack_tuple(builder, arguments[0], len(value_types))
-            return invocation.emit_call(context, builder, plan, items)
+def _kernel(kind: Any) -> Any:
+    if isinstance(kind, Annotated):
+        kind = kind.fields[0]
+    if isinstance(kind, types.RecursiveCall):
+        raise _calls_own_derivative(kind.dispatcher_type.dispatcher.py_func.__qualname__)
+    if not isinstance(kind, types.Dispatcher):
+        raise ActivityError(f"`f` has type {kind}. Pass an @njit function.")
+    return _original(kind.dispatcher)
 
-        return invocation.return_type(plan)(types.Tuple(value_types)), emit
 
-    return intrinsic(derivative)
+def _plan(call: Call, value_types: tuple[Any, ...]) -> Plan:
+    key = call, value_types
+    if key not in _plans:
+        if key in _in_progress:
+            raise _calls_own_derivative(call.kernel_name)
+        _in_progress.add(key)
+        try:
+            _plans[key] = Plan(call, value_types)
+        finally:
+            _in_progress.remove(key)
+        watch(_plans[key].facts.program, functools.partial(_drop, key))
+    return _plans[key]
+
+
+def _drop(key: tuple[Call, tuple[Any, ...]]) -> None:
+    _plans.pop(key, None)
+
+
+def _calls_own_derivative(name: str) -> NotDifferentiableError:
+    return NotDifferentiableError(
+        f"`{name}` calls its own derivative, which would need derivatives of every order.\n"
+        "  Fix: call `autodiff` from another function."
+    )
+
+
+def _original(dispatcher: Any) -> Any:
+    """A function that is being differentiated sees twins, which last for one extraction."""
+    return getattr(dispatcher, "original", None) or dispatcher
+
+
+def _with_originals(kind: Any) -> Any:
+    return map_dispatchers(kind, _original)

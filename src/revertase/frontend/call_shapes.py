@@ -1,0 +1,36 @@
+"""What a call to `autodiff` looks like without its values, from Python or from compiled code.
+
+A call's *shape* is its mode and function, then for each argument: its annotation class; for
+BatchDuplicated, its width; and for a class that stands in an argument's place, a tuple of it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from revertase.annotations import Active, BatchDuplicated, Const, Shadowed
+from revertase.errors import ActivityError
+from revertase.frontend.binding import Call
+from revertase.frontend.kernels import as_dispatcher
+from revertase.modes import Mode
+
+Shape = tuple[Any, ...]
+
+
+def describe(shape: Shape) -> Call:
+    mode, f, *entries = shape
+    if not isinstance(mode, Mode):
+        modes = ", ".join(map(str, Mode))
+        raise ActivityError(f"`mode` is {mode!r}. The first argument must be one of {modes}.")
+    kernel = as_dispatcher(f)
+    result = entries.pop(0)[0] if entries and entries[0] in ((Active,), (Const,)) else None
+    for entry in entries:
+        if isinstance(entry, tuple):
+            raise ActivityError(
+                f"the class {entry[0].__name__} was passed as an argument. The return activity is "
+                "Active or Const, and comes straight after the function; anywhere else, write "
+                f"{entry[0].__name__}(...)."
+            )
+    kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
+    counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
+    return Call(mode, kernel, result, kinds, counts)
