@@ -1,5 +1,6 @@
 """Automatic differentiation of Numba kernels at the level of LLVM IR."""
 
+from revertase import testing
 from revertase.annotations import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
 from revertase.differentiation import autodiff, explain
 from revertase.errors import ActivityError, InternalError, NotDifferentiableError, RevertaseError
@@ -24,5 +25,6 @@ __all__ = [
     "autodiff",
     "explain",
     "make_zero",
+    "testing",
     "zero_",
 ]

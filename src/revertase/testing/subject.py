@@ -1,0 +1,226 @@
+"""An annotated call, as a map from the floats with derivatives to the floats that it leaves.
+
+Every run is on fresh copies, so the caller's data is only ever read.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from revertase.annotations import (
+    Active,
+    Annotation,
+    BatchDuplicated,
+    Const,
+    Duplicated,
+    DuplicatedNoNeed,
+    Shadowed,
+)
+from revertase.copies import copy_of, map_leaves
+from revertase.differentiation import autodiff
+from revertase.errors import NotDifferentiableError
+from revertase.frontend.binding import Call
+from revertase.frontend.kernels import as_dispatcher, unannotated
+from revertase.memory import Array
+from revertase.modes import Mode
+from revertase.shadows import make_zero
+from revertase.testing.differences import Tolerance
+from revertase.testing.floats import Floats, Named, Vector, element_name, leaves_of
+
+RESULT = "the result"
+
+
+@dataclass(frozen=True)
+class Run:
+    returned: Any
+    shadows: list[dict[str, Any]]  # by lane
+    arrays: list[dict[str, Array]]  # those that the shadows held on entry
+
+
+class Subject:
+    def __init__(self, f: object, args: Sequence[Any], is_forward: bool) -> None:
+        self._f = f
+        self._kernel = as_dispatcher(unannotated(f) if isinstance(f, Annotation) else f)
+        has_activity = bool(args) and (args[0] is Active or args[0] is Const)
+        self._activity = list(args[:has_activity])
+        self.is_result_const = self._activity == [Const]
+        annotated = [a if isinstance(a, Annotation) else Const(a) for a in args[has_activity:]]
+        kinds = tuple(map(type, annotated))
+        names = Call(Mode.Reverse, self._kernel, None, kinds, ()).argument_names()
+        self.kinds = dict(zip(names, kinds, strict=True))
+        self.is_batched = BatchDuplicated in kinds
+        self._is_forward = is_forward
+        self._values = {
+            name: map_leaves(_as_float, name, a.val) if isinstance(a, Active) else a.val
+            for name, a in zip(names, annotated, strict=True)
+        }
+        self._opaque = [name for name, value in self._values.items() if _is_opaque(value)]
+        given = {
+            name: list(a.dval) if isinstance(a, BatchDuplicated) else [a.dval]
+            for name, a in zip(names, annotated, strict=True)
+            if isinstance(a, Shadowed)
+        }
+        self.width = max(map(len, given.values()), default=1)
+        self._shadows = given | {
+            name: [make_zero(self._values[name])] * self.width
+            for name, kind in self.kinds.items()
+            if kind is Active
+        }
+        self.result = self._kernel(*self._fresh_values().values())
+
+    def first_run(self, mode: Mode, rtol: float | None, atol: float | None) -> Tolerance:
+        """Run with the shadows as given, so that `autodiff` can refuse them. Check the primal."""
+        values, shadows = self._fresh_with(self._shadows)
+        returned = self._autodiff(mode, values, shadows)
+        result = returned.primal if mode is Mode.ReverseSplit else returned[1]
+        plain = self._fresh_values()
+        plain[RESULT] = self._kernel(*plain.values())
+        expected = leaves_of({k: v for k, v in plain.items() if self._is_needed(k)})
+        tolerance = Tolerance.choose(Floats(plain).epsilon, rtol, atol)
+        again = leaves_of({RESULT: self.result})
+        _compare(again, leaves_of({RESULT: plain[RESULT]}), tolerance, "in one plain call")
+        found = {k: v for k, v in {**values, RESULT: result}.items() if self._is_needed(k)}
+        _compare(leaves_of(found), expected, tolerance, "under differentiation")
+
+        self.inputs = Floats(self._shadow_lane(0))
+        self.results = Floats({} if self.is_result_const else {RESULT: make_zero(self.result)})
+        self.start = self.inputs.read(leaves_of(self._values))
+        return tolerance
+
+    def outputs_at(self, move: Vector) -> Vector:
+        """The final values of the inputs and then the result, after a plain call."""
+        values = self._moved(move)
+        arrays = _arrays_in(values)
+        try:
+            result = self._kernel(*values.values())
+        except Exception:
+            if not move.any():
+                raise
+            return np.full(self.inputs.size + self.results.size, np.nan)  # outside the domain
+        finals = self.inputs.read(leaves_of(values) | arrays)
+        return np.concatenate([finals, self.results.read(leaves_of({RESULT: result}))])
+
+    def sweep(self, mode: Mode, vectors: Sequence[Vector]) -> Run:
+        """Differentiate with one vector in the shadows of each lane."""
+        lanes = [
+            self.inputs.write(self._shadow_lane(lane), vector)
+            for lane, vector in enumerate(vectors)
+        ]
+        arrays = [_arrays_in(lane) for lane in lanes]
+        values = self._fresh_values()
+        shadows = {name: [lane[name] for lane in lanes] for name in self._shadows}
+        return Run(self._autodiff(mode, values, shadows), lanes, arrays)
+
+    def shadows_after(self, run: Run, lane: int, entries: Sequence[Any] = ()) -> Vector:
+        """The floats in a lane's shadows, and in the `entries` that reverse mode returned."""
+        returned = {
+            name: entry[lane] if self.is_batched else entry
+            for name, entry in zip(self.kinds, entries, strict=False)
+            if entry is not None
+        }
+        return self.inputs.read(leaves_of(run.shadows[lane] | returned) | run.arrays[lane])
+
+    def active_entries(self) -> np.ndarray:
+        """Which floats belong to `Active` arguments, and so take no seed."""
+        actives = {n: make_zero(self._values[n]) for n, k in self.kinds.items() if k is Active}
+        marked = self.inputs.write(actives, np.ones(self.inputs.size))
+        return np.asarray(self.inputs.read(leaves_of(marked)) != 0)
+
+    def _is_needed(self, name: str) -> bool:
+        return self.kinds.get(name) is not DuplicatedNoNeed and name not in self._opaque
+
+    def _shadow_lane(self, lane: int) -> dict[str, Any]:
+        return copy_of({name: lanes[lane] for name, lanes in self._shadows.items()})
+
+    def _fresh_with(self, extra: Any) -> tuple[dict[str, Any], Any]:
+        known = {name: v for name, v in self._values.items() if name not in self._opaque}
+        known, extra = copy_of((known, extra))
+        return {
+            name: known[name] if name in known else copy.deepcopy(value)
+            for name, value in self._values.items()
+        }, extra
+
+    def _fresh_values(self) -> dict[str, Any]:
+        return self._fresh_with(None)[0]
+
+    def _moved(self, move: Vector) -> dict[str, Any]:
+        """Arrays that overlap but move differently are only read, and count as independent."""
+        target = self.start + move
+        values = self._fresh_values()
+        originals = leaves_of(self._values)
+        moved = self.inputs.write({name: values[name] for name in self._shadows}, target)
+
+        def separate(label: str, leaf: Any) -> Any:
+            if not isinstance(leaf, np.ndarray):
+                return leaf
+            alone = self.inputs.write_leaf(label, originals[label].copy(order="K"), target)
+            is_intact = alone.tobytes() == leaf.tobytes()
+            return leaf if is_intact else alone
+
+        return {name: map_leaves(separate, name, root) for name, root in (values | moved).items()}
+
+    def _autodiff(self, mode: Mode, values: Named, shadows: Named) -> Any:
+        def annotate(name: str, kind: type[Annotation]) -> Annotation:
+            if kind is Active and self._is_forward:
+                kind = BatchDuplicated if self.is_batched else Duplicated
+            if issubclass(kind, Shadowed):
+                lanes = shadows[name]
+                return kind(values[name], tuple(lanes) if kind is BatchDuplicated else lanes[0])
+            return Active(values[name]) if kind is Active else Const(values[name])
+
+        arguments = [annotate(name, kind) for name, kind in self.kinds.items()]
+        return autodiff(mode, self._f, *self._activity, *arguments)
+
+
+def _as_float(_: str, leaf: Any) -> Any:
+    return (
+        float(leaf) if isinstance(leaf, int | np.integer) and not isinstance(leaf, bool) else leaf
+    )
+
+
+def _is_opaque(value: object) -> bool:
+    """Whether it can have no shadow, as a set or a random generator cannot."""
+    try:
+        make_zero(value)
+    except NotDifferentiableError:
+        return True
+    return False
+
+
+def _arrays_in(roots: Named) -> dict[str, Array]:
+    """Taken before a call: a shadow's seed is that of the array, wherever the call moves it."""
+    return {name: leaf for name, leaf in leaves_of(roots).items() if isinstance(leaf, np.ndarray)}
+
+
+def _compare(found: Named, expected: Named, tolerance: Tolerance, when: str) -> None:
+    if found.keys() != expected.keys():
+        name = min(found.keys() ^ expected.keys())
+        raise AssertionError(f"the primal differs {when}: only one run has `{name}`")
+    pending = [
+        (name, np.asarray(found[name]), np.asarray(leaf))
+        for name, leaf in expected.items()
+        if isinstance(leaf, np.ndarray | np.generic | int | float | complex | str)
+    ]
+    for name, got, wanted in pending:
+        if wanted.dtype.names:
+            pending += [(f"{name}[{k!r}]", got[k], wanted[k]) for k in wanted.dtype.names]
+            continue
+        if got.shape != wanted.shape:
+            raise AssertionError(f"`{name}` has shape {got.shape} {when}, not {wanted.shape}")
+        is_close = got == wanted
+        if wanted.dtype.kind in "fc":
+            scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0.0)
+            atol = tolerance.atol + 100 * tolerance.epsilon * scale
+            is_close = np.isclose(got, wanted, tolerance.rtol, atol, equal_nan=True)
+        if not np.all(is_close):
+            at = int(np.argmin(is_close))
+            raise AssertionError(
+                f"the primal differs: `{element_name(name, wanted.shape, at)}` is {got.flat[at]} "
+                f"{when}, and {wanted.flat[at]} in a separate plain call. A kernel that is checked "
+                "must give the same values each time"
+            )
