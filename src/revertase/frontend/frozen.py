@@ -39,7 +39,18 @@ def check_frozen(program: Program) -> None:
                     doubts = sorted({name for function in ours for name in _data_names(function)})
                 fastmath = [result.target_context.fastmath for result in (theirs, compiled.result)]
                 if doubts and not compiles_alike(dispatcher, theirs, fastmath):
-                    _refuse(compiled, doubts)
+                    _refuse(compiled.twin.py_func, doubts)
+
+
+def check_globals(dispatcher: Any) -> None:
+    """Raises if a global was rebound since Numba compiled the function, before it is copied."""
+    function = dispatcher.py_func
+    names = set(function.__code__.co_names).intersection(function.__globals__)
+    for result in dispatcher.overloads.values():
+        reads = reads_of(result) if hasattr(result.type_annotation, "blocks") else {}
+        for name in sorted(names.intersection(reads)):
+            if not Snapshot(function.__globals__[name]).is_among(reads[name]):
+                _refuse(function, [name])
 
 
 def watch(program: Program, on_stale: Callable[[], None]) -> None:
@@ -134,7 +145,7 @@ def _doubts(compiled: Compiled, theirs: Any) -> list[str]:
                 if not _is_unchanged(name, value, theirs):
                     doubts.append(name)
             elif len(earlier) == len(values) == 1 and isinstance(value.value, Scalar):
-                _refuse(compiled, [name])
+                _refuse(compiled.twin.py_func, [name])
             elif earlier or not is_library_code(value.value):  # `parallel=True` rewrites calls
                 doubts.append(name)
     return list(dict.fromkeys(doubts))
@@ -162,8 +173,7 @@ def _data_names(compiled: Compiled) -> Iterator[str]:
             yield name
 
 
-def _refuse(compiled: Compiled, names: list[str]) -> NoReturn:
-    function = compiled.twin.py_func
+def _refuse(function: Any, names: list[str]) -> NoReturn:
     code = function.__code__
     raise NotDifferentiableError(
         f"{' or '.join(f'`{name}`' for name in names)} has changed since Numba compiled "

@@ -13,7 +13,9 @@ from revertase.frontend.target import FROZEN_BYTES, is_users
 
 Scalar = bool | int | float | complex | str | bytes | np.number | np.bool_ | None
 
-_LIBRARIES = frozenset({"builtins", "cmath", "math", "numba", "numpy", "_operator", "operator"})
+_LIBRARIES = frozenset(
+    {"builtins", "cmath", "math", "numba", "numpy", "_operator", "operator", "revertase"}
+)
 
 
 class Snapshot:
@@ -22,21 +24,22 @@ class Snapshot:
     def __init__(self, value: object) -> None:
         self.value = value
         self.copied: list[Any] = []  # the arrays in it of which Numba freezes a copy
-        self._contents: list[Any] = []
+        contents: list[Any] = []
         items = [value]
         for item in items:
             if isinstance(item, tuple):
                 items.extend(item)
-                self._contents.append((type(item), len(item)))
+                contents.append((type(item), len(item)))
             elif isinstance(item, np.ndarray | np.void) and _is_copied(np.asarray(item)):
                 self.copied.append(item)
-                self._contents.append((item.dtype, item.shape, item.strides, item.tobytes("A")))
+                contents.append((item.dtype, item.shape, item.strides, item.tobytes("A")))
             else:
                 token = repr(item) if isinstance(item, Scalar) else id(item)
-                self._contents.append((type(item), token))
+                contents.append((type(item), token))
+        self.contents = tuple(contents)
 
     def is_among(self, others: Iterable[Snapshot]) -> bool:
-        return any(self._contents == other._contents for other in others)
+        return any(self.contents == other.contents for other in others)
 
 
 def reads_of(result: Any) -> dict[str, list[Snapshot]]:
@@ -66,11 +69,15 @@ def reads_of(result: Any) -> dict[str, list[Snapshot]]:
 
 
 def is_library_code(value: object) -> bool:
-    """Whether a value is a module, class or function of Python, NumPy or Numba."""
+    """Whether a value is a module, class or function of Python, NumPy, Numba or revertase."""
     if isinstance(value, ModuleType):
         return _is_library(value.__name__)
     if isinstance(value, registry.CPUDispatcher):
         return not is_users(value.py_func)
+    if isinstance(value, type) and issubclass(
+        value, tuple
+    ):  # a closure's class stands for its code
+        return False
     is_code = isinstance(value, type | FunctionType | BuiltinFunctionType)
     package = getattr(value, "__module__", None) if is_code else type(value).__module__
     return callable(value) and _is_library(str(package)) and not hasattr(value, "address")
