@@ -145,8 +145,12 @@ def _tape_plan(unit: Unit) -> Notes:
         repeatable = Repeatable(unit.aliases, shadows.primal_of)
         for function in program.functions:
             if function in shadows.activity.functions or function is program.entry:
-                marks = unit.bookmarks[function] = Bookmarks(function, shadows)
-                unit.plans[function] = plan_tape(needs_of(shadows, marks), marks.routes, repeatable)
+                marks = unit.bookmarks[function] = Bookmarks(
+                    function, shadows, repeatable.overwrites
+                )
+                unit.plans[function] = plan_tape(
+                    needs_of(shadows, marks), marks.routes, repeatable, marks.reread
+                )
     found = {each: (plan, unit.bookmarks[each].routes) for each, plan in unit.plans.items()}
     return lambda: notes.describe_plans(unit.module, found)
 

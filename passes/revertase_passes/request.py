@@ -89,6 +89,9 @@ class CustomRule:
     themselves. A shadow that is not needed is null, the result's included. The reverse function
     consumes the adjoints of all that `f` wrote, and does nothing if its record is null.
 
+    With `asks_intact`, the first `SPLIT` function takes one more `i64`. Bit k is set if the memory
+    behind `reads[k]` stays as it is until the reverse sweep, so that it need not be copied.
+
     The result's memory is read, at once, by a copy and nothing else, so it may alias an argument.
     """
 
@@ -97,6 +100,7 @@ class CustomRule:
     reads: tuple[int, ...] = ()  # the pointer parameters through which it reads floats
     updates: tuple[tuple[int, str], ...] = ()  # those through which it writes them, and their type
     derivative: str | None = None
+    asks_intact: bool = False  # see above
     refusal: str | None = None  # why there is no derivative; with neither, `f` is inactive
 
 

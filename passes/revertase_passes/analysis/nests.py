@@ -13,10 +13,17 @@ from revertase_passes.ir.values import Block, Value
 class Nest:
     """Counted `loops`, outermost first. If each guard's condition has the value given, every inner
     loop runs once per iteration of its parent; otherwise the innermost never runs.
+
+    A table for the nest has a row for each iteration of the `indexed` loops, and ignores the rest.
     """
 
     loops: tuple[Loop, ...]
     guards: tuple[tuple[Value, bool], ...]
+    unindexed: frozenset[Loop] = frozenset()
+
+    @property
+    def indexed(self) -> list[Loop]:
+        return [each for each in self.loops if each not in self.unindexed]
 
     @property
     def inputs(self) -> list[Value]:

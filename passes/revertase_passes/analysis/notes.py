@@ -15,6 +15,12 @@ from revertase_passes.ir.printer import Names
 from revertase_passes.ir.values import Function, Instruction, Module, Value
 
 
+def _line(names: Names, value: Value) -> str:
+    """A value as the printer spells it, without its metadata."""
+    text = names.instruction(value) if isinstance(value, Instruction) else names.ref(value)
+    return text.strip().split(", !")[0]
+
+
 def _per_value(functions: Iterable[Function], describe: Callable[[Value], str | None]) -> list[str]:
     lines = []
     for function in functions:
@@ -22,10 +28,7 @@ def _per_value(functions: Iterable[Function], describe: Callable[[Value], str | 
         lines.append(f"@{function.name}")
         for value in [*function.arguments, *function.instructions()]:
             if verdict := describe(value):
-                text = (
-                    names.instruction(value) if isinstance(value, Instruction) else names.ref(value)
-                )
-                lines.append(f"  {verdict:<24} {text.strip().split(', !')[0]}")
+                lines.append(f"  {verdict:<24} {_line(names, value)}")
     return lines
 
 
@@ -82,10 +85,10 @@ def describe_plans(module: Module, plans: Mapping[Function, tuple[TapePlan, Rout
             assert loop is not None
             needed_by = names.ref(user) if user.type.size else f"a {user.opcode}"
             lines += [
-                f"  taped {names.instruction(value).strip().split(', !')[0]}",
+                f"  taped {_line(names, value)}",
                 f"    in the loop at {names.ref(loop.header)}"
                 + (f", {location}" if location else ""),
                 f"    needed for {purpose} {needed_by}; it {obstacle}",
             ]
-        lines += [f"  kept alive: {site.name or 'an allocation'}" for site in plan.retained]
+        lines += [f"  keeps alive the memory of {_line(names, each)}" for each in plan.retained]
     return "\n".join(lines)

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
-from revertase_passes.ir.values import Block, Function, Instruction, Variable
+from revertase_passes.ir.values import Block, Function, Instruction, Value, Variable
 from revertase_passes.request import Mode
 
 
@@ -63,10 +64,10 @@ class Overwrites:
             for target in [*(cell[2][0] for cell in holder.pointers), *holder.parts.values()]:
                 self._holders[target].append(holder)
 
-    def obstacle(self, load: Instruction) -> str | None:
-        """Why `load` cannot be repeated, if it cannot."""
-        places = self._aliases.places(load.operands[0])
-        if not places or load.flags:
+    def obstacle(self, load: Instruction, pointer: Value) -> str | None:
+        """Why a load, or a call with a custom rule, cannot read through `pointer` again."""
+        places = self._aliases.places(pointer)
+        if not places or (load.flags and not load.callee):
             return "reads memory that may change"
         later = self._later[load] | self._after_return[self._program.owner[load.block]]
         for each in places:
@@ -75,6 +76,26 @@ class Overwrites:
             if later >> each.number & 1 and not self._is_only_refilled(each, load):
                 return f"reads `{_name(each)}`, which is overwritten later"
         return None
+
+    def written_in_loops(self, forest: LoopForest) -> dict[Loop, int]:
+        masks = dict.fromkeys(forest.loops, 0)
+        for loop in reversed(forest.loops):
+            for instruction in (each for block in loop.own_blocks for each in block.instructions):
+                masks[loop] |= self._writes.get(instruction, 0)
+            if loop.parent:
+                masks[loop.parent] |= masks[loop]
+        return masks
+
+    def is_steady(self, load: Instruction, written: int) -> bool:
+        """Whether `load` reads the same from the same address while only `written` is written."""
+        places = self._aliases.places(load.operands[0])
+        is_private = all(
+            each.origin in (Origin.REGION, Origin.HEAP, Origin.STACK, Origin.TAPE)
+            and each not in self._aliases.escaped
+            and each not in self._aliases.movable
+            for each in places
+        )
+        return bool(places) and is_private and not load.flags and not _mask(places) & written
 
     def _is_unstable(self, each: Object) -> str | None:
         if isinstance(each.site, Variable) and each.site.is_constant:
@@ -134,9 +155,11 @@ class Overwrites:
                 onward[block] = after | inside
                 later = onward[block] if is_cycle else after
                 for instruction in reversed(block.instructions):
-                    if instruction.opcode == "load" or defined_callee(instruction):
+                    if defined_callee(instruction):
                         self._later[instruction] = later
                     later |= self._writes.get(instruction, 0)
+                    if instruction.opcode in ("load", "call"):
+                        self._later.setdefault(instruction, later)
 
     def _written_after_return(self) -> dict[Function, int]:
         program = self._program

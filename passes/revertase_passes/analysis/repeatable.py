@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from revertase_passes.analysis.aliases import Aliases, Origin
+from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
@@ -21,9 +21,9 @@ _MOST_BLOCKS_CROSSED = 8
 
 class Repeatable:
     def __init__(self, aliases: Aliases, primal_of: Mapping[Value, Value]) -> None:
-        self._aliases = aliases
+        self.aliases = aliases
         self._calls = aliases.program.calls
-        self._overwrites = Overwrites(aliases)
+        self.overwrites = Overwrites(aliases)
         self._primal_of = primal_of
 
     def obstacles(self, routes: Routes) -> dict[Value, str]:
@@ -52,10 +52,10 @@ class Repeatable:
     def must_repeat(self, value: Value) -> bool:
         """Whether this is a shadow address in a container's storage, which may have moved since."""
         primal = self._primal_of.get(value)
-        if primal is None or self._aliases.movable.isdisjoint(self._aliases.places(primal)):
+        if primal is None or self.aliases.movable.isdisjoint(self.aliases.places(primal)):
             return False
         if not isinstance(primal, Instruction) or primal.opcode not in _ADDRESS_ARITHMETIC:
-            module = self._aliases.program.module
+            module = self.aliases.program.module
             location = location_of(module, primal) if isinstance(primal, Instruction) else None
             cause = "its address is held while the container may grow"
             raise NoRuleError("this item of a container", cause, location)
@@ -67,21 +67,20 @@ class Repeatable:
         if instruction.opcode == "load":
             primal = self._primal_of.get(instruction, instruction)
             assert isinstance(primal, Instruction)
-            return self._overwrites.obstacle(primal)
-        if instruction.opcode in _ALWAYS:
-            return None
+            return self.overwrites.obstacle(primal, primal.operands[0])
         if instruction.opcode == "phi":
             return "depends on an earlier iteration or on the path taken"
-        if rule := self._calls.rule(instruction):
-            return None if rule.cheap else "costs more to recompute than to store"
-        if self._calls.kind(instruction) in (Call.PURE, Call.TAPE_TABLE):
-            return None
-        return "comes from a call or an allocation that must not be repeated"
+        if not self.is_pure(instruction):
+            return "comes from a call or an allocation that must not be repeated"
+        rule = self._calls.rule(instruction)
+        return "costs more to recompute than to store" if rule and not rule.cheap else None
 
-    def allocations_read_by(self, load: Instruction) -> list[Instruction]:
-        """The allocations that must outlive the forward sweep if `load` is repeated."""
-        if load in self._primal_of:
-            return []  # shadows do anyway
-        places = self._aliases.places(load.operands[0])
-        sites = (each.site for each in places if each.origin in (Origin.HEAP, Origin.TAPE))
-        return [site for site in sites if isinstance(site, Instruction)]
+    def is_pure(self, instruction: Instruction) -> bool:
+        """Whether the result depends on nothing but the operands."""
+        kind = self._calls.kind(instruction)
+        if rule := self._calls.rule(instruction):
+            return not rule.writes and instruction.opcode != "freeze"
+        return instruction.opcode in _ALWAYS or kind in (Call.PURE, Call.TAPE_TABLE)
+
+    def is_shadow(self, value: Value) -> bool:
+        return value in self._primal_of

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from revertase_passes.analysis.cfg import returning_blocks
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.nests import Nest, nest_around
 from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.values import Block, Function
@@ -27,6 +28,7 @@ class Routes:
         self.loops = self._busy_loops(busy)
         ends = {block for loop in self.loops for block in (loop.header, loop.latch)}
         headers = {loop.header: loop for loop in self.forest.loops}
+        self._nests: dict[Loop, Nest | None] = {}
         self.stops: list[Block] = []
         self.forks: list[Block] = []
         self.resume: dict[Block, Block] = {}
@@ -43,6 +45,14 @@ class Routes:
                 self.resume[block] = block
             else:
                 self.resume[block] = self.resume[sources[0]]
+
+    def nest(self, loop: Loop) -> Nest | None:
+        """The rectangular nest that ends in `loop`, unless that is not counted."""
+        if loop not in self._nests:
+            self._nests[loop] = (
+                nest_around(loop, self.forest, self.dominators) if loop.trips else None
+            )
+        return self._nests[loop]
 
     def _busy_loops(self, busy: set[Block]) -> list[Loop]:
         found: set[Loop] = set()

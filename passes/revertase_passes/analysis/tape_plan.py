@@ -7,13 +7,16 @@ goes on the tape, and everything after it is recomputed. So a linear kernel has 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from revertase_passes.analysis.min_cut import UNCUTTABLE, cheapest_cut
+from revertase_passes.analysis.nests import Nest
 from revertase_passes.analysis.repeatable import Repeatable
+from revertase_passes.analysis.retention import retained_by
 from revertase_passes.analysis.routes import Routes
+from revertase_passes.analysis.variation import Variation
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Argument, Instruction, Value
 
@@ -35,11 +38,18 @@ class Reason(NamedTuple):
 class TapePlan:
     kept: tuple[Value, ...]  # once per call
     taped: Mapping[Instruction, Reason]  # once per iteration of the loop that defines it
+    nests: Mapping[Instruction, Nest]  # how those in counted loops are indexed
     recomputed: tuple[Instruction, ...]
-    retained: tuple[Instruction, ...]  # allocations that the reverse sweep reads
+    retained: tuple[Instruction, ...]  # allocations and releases of what the reverse sweep reads
 
 
-def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatable) -> TapePlan:
+def plan_tape(
+    needs: Mapping[Value, Need],
+    routes: Routes,
+    repeatable: Repeatable,
+    reread: Iterable[tuple[Instruction, Value]],
+) -> TapePlan:
+    """`reread` are the calls whose own reverse sweeps read through a pointer again."""
     forest, obstacles = routes.forest, repeatable.obstacles(routes)
     counters = {loop.counter for loop in forest.loops}
 
@@ -55,7 +65,12 @@ def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatabl
     sinks = [value for value in needs if depth(value)]
     cone = postorder(sinks, inputs)
     sources = [value for value in cone if value in obstacles]
-    cost = {v: v.type.size * _TRIPS_ASSUMED ** min(depth(v), _DEEPEST_WEIGHED) for v in cone}
+    variation = Variation(routes, repeatable)
+    cost: dict[Value, int] = {
+        v: v.type.size * _TRIPS_ASSUMED ** min(variation.dimensions(v), _DEEPEST_WEIGHED)
+        for v in cone
+        if isinstance(v, Instruction)
+    }
     cost |= dict.fromkeys(filter(repeatable.must_repeat, cone), UNCUTTABLE)
     edges = [(operand, value) for value in cone for operand in inputs(value)]
     cut = cheapest_cut(cost, edges, sources, sinks) if sources else set()
@@ -87,8 +102,9 @@ def plan_tape(needs: Mapping[Value, Need], routes: Routes, repeatable: Repeatabl
                 if operand not in wanted:
                     wanted[operand] = wanted[value]
                     pending.append(operand)
-    loads = (each for each in recomputed if each.opcode == "load")
-    retained = dict.fromkeys(
-        site for each in loads for site in repeatable.allocations_read_by(each)
+    loads = (v for v in recomputed if v.opcode == "load" and not repeatable.is_shadow(v))
+    retained = retained_by(
+        [*reread, *((v, v.operands[0]) for v in loads)], repeatable.aliases, routes
     )
-    return TapePlan(tuple(kept), taped, tuple(recomputed), tuple(retained))
+    nests = {value: nest for value in taped if (nest := variation.nest(value))}
+    return TapePlan(tuple(kept), taped, nests, tuple(recomputed), tuple(retained))

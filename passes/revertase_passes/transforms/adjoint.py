@@ -71,14 +71,16 @@ def _declare_reverse(function: Function, shadows: Shadows) -> Frame:
     return frame
 
 
-def _retain(allocation: Instruction, shadows: Shadows) -> None:
-    block = allocation.block
-    frame = shadows.frames[shadows.program.owner[block]]
-    builder = Builder(block, block.instructions.index(allocation) + 1)
-    if shadows.program.calls.kind(allocation) is Call.TAPE_ALLOC:
-        frame.keep(builder, allocation.operands[0], intrinsics.TAPE_ADOPT)
+def _retain(call: Instruction, shadows: Shadows) -> None:
+    frame, kind = (
+        shadows.frames[shadows.program.owner[call.block]],
+        shadows.program.calls.kind(call),
+    )
+    builder = Builder(call.block, call.block.instructions.index(call) + (kind is not Call.RELEASE))
+    if kind is Call.TAPE_ALLOC:
+        frame.keep(builder, call.operands[0], intrinsics.TAPE_ADOPT)
     else:
-        frame.keep(builder, allocation)
+        frame.keep(builder, call.operands[0] if kind is Call.RELEASE else call)
 
 
 class _Reversal:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from revertase_passes.analysis.cfg import deciding_branch
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
@@ -21,6 +22,7 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.request import CustomRule
 from revertase_passes.transforms.frames import Frame, location_of_copy
 from revertase_passes.transforms.shadows import Shadows
 
@@ -28,7 +30,7 @@ from revertase_passes.transforms.shadows import Shadows
 class Bookmarks:
     """`paths` maps a fork to a selector and the predecessor for each of its values, from 0 up."""
 
-    def __init__(self, function: Function, shadows: Shadows) -> None:
+    def __init__(self, function: Function, shadows: Shadows, overwrites: Overwrites) -> None:
         self.routes = routes = Routes(function, shadows.shadowed)
         self.record = Argument(PTR, "record")
         function.arguments.append(self.record)
@@ -39,11 +41,24 @@ class Bookmarks:
             for call in list(function.instructions())
             if call.callee in shadows.activity.functions
         }
-        self.rule_records = {
-            call: _call_rule(shadows, shadows.frames[function], call)
-            for call in shadows.activity.custom_calls
-            if shadows.program.owner[call.block] is function
-        }
+        self.rule_records: dict[Instruction, Instruction] = {}
+        self.reread: list[
+            tuple[Instruction, Value]
+        ] = []  # pointers that rules were told are intact
+        for call in shadows.activity.custom_calls:
+            if shadows.program.owner[call.block] is function:
+                hints = self._intact(call, shadows.program.calls.custom_rule(call), overwrites)
+                self.rule_records[call] = _call_rule(shadows, shadows.frames[function], call, hints)
+
+    def _intact(self, call: Instruction, rule: CustomRule, overwrites: Overwrites) -> list[Value]:
+        if not rule.asks_intact:
+            return []
+        mask = 0
+        for bit, position in enumerate(rule.reads):
+            if overwrites.obstacle(call, call.operands[position]) is None:
+                mask |= 1 << bit
+                self.reread.append((call, call.operands[position]))
+        return [i64(mask)]
 
     def _path(self, fork: Block) -> tuple[Value, list[Block]]:
         if decided := deciding_branch(fork, self.routes.dominators, self.routes.sources):
@@ -69,12 +84,14 @@ def _allocate_record(frame: Frame, call: Instruction) -> Instruction:
     return record
 
 
-def _call_rule(shadows: Shadows, frame: Frame, call: Instruction) -> Instruction:
+def _call_rule(
+    shadows: Shadows, frame: Frame, call: Instruction, hints: list[Value]
+) -> Instruction:
     """Call the forward half of a custom rule in place of its function. It makes its own record."""
     derivative = frame.module.functions[shadows.program.calls.custom_rule(call).derivative or ""]
     slot = Builder(frame.function.entry, 0).alloca(PTR, "record.slot")
     position = call.block.instructions.index(call)
     Builder(call.block, position).store(zero(PTR), slot)
-    call.operands += [*shadows.companions(call, None), frame.tape, slot]
+    call.operands += [*shadows.companions(call, None), frame.tape, slot, *hints]
     call.callee, call.call = derivative, None
     return Builder(call.block, position + 2, location_of_copy(call)).load(PTR, slot, "record")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from revertase_passes.analysis.calls import Call
-from revertase_passes.analysis.nests import nest_around
 from revertase_passes.analysis.tape_plan import Need
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.values import Block, Instruction, Module, Value, undef
@@ -30,7 +29,7 @@ def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
     for fork, (selector, _) in bookmarks.paths.items():
         need([selector], "the path that led to", fork.instructions[0])
     for loop, trips in bookmarks.trips.items():
-        sizes = nest_around(loop, routes.forest, routes.dominators).inputs if loop.trips else []
+        sizes = nest.inputs if (nest := routes.nest(loop)) else []
         need([trips, *sizes], "the length of the loop over", loop.counter)
     return needs
 

@@ -13,12 +13,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.nests import Nest, nest_around
+from revertase_passes.analysis.nests import Nest
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR, Type, struct
-from revertase_passes.ir.values import Block, Instruction, Value, constant, i64, zero
+from revertase_passes.ir.values import Block, Instruction, Value, constant, i64, int_of, zero
 from revertase_passes.transforms.bookmarks import Bookmarks
 from revertase_passes.transforms.frames import Frame
 
@@ -58,13 +58,16 @@ class Tape:
         tables: dict[Loop, list[tuple[Nest, list[Value]]]] = defaultdict(list)
         for loop in reversed(routes.forest.loops):
             held = _widest_first(self._held[loop])
-            if held and loop.trips is None:
+            nest = routes.nest(loop) if held else None
+            if held and nest is None:
                 self._link_rows(loop, held)
-            elif held:
-                nest = nest_around(loop, routes.forest, routes.dominators)
+            elif nest:
                 is_split = not loop.children and len(held) <= _MOST_TABLES
-                groups = [[value] for value in held] if is_split else [held]
-                tables[nest.loops[0]] += [(nest, group) for group in groups]
+                groups: dict[tuple[Nest, Value | None], list[Value]] = defaultdict(list)
+                for each in held:
+                    own = plan.nests.get(each, nest) if isinstance(each, Instruction) else nest
+                    groups[own, each if is_split else None].append(each)
+                tables[nest.loops[0]] += [(own, group) for (own, _), group in groups.items()]
             if tables[loop]:
                 self._allocate_tables(loop, tables[loop])
         kept = _widest_first(self._held[None])
@@ -110,8 +113,8 @@ class Tape:
         for (nest, values), table in zip(tables, addresses, strict=True):
             inner, index = indices[nest]
             row = inner.element(_row_type(values), table, index, "row")
-            assert isinstance(row, Instruction)
-            row.flags = ("inbounds",)
+            if isinstance(row, Instruction) and row is not table:
+                row.flags = ("inbounds",)
             self._place(values, row)
 
     def _count_rows(self, builder: Builder, nest: Nest) -> Value:
@@ -119,7 +122,7 @@ class Tape:
         module = self._frame.module
         least = module.declare("llvm.umin.i64", I64, (I64, I64))
         times = module.declare("llvm.umul.fix.sat.i64", I64, (I64, I64, I32))
-        rows, *inner = nest.inputs[: len(nest.loops)]
+        rows, *inner = [each.trips for each in nest.indexed if each.trips] or [i64(1)]
         for trips in inner:
             rows = builder.call(times, (rows, trips, constant(I32, 0)))
         rows = builder.call(least, (rows, i64(_MOST_ROWS)), "rows")
@@ -155,13 +158,14 @@ class Tape:
 
 
 def _number_rows(nest: Nest) -> tuple[Builder, Value]:
-    """The index of the current iteration in the whole nest, and a builder just past it."""
+    """The index of the current row, and a builder just past it in the innermost loop."""
     flags = ("nuw", "nsw")
-    builder, index = Builder.after_phis(nest.loops[0].header), nest.loops[0].counter
-    current: Value = index
-    for loop in nest.loops[1:]:
+    builder = Builder.after_phis(nest.loops[-1].header)
+    index: Value = i64(0)
+    for loop in nest.indexed:
         assert loop.trips is not None
-        first = Builder.before_terminator(loop.preheader).mul(current, loop.trips, flags=flags)
-        builder = Builder.after_phis(loop.header)
-        current = builder.add(first, loop.counter, "row.index", flags)
-    return builder, current
+        if int_of(index) is None:
+            index = Builder.before_terminator(loop.preheader).mul(index, loop.trips, flags=flags)
+        inside = builder if loop is nest.loops[-1] else Builder.after_phis(loop.header)
+        index = inside.add(index, loop.counter, "row.index", flags)
+    return builder, index
