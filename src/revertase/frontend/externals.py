@@ -35,6 +35,31 @@ _RUNTIME = {
     "printf": _INERT,
 }
 
+_LIST_HEADER = 17  # a reflected list's length, room and dirty flag; a set's header is longer
+_RESHAPE = External(Role.RESHAPE)
+
+# Those named `revertase_` are in `containers/runtime.ll`.
+_CONTAINERS = {
+    "NRT_MemInfo_new_varsize": External(Role.ALLOCATE, prefix=_LIST_HEADER),
+    "NRT_MemInfo_new_varsize_dtor": External(Role.ALLOCATE, prefix=_LIST_HEADER),
+    "NRT_MemInfo_varsize_realloc": External(Role.RESHAPE, shadow="revertase_varsize_grow"),
+    "revertase_varsize_grow": _RESHAPE,
+    "revertase_list_new": External(Role.CREATE),
+    "revertase_list_resize": _RESHAPE,
+    "numba_list_base_ptr": External(Role.PAYLOAD),
+    "numba_list_allocated": _INERT,
+    "revertase_dict_new": External(Role.CREATE),
+    "revertase_dict_add": _RESHAPE,
+    "revertase_dict_remove": _RESHAPE,
+    "revertase_dict_entries": External(Role.PAYLOAD),
+    "revertase_dict_find": _INERT,
+    "revertase_dict_key": _INERT,
+    "revertase_dict_last": _INERT,
+    "revertase_dict_next": External(Role.INERT, writes=(0,)),
+    "numba_dict_iter": External(Role.INERT, writes=(0,)),
+    "numba_dict_length": _INERT,
+}
+
 # What `print` and exceptions use to turn native values into Python objects, and to show them.
 _BOXING = frozenset(
     """
@@ -74,7 +99,7 @@ _ALIASES = {f"numba_{ours}{f}": f"{libm}{f}" for ours, libm in _LIBM.items() for
 
 def externals_among(declared: Collection[str]) -> dict[str, External]:
     """The roles of a module's declarations, and of the runtime that a derivative may add."""
-    known = dict(_RUNTIME)
+    known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(_BOXING, _INERT))
     return {

@@ -1,0 +1,35 @@
+"""Typed accesses to one slot of a container, and the callbacks that Numba's C code needs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba.core import cgutils
+from numba.typed.typedobjectutils import _get_incref_decref
+
+NULL = cgutils.voidptr_t(None)
+
+
+def container_of(builder: Any, value: Any) -> Any:
+    """The C structure of a typed list or dictionary."""
+    return builder.extract_value(value, 1)
+
+
+def size_of(context: Any, kind: Any) -> Any:
+    return cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind)))
+
+
+def counting_callbacks(context: Any, builder: Any, kind: Any, label: str) -> list[Any]:
+    """The functions that retain and release an item, or nulls if it holds no reference."""
+    model = context.data_model_manager[kind]
+    if not model.contains_nrt_meminfo():
+        return [NULL, NULL]
+    return list(_get_incref_decref(context, builder.module, model, label))
+
+
+def replace(context: Any, builder: Any, kind: Any, slot: Any, value: Any) -> None:
+    """Overwrite an occupied slot. The old item is released last, as it may own the new one."""
+    old = context.unpack_value(builder, kind, slot)
+    context.nrt.incref(builder, kind, value)
+    context.pack_value(builder, kind, value, slot)
+    context.nrt.decref(builder, kind, old)
