@@ -15,11 +15,13 @@ from revertase.annotations import (
     Duplicated,
     DuplicatedNoNeed,
 )
+from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
-from revertase.frontend.call_shapes import Shape, describe
+from revertase.frontend.call_shapes import Shape, check_function_annotation, describe
+from revertase.frontend.captures import as_closure, forget_captures, python_function
 from revertase.frontend.entry import CallEntry, report_on
 from revertase.frontend.intrinsic import forget_plans, make_compilable
-from revertase.frontend.kernels import unannotated
+from revertase.frontend.lifting import forget_closures
 from revertase.modes import Mode, ReverseSplit
 from revertase.report import Report
 from revertase.tape import Tape
@@ -32,6 +34,7 @@ def autodiff(mode: Mode, f: object, *args: object) -> Any:
 
     Each argument is bare or `Const`, `Active`, `Duplicated`, `DuplicatedNoNeed` or
     `BatchDuplicated`. The class `Active` or `Const` may come first, as the activity of the result.
+    What a bare `f` captures is frozen; annotating `f` makes it live. Compiled code may call this.
 
     | Mode                | Returns                                                          |
     | ------------------- | ---------------------------------------------------------------- |
@@ -59,6 +62,8 @@ def forget_derivatives() -> None:
     """Later calls compile afresh. Compiled code that already embeds a derivative keeps it."""
     _runners.clear()
     forget_plans()
+    forget_closures()
+    forget_captures()
 
 
 def explain(mode: Mode, f: object, *args: object) -> Report:
@@ -68,7 +73,9 @@ def explain(mode: Mode, f: object, *args: object) -> Report:
 
 
 def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[object]]:
-    shape: list[Any] = [mode, unannotated(f) if isinstance(f, Annotation) else f]
+    if isinstance(f, Annotation):
+        f, args = with_captures_live(f, args)
+    shape: list[Any] = [mode, f]
     values: list[object] = []
     for argument in args:
         kind = type(argument)
@@ -92,6 +99,36 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list
             shape.append(Const)
             values.append(argument)
     return tuple(shape), values
+
+
+def with_captures_live(f: Any, args: Sequence[Any]) -> tuple[object, Sequence[Any]]:
+    """The kernel and its arguments, of which the first is what `f` captures."""
+    kind = type(f)
+    check_function_annotation(kind)
+    closure = as_closure(f.val)
+    if closure is None:
+        return f.val, args
+    if kind is Const:
+        first = closure
+    elif kind is BatchDuplicated:
+        lanes = f.dval if isinstance(f.dval, tuple | list) else ()
+        first = kind(closure, tuple(_shadow_closure(f.val, closure, lane) for lane in lanes))
+    else:
+        first = kind(closure, _shadow_closure(f.val, closure, f.dval))
+    if args and (args[0] is Active or args[0] is Const):
+        return closure._kernel, (args[0], first, *args[1:])
+    return closure._kernel, (first, *args)
+
+
+def _shadow_closure(f: object, closure: Any, shadow: object) -> Any:
+    found = as_closure(shadow)
+    if type(found) is not type(closure) and (
+        found is None or python_function(shadow).__code__ != python_function(f).__code__
+    ):
+        raise ActivityError(
+            "the shadow of `f` is not a closure like `f`. make_zero(f) builds one that fits."
+        )
+    return found
 
 
 def _runner(call: Call) -> Callable[..., Any]:

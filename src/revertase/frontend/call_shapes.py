@@ -17,6 +17,11 @@ from revertase.modes import Mode
 Shape = tuple[Any, ...]
 
 
+def check_function_annotation(kind: type) -> None:
+    if kind is Active:
+        raise ActivityError("`f` is Active, which is for numbers. Pass it bare.")
+
+
 def describe(shape: Shape) -> Call:
     mode, f, *entries = shape
     if not isinstance(mode, Mode):

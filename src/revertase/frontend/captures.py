@@ -43,7 +43,7 @@ def data_cells(f: object, callers: tuple[object, ...] = ()) -> dict[str, CellTyp
 
 
 def with_cells(f: Any, values: dict[str, object]) -> Any:
-    """A function like `f`, in which the free variables named in `values` have cells of their own."""
+    """A function like `f`, in which the free variables named in `values` have new cells."""
     function = python_function(f)
     old = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
     own = [name for name, cell in _filled_cells(function).items() if cell.cell_contents is f]
@@ -173,6 +173,6 @@ def _live(value: Any, readings: list[_Reading], callers: tuple[object, ...]) -> 
 def _refuse(function: Any, problem: str, fix: str) -> None:
     code = function.__code__
     raise NotDifferentiableError(
-        f"what `{function.__qualname__}` ({code.co_filename}:{code.co_firstlineno}) captures cannot "
-        f"be made live, because it {problem}.\n  Fix: {fix}; or pass `f` bare to freeze it."
+        f"what `{function.__qualname__}` ({code.co_filename}:{code.co_firstlineno}) captures "
+        f"cannot be made live, because it {problem}.\n  Fix: {fix}; or pass `f` bare to freeze it."
     )

@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 
 from revertase.errors import ActivityError
-from revertase.frontend import invocation, outputs, pullback
+from revertase.frontend import invocation, pullback
 from revertase.frontend.binding import Call, check_annotations
 from revertase.frontend.frozen import watch
 from revertase.frontend.glue import GlueLibrary
@@ -140,13 +140,14 @@ class PullbackEntry(_Entry):
 
         def emit(context: Any, builder: Any, values: Sequence[Any]) -> Any:
             typed = list(zip(seed_types, values[1:], strict=True))
-            return pullback.emit_pullback(context, builder, plan, values[0], typed)
+            gradients = pullback.emit_pullback(context, builder, plan, values[0], typed)
+            return invocation.without_function(context, builder, plan, gradients)
 
         value_types = (invocation.FRAME_HANDLE, *seed_types)
         with global_compiler_lock:
             if value_types not in self._functions:
                 # It keeps the GIL, so that two threads cannot run one tape at once.
-                self._add(value_types, outputs.gradients_type(plan), emit, nogil=False)
+                self._add(value_types, invocation.gradients_type(plan), emit, nogil=False)
             return self._functions[value_types]
 
 

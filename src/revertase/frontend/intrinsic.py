@@ -21,14 +21,21 @@ from numba.core.typing import templates
 
 from revertase.annotations import BatchDuplicated, Const
 from revertase.errors import ActivityError, NotDifferentiableError
-from revertase.frontend import invocation
+from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
 from revertase.frontend.binding import Call, check_annotations
-from revertase.frontend.call_shapes import describe
+from revertase.frontend.call_shapes import check_function_annotation, describe
+from revertase.frontend.captures import captures_memory
 from revertase.frontend.frame import extract
 from revertase.frontend.frozen import watch
+from revertase.frontend.kernels import apply, takes_function
+from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import map_dispatchers, map_type
+from revertase.frontend.tape_type import TapeType, make_tape
+from revertase.modes import Mode
+
+_DATA = (types.Number, types.Boolean, types.Array, types.NoneType, types.UnicodeType, types.Tuple)
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ _in_progress: set[tuple[Call, tuple[Any, ...]]] = set()
 
 def make_compilable(autodiff: Callable[..., Any]) -> None:
     templates.infer_global(autodiff, _Autodiff("autodiff"))
+    inner_functions.install()
 
 
 def forget_plans() -> None:
@@ -67,7 +75,9 @@ class _Autodiff(Builtin):
                 "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords."
             )
         site = _sites[tuple(args)] = _site(args)
-        return invocation.return_type(site.plan)(*args)
+        is_split = site.plan.call.mode is Mode.ReverseSplit
+        result = TapeType(site.plan) if is_split else invocation.return_type(site.plan)
+        return templates.signature(result, *args)
 
 
 register_default(_Autodiff)(models.OpaqueModel)
@@ -80,14 +90,19 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) 
     for value, planned in zip(site.values, site.plan.facts.binding.value_types, strict=True):
         item = extract(builder, arguments[value.argument], value.path)
         values.append(context.cast(builder, item, _with_originals(value.type), planned))
-    return invocation.emit_call(context, builder, site.plan, values)
+    result = invocation.emit_call(context, builder, site.plan, values)
+    return make_tape(builder, result) if site.plan.call.mode is Mode.ReverseSplit else result
 
 
 def _site(args: Sequence[Any]) -> _Site:
-    mode = args[0].mode if isinstance(args[0], ModeType) else args[0]
-    shape: list[Any] = [mode, _kernel(args[1])]
+    kernel = _kernel(args[1])
+    shape: list[Any] = [args[0].mode if isinstance(args[0], ModeType) else args[0], kernel]
+    order = list(range(2, len(args)))
+    if takes_function(kernel):
+        order.insert(int(bool(order) and isinstance(args[2], AnnotationClass)), 1)
     values: list[_Value] = []
-    for index, kind in enumerate(args[2:], 2):
+    for index in order:
+        kind = args[index]
         if isinstance(kind, AnnotationClass):
             shape.append((kind.kind,))
         elif not isinstance(kind, Annotated):
@@ -119,14 +134,25 @@ def _site(args: Sequence[Any]) -> _Site:
                 value_types[starts[i]] = given[starts[i]]
 
 
-def _kernel(kind: Any) -> Any:
-    if isinstance(kind, Annotated):
-        kind = kind.fields[0]
+def _kernel(given: Any) -> Any:
+    kind = given
+    if isinstance(given, Annotated):
+        check_function_annotation(given.kind)
+        kind = given.fields[0]
     if isinstance(kind, types.RecursiveCall):
         raise _calls_own_derivative(kind.dispatcher_type.dispatcher.py_func.__qualname__)
-    if not isinstance(kind, types.Dispatcher):
-        raise ActivityError(f"`f` has type {kind}. Pass an @njit function.")
-    return _original(kind.dispatcher)
+    if isinstance(kind, types.Dispatcher):
+        dispatcher = _original(kind.dispatcher)
+        if kind is not given and captures_memory(dispatcher):
+            raise NotDifferentiableError(
+                f"`f` is {given.kind.__name__}, but compiled code has frozen the arrays that "
+                f"`{dispatcher.py_func.__qualname__}` captures.\n  Fix: pass them as arguments, "
+                "define `f` in the compiled function, or call `autodiff` from Python."
+            )
+        return dispatcher
+    if isinstance(kind, _DATA) and kernel_of(kind) is None:
+        raise ActivityError(f"`f` has type {kind}. Pass a function.")
+    return kernel_of(kind) or apply
 
 
 def _plan(call: Call, value_types: tuple[Any, ...]) -> Plan:

@@ -28,6 +28,7 @@ from revertase.frontend.frame import (
     zero_bytes,
 )
 from revertase.frontend.jit import raw_library
+from revertase.frontend.kernels import takes_function
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
     Part,
@@ -51,8 +52,24 @@ def return_type(plan: Plan) -> Any:
     mode, primal = plan.call.mode, plan.facts.program.return_type
     if mode is Mode.ReverseSplit:
         return tuple_like(None, [FRAME_HANDLE, types.intp, primal])
-    derivative = outputs.tangents_type(plan) if mode.is_forward else outputs.gradients_type(plan)
+    derivative = outputs.tangents_type(plan) if mode.is_forward else gradients_type(plan)
     return tuple_like(None, [derivative, primal]) if mode.returns_primal else derivative
+
+
+def gradients_type(plan: Plan) -> Any:
+    """The tuple that reverse mode returns."""
+    entries = outputs.gradients_type(plan)
+    return tuple_like(None, entries.types[1:]) if takes_function(plan.call.kernel) else entries
+
+
+def without_function(context: Any, builder: Any, plan: Plan, gradients: Any) -> Any:
+    """From one entry per argument of the kernel to `gradients_type`."""
+    if not takes_function(plan.call.kernel):
+        return gradients
+    kinds = outputs.gradients_type(plan)
+    first, *rest = cgutils.unpack_tuple(builder, gradients, len(kinds))
+    context.nrt.decref(builder, kinds[0], first)
+    return context.make_tuple(builder, gradients_type(plan), rest)
 
 
 def emit_call(
@@ -93,7 +110,9 @@ class _Invocation:
             if mode.is_forward:
                 returned = outputs.tangents(frame)
             else:
-                returned = self.adjoints.gradients(dict(enumerate(self.values)))
+                _, entries = self.adjoints.gradients(dict(enumerate(self.values)))
+                entries = without_function(self.context, builder, self.plan, entries)
+                returned = gradients_type(self.plan), entries
             if mode.returns_primal:
                 returned = outputs.pack(frame, [returned, outputs.primal(frame, outcome)])
             builder.store(returned[1], self.returned)

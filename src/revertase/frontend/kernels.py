@@ -6,10 +6,8 @@ from types import FunctionType
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core import config, registry
 
-from revertase.annotations import Active, Annotation
 from revertase.errors import ActivityError, NotDifferentiableError
 
 _dispatchers: dict[FunctionType, Any] = {}
@@ -39,28 +37,20 @@ def as_dispatcher(function: object) -> Any:
     return function
 
 
-def unannotated(annotated: Annotation) -> object:
-    """The function in `Const(f)` or `Duplicated(f, ...)`, which is bare `f` if it has no arrays."""
-    if isinstance(annotated, Active):
-        raise ActivityError("`f` is Active, which is for numbers. Pass it bare.")
-    parts = [annotated.val]
-    seen = {id(annotated.val)}
-    for part in parts:
-        if isinstance(part, np.ndarray) and part is not annotated.val:
-            raise NotDifferentiableError(
-                f"`f` is {type(annotated).__name__} and captures an array, which can so far only "
-                "be frozen.\n  Fix: pass the array as an argument, or pass `f` bare to freeze it."
-            )
-        for item in _captured(part):
-            if id(item) not in seen:
-                seen.add(id(item))
-                parts.append(item)
+@numba.njit
+def apply(f: Any, *args: Any) -> Any:
+    """The kernel for a callable that compiled code holds, such as `math.sin` or an `@overload`."""
+    return f(*args)
+
+
+getattr(apply, "py_func", apply).takes_function = True  # a plain function if the JIT is disabled
+
+
+def takes_function(kernel: Any) -> bool:
+    """Whether the kernel's first argument is `f` itself, which has no entry in any result."""
+    return hasattr(kernel.py_func, "takes_function")
+
+
+def unannotated(annotated: Any) -> object:
+    """The function in `Const(f)` or `Duplicated(f, ...)`."""
     return annotated.val
-
-
-def _captured(value: object) -> list[object]:
-    if isinstance(value, tuple):
-        return list(value)
-    function = value.py_func if isinstance(value, registry.CPUDispatcher) else value
-    cells = function.__closure__ if isinstance(function, FunctionType) else None
-    return [cell.cell_contents for cell in cells or ()]

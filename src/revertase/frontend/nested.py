@@ -1,0 +1,1 @@
+"""Derivatives inside a function that is itself being differentiated."""
