@@ -121,7 +121,7 @@ class _PassFunctions(rewrites.Rewrite):
         return {
             "error_model": flags.error_model,
             "boundscheck": flags.boundscheck,
-            "fastmath": set(sorted(getattr(flags.fastmath, "flags", ()))),
+            "fastmath": set(getattr(flags.fastmath, "flags", ())),
         }
 
     def _defaults(self, function: Any) -> tuple[Any, ...] | None:
@@ -158,7 +158,7 @@ class _PassFunctions(rewrites.Rewrite):
                     raise NotDifferentiableError(
                         f"`{changed}` is assigned after a function that captures it is given to "
                         f"revertase ({_place(origin)}), and before the result is called "
-                        f"({_place(statement)}).\n  Fix: assign it first, or pass it as an argument."
+                        f"({_place(statement)}).\n  Fix: assign it first, or pass it in."
                     )
                 if isinstance(statement, ir.Assign) and statement.target.name in self._captured:
                     changed = statement.target.name

@@ -33,6 +33,7 @@ from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import map_dispatchers, map_type
 from revertase.frontend.tape_type import TapeType, make_tape
+from revertase.frontend.target import Twin
 from revertase.modes import Mode
 
 _DATA = (types.Number, types.Boolean, types.Array, types.NoneType, types.UnicodeType, types.Tuple)
@@ -75,8 +76,9 @@ class _Autodiff(Builtin):
                 "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords."
             )
         site = _sites[tuple(args)] = _site(args)
-        is_split = site.plan.call.mode is Mode.ReverseSplit
-        result = TapeType(site.plan) if is_split else invocation.return_type(site.plan)
+        result = invocation.return_type(site.plan)
+        if site.plan.call.mode is Mode.ReverseSplit:
+            result = TapeType(site.plan, is_nested=context is Twin.targetdescr.typing_context)
         return templates.signature(result, *args)
 
 

@@ -13,8 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Active
-from revertase.errors import ActivityError
-from revertase.frontend import guards, outputs
+from revertase.frontend import guards, nested, outputs
 from revertase.frontend.binding import Argument, Leaf
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import (
@@ -27,7 +26,6 @@ from revertase.frontend.frame import (
     extract,
     zero_bytes,
 )
-from revertase.frontend.jit import raw_library
 from revertase.frontend.kernels import takes_function
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
@@ -36,7 +34,6 @@ from revertase.frontend.structure import (
     fold,
     is_inexact,
     is_memory,
-    nodes,
     tuple_like,
 )
 from revertase.frontend.target import RawContext
@@ -45,6 +42,7 @@ from revertase_passes.request import OUT_OF_MEMORY
 
 # A split derivative's frame, in the form that Python passes back fastest.
 FRAME_HANDLE = types.Array(types.uint8, 1, "C")
+_MEMINFO = types.MemInfoPointer(types.voidptr)
 
 
 def return_type(plan: Plan) -> Any:
@@ -77,7 +75,9 @@ def emit_call(
 ) -> Any:
     """`values` is the flat list of arguments and shadows, all borrowed."""
     invocation = _Invocation(Frame(context, builder, plan), values, from_python)
-    return invocation.split() if plan.call.mode is Mode.ReverseSplit else invocation.combined()
+    if plan.call.mode is not Mode.ReverseSplit:
+        return invocation.combined()
+    return invocation.nested_split() if invocation.is_nested else invocation.split()
 
 
 class _Invocation:
@@ -101,8 +101,13 @@ class _Invocation:
         if self.plan.facts.is_result_active and not mode.is_forward:
             for lane in frame.lanes:
                 frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
-        self._run()
-        if not self.is_nested:
+        if self.is_nested:
+            shadows = self._check_nested()
+            shadows.load(outcome)
+            self._run()
+            shadows.store(outcome)
+        else:
+            self._run()
             frame.call_session("store", outcome)
         if mode.is_forward:
             outputs.own_tangents(frame, outcome)
@@ -117,7 +122,10 @@ class _Invocation:
                 returned = outputs.pack(frame, [returned, outputs.primal(frame, outcome)])
             builder.store(returned[1], self.returned)
         frame.release()
-        if not self.is_nested:
+        if self.is_nested:
+            for kind, copy in shadows.copies():
+                self.context.nrt.decref(builder, kind, copy)
+        else:
             frame.release_session()
         outcome.raise_if_failed(self.context, frame.get("exception", None))
         return builder.load(self.returned)
@@ -126,14 +134,43 @@ class _Invocation:
         frame, builder, outcome, nrt = self.frame, self.builder, self.outcome, self.context.nrt
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
-        for position, kind in frame.kept.items():
-            nrt.incref(builder, kind, self.values[position])
-            frame.set(self.values[position], "kept", position)
+        self._keep_shadows()
         with outcome.if_ok():
             frame.set(call_external(builder, "revertase_tape_open", POINTER), "tape")
             outcome.fail_if(cgutils.is_null(builder, frame.get("tape")), OUT_OF_MEMORY)
         self._run()
+        return self._finish_split(meminfo, frame.get("exception", None))
+
+    def nested_split(self) -> Any:
+        frame, builder, outcome, nrt = self.frame, self.builder, self.outcome, self.context.nrt
+        memory = nrt.meminfo_alloc(builder, frame.size)
+        self._open(nrt.meminfo_data(builder, memory))
+        self._keep_shadows()
+        tape, owner = nested.open_tape(frame, outcome)
+        frame.set(tape, "tape")
+        shadows = self._check_nested()
+        self._run()
         exception = frame.get("exception", None)
+        nrt.incref(builder, _MEMINFO, memory)
+        nested.give_to_tape(frame, outcome, tape, [*shadows.copies(), (_MEMINFO, memory)])
+        with builder.if_then(builder.not_(outcome.is_ok())):
+            frame.drop_result()
+        nrt.decref(builder, _MEMINFO, memory)
+        return self._finish_split(owner, exception)
+
+    def _check_nested(self) -> nested.Shadows:
+        shadows = nested.Shadows(self.frame, dict(enumerate(self.values)))
+        shadows.check_and_stage(self.outcome)
+        guards.allocate_private_shadows(self.frame, self.outcome)
+        return shadows
+
+    def _keep_shadows(self) -> None:
+        for position, kind in self.frame.kept.items():
+            self.context.nrt.incref(self.builder, kind, self.values[position])
+            self.frame.set(self.values[position], "kept", position)
+
+    def _finish_split(self, meminfo: Any, exception: Any) -> Any:
+        frame, builder, outcome = self.frame, self.builder, self.outcome
         with builder.if_else(outcome.is_ok()) as (succeeded, failed):
             with succeeded:
                 token = types.intp, WORD(id(self.plan))
@@ -141,7 +178,7 @@ class _Invocation:
                 builder.store(outputs.pack(frame, parts)[1], self.returned)
                 frame.drop_result()
             with failed:
-                nrt.decref(builder, types.MemInfoPointer(types.voidptr), meminfo)
+                self.context.nrt.decref(builder, _MEMINFO, meminfo)
         outcome.raise_if_failed(self.context, exception)
         return builder.load(self.returned)
 
@@ -175,12 +212,7 @@ class _Invocation:
         return extract(self.builder, self.formals[id(leaf.argument)], leaf.part.path)
 
     def _shadow(self, leaf: Leaf, lane: int) -> outputs.Typed:
-        argument = leaf.argument
-        assert argument.position is not None
-        root = Part(argument.name, argument.shadows[lane])
-        part = next(part for part in nodes(root) if part.key == leaf.part.key)
-        whole = self.values[argument.position + 1 + lane]
-        return part.type, extract(self.builder, whole, part.path)
+        return nested.shadow_of(self.builder, dict(enumerate(self.values)), leaf, lane)
 
     def _open(self, memory: Any) -> None:
         """Fill a new frame, check the call, and make the shadows that are missing."""
@@ -197,13 +229,11 @@ class _Invocation:
             for lane in frame.lanes if leaf.is_active else ():
                 frame.set(self._shadow(leaf, lane)[1], "array", place, lane)
 
+        if self.is_nested:
+            return
         is_doubtful = (
             cgutils.true_bit if plan.containers else guards.needs_slow_path(frame, self.from_python)
         )
-        if self.is_nested:
-            outcome.fail_if(is_doubtful, self._nested_error())
-            guards.allocate_private_shadows(frame, outcome)
-            return
         with builder.if_else(is_doubtful, likely=False) as (doubtful, plain):
             with doubtful:
                 containers = [self._primal(leaf) for leaf in plan.containers]
@@ -217,13 +247,6 @@ class _Invocation:
                     )
                 guards.allocate_private_shadows(frame, outcome)
 
-    def _nested_error(self) -> ActivityError:
-        return ActivityError(
-            f"within a function that is being differentiated, the arguments of "
-            f"`{self.plan.call.kernel_name}` must not overlap, and each shadow must have its "
-            "primal's shape and strides. Pass contiguous copies."
-        )
-
     def _run(self) -> None:
         frame, builder = self.frame, self.builder
         leaves = self.plan.facts.binding.leaves
@@ -236,11 +259,7 @@ class _Invocation:
             arguments += [frame.get("tape"), frame.field("record")]
         with self.outcome.if_ok():
             if self.is_nested:
-                version = self.plan.separate
-                library = raw_library(version.name, version.derivative.ir)
-                library.live_arrays.update({id(a): a for a in self.plan.facts.program.live_arrays})
-                self.context.active_code_library.add_linking_library(library)
-                status = call_external(builder, version.name, STATUS, *arguments)
+                status = nested.call_linked(frame, "", arguments)
             else:
                 status = call_address(builder, frame.get("function", 0), arguments)
             self.outcome.set(status)

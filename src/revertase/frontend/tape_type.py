@@ -16,8 +16,8 @@ from numba.core.typing import templates
 from numba.core.typing.typeof import typeof_impl
 from numba.extending import make_attribute_wrapper
 
-from revertase.errors import ActivityError
-from revertase.frontend import invocation, nested, pullback
+from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.frontend import invocation, nested_pullback, pullback
 from revertase.frontend.annotation_types import Builtin
 from revertase.frontend.plan import Plan
 from revertase.frontend.target import RawContext
@@ -27,9 +27,19 @@ _PULLBACK = inspect.signature(lambda seed=None: None)
 
 
 class TapeType(types.Type):
-    def __init__(self, plan: Plan) -> None:
-        self.token = id(plan)
-        super().__init__(f"Tape({plan.call.kernel_name}, {self.token:x})")
+    """A tape that is recorded in a function being differentiated has a frame of another kind."""
+
+    def __init__(self, plan: Plan, is_nested: bool = False) -> None:
+        self.token, self.is_nested = id(plan), is_nested
+        name = f"{'Nested' * is_nested}Tape({plan.call.kernel_name}, {self.token:x})"
+        super().__init__(name)
+
+    def check_used_where_made(self, is_nested: bool) -> None:
+        if is_nested != self.is_nested:
+            raise NotDifferentiableError(
+                f"the tape of `{self.plan.call.kernel_name}` passes into or out of a function that "
+                "is being differentiated.\n  Fix: record it and pull it back within that function."
+            )
 
     @property
     def plan(self) -> Plan:
@@ -109,9 +119,10 @@ def _pull_back(context: Any, builder: Any, signature: Any, arguments: Sequence[A
         (kind, builder.extract_value(seed, lane) if plan.call.is_batched else seed)
         for lane, kind in enumerate(_lanes(plan, signature.args[1]))
     ]
+    signature.args[0].check_used_where_made(isinstance(context, RawContext))
     emit: Callable[..., Any] = pullback.emit_pullback
     if isinstance(context, RawContext):
-        emit = nested.emit_pullback
+        emit = nested_pullback.emit_pullback
     else:
         _forbid_caching(context, builder, plan)
     gradients = emit(context, builder, plan, builder.extract_value(tape, 0), seeds)
@@ -130,6 +141,7 @@ def _type_of_tape(tape: Tape, context: Any) -> TapeType:
 
 @box(TapeType)
 def _box(kind: TapeType, value: Any, c: Any) -> Any:
+    kind.check_used_where_made(False)
     frame, primal = cgutils.unpack_tuple(c.builder, value, 2)
     token = c.builder.ptrtoint(_forbid_caching(c.context, c.builder, kind.plan), cgutils.intp_t)
     is_batched = c.context.get_constant(types.boolean, kind.plan.call.is_batched)
