@@ -7,17 +7,28 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from revertase.errors import InternalError, NotDifferentiableError
+from revertase.errors import InternalError, NotDifferentiableError, RuleError
 from revertase_passes.errors import NoRuleError, PassFailedError
 from revertase_passes.request import Request
 from revertase_passes.request_file import write_request
 
+_FIX = "\n  Fix: "
+_HOW_TO_ADD_A_RULE = """\
+  Or give the function a rule (if it takes pointers, an @njit function that calls it):
+      revertase.define_jvp(f, lambda x, dx: (f(x[0]), slope(x[0]) * dx[0]))
+  If its result is meant to be constant, call revertase.inactive(f)."""
+
 
 def not_differentiable(
-    error: NoRuleError, kernel: str, annotations: Mapping[str, str]
+    error: NoRuleError, kernel: str, annotations: Mapping[str, str], request: Request
 ) -> NotDifferentiableError:
     """`annotations` gives the annotation of each argument, and of each part of one, by name."""
-    lines = [f"cannot differentiate {error.operation} in `{kernel}`: {error.cause}"]
+    rules = [each.rule for each in request.externals.values() if each.rule]
+    is_of_rule = any(error.cause == rule.refusal for rule in rules)
+    cause, _, own_fix = (
+        error.cause.rpartition(_FIX) if _FIX in error.cause else (error.cause, "", "")
+    )
+    lines = [f"cannot differentiate {error.operation} in `{kernel}`: {cause}"]
     location, lead = error.location, "at"
     while location is not None:
         lines.append(f"  {lead} {location}")
@@ -33,7 +44,12 @@ def not_differentiable(
         )
         lines.append(f"  Its data is active because it depends on argument {described}.")
         fix += ", or mark the argument Const if its derivative is not wanted"
-    return NotDifferentiableError("\n".join([*lines, f"  Fix: {fix}."]))
+    if is_of_rule:
+        return RuleError("\n".join(lines) + (_FIX + own_fix if own_fix else ""))
+    lines.append(f"  Fix: {fix}.")
+    if "no rule" in cause:
+        lines.append(_HOW_TO_ADD_A_RULE)
+    return NotDifferentiableError("\n".join(lines))
 
 
 def internal_error(error: Exception, kernel: str, request: Request) -> InternalError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -45,27 +45,40 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
     start = time.perf_counter()
     with private_target():
         twin = twin_of(as_dispatcher(function))
-        signature = tuple(map_dispatchers(kind, _twin_unless_one) for kind in argument_types)
+        signature = tuple(map_dispatchers(kind, twin_unless_one) for kind in argument_types)
         if signature not in twin.overloads:
             twin.compile(signature)
         result = twin.overloads[signature]
-        libraries = _libraries_of(result.library)
-        module = _link(libraries, result.fndesc.mangled_name)
-        raw = [library for library in libraries if isinstance(library, RawLibrary)]
-        _define_environments(module)
-        return Program(
-            ir=str(module),
-            entry=result.fndesc.mangled_name,
-            argument_types=tuple(argument_types),
-            return_type=result.signature.return_type,
-            declarations=tuple(f.name for f in module.functions if f.is_declaration),
-            functions=tuple(library.compiled for library in raw if library.compiled),
-            live_arrays=tuple(array for library in raw for array in library.live_arrays.values()),
-            seconds=time.perf_counter() - start,
+        program = program_of(
+            result.library,
+            [result.fndesc.mangled_name],
+            argument_types,
+            result.signature.return_type,
         )
+        return replace(program, seconds=time.perf_counter() - start)
 
 
-def _twin_unless_one(dispatcher: Any) -> Any:
+def program_of(
+    root: RawLibrary, exported: Sequence[str], argument_types: Sequence[Any], return_type: Any
+) -> Program:
+    """A library and all that it calls. The first of the `exported` functions is the entry."""
+    libraries = _libraries_of(root)
+    module = _link(libraries, exported)
+    raw = [library for library in libraries if isinstance(library, RawLibrary)]
+    _define_environments(module)
+    return Program(
+        ir=str(module),
+        entry=exported[0],
+        argument_types=tuple(argument_types),
+        return_type=return_type,
+        declarations=tuple(f.name for f in module.functions if f.is_declaration),
+        functions=tuple(library.compiled for library in raw if library.compiled),
+        live_arrays=tuple(array for library in raw for array in library.live_arrays.values()),
+        seconds=0.0,
+    )
+
+
+def twin_unless_one(dispatcher: Any) -> Any:
     """Typing a call to a function argument compiles it, and that must happen to its twin."""
     return twin_of(dispatcher) if isinstance(dispatcher, registry.CPUDispatcher) else dispatcher
 
@@ -97,7 +110,7 @@ def _libraries_of(root: Any) -> list[Any]:
     return list(found)
 
 
-def _link(libraries: list[Any], entry: str) -> Any:
+def _link(libraries: list[Any], exported: Sequence[str]) -> Any:
     module = libraries[0]._final_module.clone()
     defined = {function.name for function in module.functions if not function.is_declaration}
     for library in libraries[1:]:
@@ -110,7 +123,7 @@ def _link(libraries: list[Any], entry: str) -> Any:
                 defined.add(function.name)
         module.link_in(part)
     for function in module.functions:
-        if not function.is_declaration and function.name != entry:
+        if not function.is_declaration and function.name not in exported:
             function.linkage = "internal"
     module.verify()
     return module

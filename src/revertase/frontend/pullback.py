@@ -101,6 +101,7 @@ def emit_pullback(
                     arguments += adjoints.companions(leaf, lane)
                 else:
                     arguments += [POINTER(None)] * len(floats)
+        arguments.append(frame.field("exception", None))
         outcome.set(call_address(builder, frame.get("function", 1), arguments))
     frame.call_session("store", outcome)
     with outcome.if_ok():

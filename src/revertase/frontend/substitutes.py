@@ -10,16 +10,35 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from numba.core.registry import CPUDispatcher
+
+from revertase.frontend.foreign import address_of
+
 # Each of these registers its substitutes when imported, which is on the first extraction.
 _PROVIDERS = ("revertase.frontend.containers", "revertase.frontend.library")
 
-_values: dict[int, tuple[object, object]] = {}
+_values: dict[object, tuple[object, object]] = {}
+_inlined: dict[Any, Any] = {}  # the `inline` option of each replaced dispatcher that has one
 _lowerings: dict[object, Callable[[Any], Any]] = {}
 
 
 def substitute_value(original: object, replacement: object) -> None:
     """Wherever compiled code names `original`, a function or an intrinsic, it gets the other."""
-    _values[id(original)] = (original, replacement)
+    _values[identity(original)] = (original, replacement)
+    if inline := getattr(original, "targetoptions", {}).get("inline"):
+        _inlined.setdefault(original, inline)
+
+
+def identity(function: object) -> object:
+    """One C function may have several Python objects."""
+    address = address_of(function)
+    return id(function) if address is None else ("foreign", address)
+
+
+def allow_inlining(is_allowed: bool) -> None:
+    """Numba inlines a dispatcher before typing, which is too early for it to be replaced."""
+    for dispatcher, inline in _inlined.items():
+        dispatcher.targetoptions["inline"] = inline if is_allowed else "never"
 
 
 def substitute_lowering(key: object, choose: Callable[[Any], Any]) -> None:
@@ -29,7 +48,10 @@ def substitute_lowering(key: object, choose: Callable[[Any], Any]) -> None:
 
 def value_for(original: object) -> object:
     _load_providers()
-    return _values.get(id(original), (original, original))[1]
+    found = _values.get(identity(original))
+    if found is None and isinstance(original, CPUDispatcher):
+        found = _values.get(id(original.py_func))
+    return original if found is None else found[1]
 
 
 def lowering_for(key: object, signature: Any) -> Any:

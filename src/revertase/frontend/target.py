@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -42,8 +42,9 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
 
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
-from revertase.frontend.substitutes import lowering_for, value_for
+from revertase.frontend.substitutes import allow_inlining, lowering_for, value_for
 from revertase.memory import byte_bounds
 
 TARGET = "revertase"
@@ -108,6 +109,10 @@ class RawContext(cpu.CPUContext):
     def get_executable(self, library: Any, fndesc: Any, env: Any) -> object:
         return object()  # Numba uses it only as a key
 
+    def post_lowering(self, mod: Any, library: Any) -> None:
+        copy_records_whole(mod)
+        super().post_lowering(mod, library)
+
     def declare_env_global(self, module: Any, envname: str) -> Any:
         # Only a declaration, so that no optimiser can take it for null. Extraction defines it.
         if envname not in module.globals:
@@ -160,7 +165,8 @@ class _TypingContext(typing.Context):
                 f"{where.filename}:{where.line}: the block runs in the interpreter.\n"
                 "  Fix: move the block out of the kernel and pass its result in as an argument."
             )
-        val = value_for(val)
+        if not isinstance(val, registry.CPUDispatcher):
+            val = value_for(val)
         if isinstance(val, registry.CPUDispatcher):
             val = twin_of(val)
         return super().resolve_value_type(val)
@@ -192,6 +198,7 @@ class Twin(dispatcher.Dispatcher):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.original: Any = None
+        _all_twins.add(self)
         self._compiler._customize_flags = self._with_line_numbers  # type: ignore[attr-defined]
 
     def _with_line_numbers(self, flags: Any) -> Any:
@@ -237,21 +244,32 @@ target_extension.jit_registry[_Target] = _jit
 # Twins of user code last for one extraction, so that none outlives the globals that it read.
 _user_twins: list[dict[Any, Twin]] = []
 _library_twins: dict[Any, Twin] = {}
+_all_twins: WeakSet[Twin] = WeakSet()
 
 
 def twin_of(original: Any) -> Twin:
     """The twin of a CPU dispatcher. Call it inside `private_target()`."""
-    twins = _user_twins[-1] if is_users(original.py_func) else _library_twins
+    source: Any = value_for(original)
+    twins = _user_twins[-1] if is_users(source.py_func) else _library_twins
     if original not in twins:
-        pipeline = original._compiler.pipeline_class
-        make = _jit(locals=original.locals, pipeline_class=pipeline, **original.targetoptions)
-        twin = twins[original] = make(original.py_func)
+        pipeline = source._compiler.pipeline_class
+        make = _jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
+        twin = twins[original] = make(source.py_func)
         twin.original = original
-        if not original._can_compile:
-            for signature in original.nopython_signatures:
+        if not source._can_compile:
+            for signature in source.nopython_signatures:
                 twin.compile(signature)
             twin.disable_compile()
     return twins[original]
+
+
+def forget_twins(*, numbas_too: bool) -> None:
+    """After a substitution: drop what was lowered with the original, and outlives an extraction."""
+    _library_twins.clear()
+    for twin in list(_all_twins):
+        is_numbas = str(twin.py_func.__globals__.get("__name__")).startswith("numba.")
+        if twin.original is None and (numbas_too or not is_numbas):
+            twin.overloads.clear()  # its `@overload` keeps the twin, and will compile it again
 
 
 class _TargetSwitch(event.Listener):
@@ -263,14 +281,19 @@ class _TargetSwitch(event.Listener):
 
     def __init__(self) -> None:
         self._overrides: list[Any] = []
+        self._targets = ["cpu"]
 
     def on_start(self, started: Any) -> None:
         target = TARGET if isinstance(started.data["dispatcher"], Twin) else "cpu"
         self._overrides.append(target_extension.target_override(target))
         self._overrides[-1].__enter__()
+        self._targets.append(target)
+        allow_inlining(target != TARGET)
 
     def on_end(self, ended: Any) -> None:
         self._overrides.pop().__exit__(None, None, None)
+        self._targets.pop()
+        allow_inlining(self._targets[-1] != TARGET)
 
 
 @contextmanager
@@ -289,9 +312,11 @@ def private_target() -> Iterator[None]:
         scope.enter_context(global_compiler_lock)
         rtsys.initialize(registry.cpu_target.target_context)  # the runtime needs the real JIT
         scope.enter_context(default_flags())
-        scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
+        if not _user_twins:  # two listeners would undo their overrides in the wrong order
+            scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
         scope.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", errors.NumbaDebugInfoWarning)  # source in no file
+        warnings.simplefilter("ignore", errors.NumbaExperimentalFeatureWarning)  # Numba's to give
         _user_twins.append({})
         scope.callback(_user_twins.pop)
         yield

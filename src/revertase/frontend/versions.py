@@ -8,7 +8,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from revertase.arrangement import Groups
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.facts import OBJECTS, Facts, build_request, element_layout
 from revertase.frontend.jit import compile_module
+from revertase.frontend.rules.linking import with_bodies, with_helpers, with_rules
 from revertase.frontend.structure import as_array
 from revertase.modes import Mode
 from revertase.report import DUMP_VARIABLE, Report, plain_name
@@ -48,7 +49,7 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
     call = facts.binding.call
     _check_one_dtype(facts, [group for group in groups if facts.arrays[group[-1]].is_active])
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
-    request = build_request(facts, name, groups)
+    request = with_rules(build_request(facts, name, groups), facts.program.declarations)
     dump_directory = os.environ.get(DUMP_VARIABLE)
     is_observed = explain or bool(dump_directory)
     stages = [Stage("extract", request.ir, facts.program.seconds, "")]
@@ -57,7 +58,9 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
             derivative = pipeline.differentiate(request, stages.append if is_observed else None)
             written, private = _places(facts, groups, derivative)
             start = time.perf_counter()
-            library = compile_module(name, derivative.lowered, request.width)
+            derivative = replace(derivative, ir=with_helpers(derivative.ir))
+            text, callees = with_bodies(derivative.lowered)
+            library = compile_module(name, text, request.width, callees)
             seconds = time.perf_counter() - start
             if is_observed:
                 stages.append(Stage("optimise", library.get_llvm_str(), seconds, ""))
@@ -68,7 +71,7 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
                 raise PassError(f"the derivative does not export {name!r}")
     except NoRuleError as error:
         kinds = {leaf.part.name: leaf.argument.kind.__name__ for leaf in facts.binding.leaves}
-        raise diagnostics.not_differentiable(error, call.kernel_name, kinds) from None
+        raise diagnostics.not_differentiable(error, call.kernel_name, kinds, request) from None
     except PassError as error:
         raise diagnostics.internal_error(error, call.kernel_name, request) from error
     finally:

@@ -1,0 +1,64 @@
+"""Custom derivatives. A function with a rule is a black box: its body is never differentiated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from numba.extending import register_jitable
+
+from revertase.differentiation import forget_derivatives
+from revertase.errors import RuleError
+from revertase.frontend.rules.linking import forget_adaptors
+from revertase.frontend.rules.registry import define
+
+__all__ = ["RuleError", "define_jvp", "define_vjp", "inactive", "stop_gradient"]
+
+T = TypeVar("T")
+Mutates = str | int | Sequence[str | int] | None
+
+
+def define_vjp(
+    f: object, fwd: Callable[..., Any], bwd: Callable[..., Any], *, mutates: Mutates = None
+) -> None:
+    """Give `f` a reverse-mode rule, which holds wherever `f` is called.
+
+    `fwd(*args)` gives `(result, saved)`. `bwd(saved, seed)` gives a tuple with one entry per
+    argument, `None` where there is no derivative. Both are `@njit` or plain functions.
+
+    `mutates` names the float arrays that `f` writes, and `fwd` must write them too. `bwd` then
+    takes one more argument for each, the adjoint of its final contents, and its entry is the
+    adjoint of the initial contents.
+    """
+    _define(f, mutates, vjp=(fwd, bwd))
+
+
+def define_jvp(f: object, rule: Callable[..., Any], *, mutates: Mutates = None) -> None:
+    """Give `f` a forward-mode rule. Without a `define_vjp`, its transpose serves reverse mode.
+
+    `rule(primals, tangents)` gives `(result, tangent)`, and is linear in `tangents`. Constant float
+    arguments get zero tangents, other arguments `None`.
+
+    `mutates` names the float arrays that `f` writes. The rule updates each, and its tangent.
+    """
+    _define(f, mutates, jvp=rule)
+
+
+def inactive(f: T, *, mutates: Mutates = None) -> T:
+    """Let no derivative flow through `f`, in place of any rule. Returns `f`, as a decorator does."""
+    _define(f, mutates)
+    return f
+
+
+def stop_gradient(x: T) -> T:
+    """`x`, a number, an array or a tuple of them, as a constant."""
+    return x
+
+
+def _define(f: object, mutates: Mutates, **rule: Any) -> None:
+    define(f, mutates, **rule)
+    forget_adaptors()
+    forget_derivatives()
+
+
+inactive(register_jitable(stop_gradient), mutates=())
