@@ -34,6 +34,13 @@ def raising(x, n):
         raise ValueError("on purpose")
     return x
 
+@njit
+def pulled_back(x):
+    dx = np.zeros(len(x))
+    tape = autodiff(ReverseSplit, work, Duplicated(x, dx), np.zeros(3))
+    tape.pullback()
+    return dx.sum()
+
 def held():
     stats = rtsys.get_allocation_stats()
     return stats.alloc - stats.free
@@ -51,6 +58,9 @@ cases = {
     "forward": lambda: autodiff(Forward, parts, shadowed(), np.ones(3)),
     "split": lambda: autodiff(ReverseSplit, parts, shadowed(2), np.ones(3)).pullback(seed),
     "split unused": lambda: autodiff(ReverseSplit, work, shadowed(), np.zeros(3)),
+    "compiled split": lambda: pulled_back(np.ones(3)),
+    "forward of split": lambda: autodiff(Forward, pulled_back, shadowed()),
+    "reverse of split": lambda: autodiff(Reverse, pulled_back, shadowed()),
     "raising": lambda: autodiff(Reverse, raising, Active(1.0), 2000),
     "split raising": lambda: autodiff(ReverseSplit, raising, Active(1.0), 2000),
 }
@@ -63,9 +73,10 @@ for name, case in cases.items():
             case()
     gc.collect()
     leaks[name] = held() - before
-tape = autodiff(ReverseSplit, lambda x: x * x, Active(1.0))
+square = njit(lambda x: x * x)
+tapes = [autodiff(ReverseSplit, square, Active(1.0)) for _ in range(108)]  # 8 may be pooled ones
 with_tape = held()
-del tape
+del tapes
 print(json.dumps({"leaks": leaks, "with tape": with_tape, "without": held()}))
 """
 
@@ -85,4 +96,4 @@ def test_a_thousand_calls_leak_nothing(counts):
 
 
 def test_a_tape_is_counted_until_its_object_goes(counts):
-    assert counts["with tape"] - counts["without"] >= 2  # its frame, and the tape itself
+    assert counts["with tape"] - counts["without"] >= 200  # its frame, and the tape itself

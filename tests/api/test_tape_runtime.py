@@ -26,8 +26,6 @@ SIGNATURES = {
 @pytest.fixture
 def runtime():
     install_tape_runtime()
-    if _nrt_python.memsys_stats_enabled():
-        pytest.skip("nothing is pooled while Numba counts allocations")
     functions = SimpleNamespace(
         **{
             name: ctypes.CFUNCTYPE(*types)(llvm.address_of_symbol(f"revertase_tape_{name}"))

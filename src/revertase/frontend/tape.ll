@@ -1,5 +1,9 @@
 ; The tape runtime. Generated code bumps `cursor` inline and calls `grow` when a request does not
 ; fit. A tape belongs to one thread at a time; its count and the pool are atomic.
+;
+; Numba's allocation counters would take pooled memory for a leak. So it does not come from Numba:
+; a tape that needs new memory holds one counted byte, its receipt, until it closes. The counters
+; then balance, move only on a call that allocates, and show tapes that are never closed.
 
 %chunk = type { ptr, i64 }  ; next, capacity; the bytes follow, 16-aligned as malloc's are
 
@@ -15,7 +19,7 @@
   i64,  ; 8 room in `kept`
   i64,  ; 9 bytes that it adds to the pool
   ptr,  ; 10 the next tape waiting to be closed
-  i64   ; 11 padding, so that the 4,000 bytes that follow are 16-aligned
+  ptr   ; 11 its receipt, or null; the 4,000 bytes that follow are 16-aligned
 }
 
 @revertase_tape_memory = global i64 0      ; no tape may hold more than this
@@ -23,6 +27,8 @@
 @revertase_tape_pool_bytes = global i64 0
 @pool = internal global [8 x ptr] zeroinitializer
 
+declare ptr @PyMem_RawMalloc(i64)
+declare void @PyMem_RawFree(ptr)
 declare ptr @NRT_Allocate(i64)
 declare void @NRT_Free(ptr)
 declare void @NRT_incref(ptr)
@@ -37,11 +43,12 @@ entry:
   %none = icmp eq ptr %pooled, null
   br i1 %none, label %allocate, label %ready
 allocate:
-  %new = call ptr @NRT_Allocate(i64 4096)
+  %new = call ptr @PyMem_RawMalloc(i64 4096)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %clear
 clear:
   store %tape zeroinitializer, ptr %new
+  call void @take_receipt(ptr %new)
   br label %ready
 ready:
   %tape = phi ptr [ %pooled, %entry ], [ %new, %clear ]
@@ -90,10 +97,11 @@ allocate:
   %step = call i64 @llvm.umin.i64(i64 %doubling, i64 67108864)
   %size = call i64 @llvm.umax.i64(i64 %step, i64 %bytes)
   %with_header = add i64 %size, 16
-  %new = call ptr @NRT_Allocate(i64 %with_header)
+  %new = call ptr @PyMem_RawMalloc(i64 %with_header)
   %failed = icmp eq ptr %new, null
-  br i1 %failed, label %undo_count, label %label
+  br i1 %failed, label %fail, label %label
 label:
+  call void @take_receipt(ptr %tape)
   %size.at = getelementptr %chunk, ptr %new, i64 0, i32 1
   store i64 %size, ptr %size.at
   br label %use
@@ -113,9 +121,6 @@ use:
   %limit.at = getelementptr %tape, ptr %tape, i64 0, i32 1
   store ptr %limit, ptr %limit.at
   ret ptr %start
-undo_count:
-  call void @NRT_Free(ptr null)  ; Numba counts a failed allocation too
-  br label %fail
 fail:
   ret ptr null
 }
@@ -197,6 +202,7 @@ adopted:
   br label %next_entry
 finish:
   store i64 0, ptr %count.at
+  call void @return_receipt(ptr %tape)
   call void @retire(ptr %tape)
   br label %next_tape
 done:
@@ -214,6 +220,34 @@ next:
 free:
   call void @destroy(ptr %tape)
   br label %next
+done:
+  ret void
+}
+
+define internal void @take_receipt(ptr %tape) {
+entry:
+  %receipt.at = getelementptr %tape, ptr %tape, i64 0, i32 11
+  %receipt = load ptr, ptr %receipt.at
+  %none = icmp eq ptr %receipt, null
+  br i1 %none, label %take, label %done
+take:
+  %new = call ptr @NRT_Allocate(i64 1)
+  store ptr %new, ptr %receipt.at
+  br label %done
+done:
+  ret void
+}
+
+define internal void @return_receipt(ptr %tape) {
+entry:
+  %receipt.at = getelementptr %tape, ptr %tape, i64 0, i32 11
+  %receipt = load ptr, ptr %receipt.at
+  %none = icmp eq ptr %receipt, null
+  br i1 %none, label %done, label %free
+free:
+  store ptr null, ptr %receipt.at
+  call void @NRT_Free(ptr %receipt)
+  br label %done
 done:
   ret void
 }
@@ -247,10 +281,11 @@ enlarge:
   %twice = shl i64 %room, 1
   %larger = call i64 @llvm.umax.i64(i64 %twice, i64 32)
   %bytes = shl i64 %larger, 3
-  %new = call ptr @NRT_Allocate(i64 %bytes)
+  %new = call ptr @PyMem_RawMalloc(i64 %bytes)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %replace
 replace:
+  call void @take_receipt(ptr %tape)
   store ptr %new, ptr %kept.at
   store i64 %larger, ptr %room.at
   %first = icmp eq ptr %old, null
@@ -258,7 +293,7 @@ replace:
 move:
   %filled = shl i64 %count, 3
   call void @llvm.memcpy.p0.p0.i64(ptr %new, ptr %old, i64 %filled, i1 false)
-  call void @NRT_Free(ptr %old)
+  call void @PyMem_RawFree(ptr %old)
   br label %put
 put:
   %kept = phi ptr [ %old, %entry ], [ %new, %replace ], [ %new, %move ]
@@ -268,7 +303,6 @@ put:
   store i64 %count.next, ptr %count.at
   ret i1 true
 fail:
-  call void @NRT_Free(ptr null)
   ret i1 false
 }
 
@@ -310,7 +344,7 @@ measure:
 free:
   %rest = load ptr, ptr %spare
   store ptr %rest, ptr %link
-  call void @NRT_Free(ptr %spare)
+  call void @PyMem_RawFree(ptr %spare)
   br label %next_spare
 done:
   ret i64 %bytes
@@ -380,9 +414,9 @@ entry:
   %no_list = icmp eq ptr %kept, null
   br i1 %no_list, label %header, label %list
 list:
-  call void @NRT_Free(ptr %kept)
+  call void @PyMem_RawFree(ptr %kept)
   br label %header
 header:
-  call void @NRT_Free(ptr %tape)
+  call void @PyMem_RawFree(ptr %tape)
   ret void
 }

@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import _nrt_python, rtsys
+from numba.core.runtime import rtsys
 
 from revertase.frontend.glue import GlueLibrary
 
@@ -48,8 +48,7 @@ def _library() -> Any:
         symbol = f"revertase_tape_{name}"
         llvm.add_symbol(symbol, library.get_pointer_to_function(symbol))
     _variable(library, "memory").value = _physical_memory()
-    # Whoever turns Numba's counters on is looking for leaks, and a pooled tape would look like one.
-    _variable(library, "pool_limit").value = 0 if _nrt_python.memsys_stats_enabled() else POOL_BYTES
+    _variable(library, "pool_limit").value = POOL_BYTES
     return library
 
 
