@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from revertase_passes import llvm
-from revertase_passes.analysis.overwrites import written_objects
+from revertase_passes.analysis.aliases import Aliases, Object
+from revertase_passes.analysis.overwrites import rearranged_objects, written_objects
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.verifier import verify_module
@@ -41,7 +42,8 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
     unit = Unit(request.ir, request)
     _run(unit, _ANALYSIS, observe)
-    written, needs_shadow = _written(unit), unit.shadowed.private_regions()
+    written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
+    needs_shadow = unit.shadowed.private_regions()
     _run(
         unit, ["tangent" if request.mode is Mode.FORWARD else "adjoint", "dead-arguments"], observe
     )
@@ -52,18 +54,18 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
         llvm.verify(lowered)
     except InvalidIRError as error:
         raise PassFailedError(_LOWERING[-1], ir, str(error)) from error
-    return Derivative(ir, lowered, written, needs_shadow)
+    return Derivative(ir, lowered, written, rearranged, needs_shadow)
 
 
 def written_regions(request: Request) -> frozenset[int]:
     """The regions that the entry may write, without differentiating it."""
     unit = Unit(request.ir, request)
     _run(unit, ["prepare", "aliases"], None)
-    return _written(unit)
+    return _regions(unit, written_objects)
 
 
-def _written(unit: Unit) -> frozenset[int]:
-    changed = written_objects(unit.aliases)
+def _regions(unit: Unit, find: Callable[[Aliases], set[Object]]) -> frozenset[int]:
+    changed = find(unit.aliases)
     return frozenset(i for i, region in enumerate(unit.aliases.regions) if region in changed)
 
 

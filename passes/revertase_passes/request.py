@@ -143,4 +143,5 @@ class Derivative:
     ir: str  # may be linked into another module and differentiated again
     lowered: str  # ready for LLVM's optimiser and the JIT; calls the tape runtime
     written: frozenset[int]  # regions that the entry may write
+    rearranged: frozenset[int]  # those of them in which it may replace a pointer, or add a slot
     needs_shadow: frozenset[int]  # CONST regions that must be given a zeroed shadow

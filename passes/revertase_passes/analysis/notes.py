@@ -90,5 +90,8 @@ def describe_plans(module: Module, plans: Mapping[Function, tuple[TapePlan, Rout
                 + (f", {location}" if location else ""),
                 f"    needed for {purpose} {needed_by}; it {obstacle}",
             ]
+            if (nest := plan.nests.get(value)) and nest.unindexed:
+                changing = f"{loop.depth - len(nest.unindexed)} of its {loop.depth} loops"
+                lines.append(f"    stored once for each iteration of {changing}")
         lines += [f"  keeps alive the memory of {_line(names, each)}" for each in plan.retained]
     return "\n".join(lines)

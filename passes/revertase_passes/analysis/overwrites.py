@@ -31,6 +31,22 @@ def written_objects(aliases: Aliases) -> set[Object]:
     }
 
 
+def rearranged_objects(aliases: Aliases) -> set[Object]:
+    """Every object in which the program may store a pointer, or change the number of slots."""
+    found = {*aliases.escaped, *aliases.movable}
+    for each in aliases.program.instructions:
+        kind = aliases.program.calls.kind(each)
+        if each.opcode == "store":
+            value, address = each.operands
+            if value.type.is_pointer or aliases.places(value):
+                found.update(aliases.places(address))
+        elif kind in (Call.COPY, Call.FILL):
+            found.update(target for target in aliases.places(each.operands[0]) if target.pointers)
+        elif kind is Call.RESHAPE:
+            found.update(aliases.places(each.operands[0]))
+    return found
+
+
 class Overwrites:
     """Sets of objects are bit masks here, as there is one per instruction."""
 
@@ -58,7 +74,7 @@ class Overwrites:
             if program.calls.kind(call) is Call.CREATE
             for each in aliases.places(call)
         }
-        self._written = written_objects(aliases)
+        self._rearranged = rearranged_objects(aliases)
         self._holders: dict[Object, list[Object]] = defaultdict(list)
         for holder in aliases.regions:
             for target in [*(cell[2][0] for cell in holder.pointers), *holder.parts.values()]:
@@ -118,7 +134,7 @@ class Overwrites:
 
     def _may_be_dropped(self, each: Object) -> bool:
         owners = postorder(self._holders[each], self._holders.__getitem__)
-        return any(owner in self._written and owner.pointers for owner in owners)
+        return any(owner in self._rearranged for owner in owners)
 
     def _add_writes_of_calls(self) -> None:
         program = self._program

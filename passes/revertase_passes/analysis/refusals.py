@@ -83,6 +83,10 @@ def _check_target(
         is_shared = isinstance(site, Variable) and not (
             site.is_constant or site.name.startswith(ZERO_SHADOW)
         )
+        region = each.region
+        if region and not (region.floats or region.is_result) and each in activity.useful:
+            cause = f"it writes active floats to `{region.name}`, which holds none"
+            raise activity.refuse(at, "this store", cause, data)
         if is_shared or each.origin in (Origin.UNKNOWN, Origin.OPAQUE):
             cause = "it writes active data to memory that is not the kernel's or an argument's"
             raise activity.refuse(at, "this store", cause, data)

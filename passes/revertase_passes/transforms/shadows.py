@@ -210,7 +210,7 @@ class Shadows:
         from_shadow = is_copy and self.shadowed.is_structure(source)
         sources = self.of(source) if from_shadow else [source] * self.width
         assert isinstance(call.callee, Function)
-        for start, size in structure_ranges(call, self.activity):
+        for start, size in structure_ranges(call, self.shadowed):
             for to, origin in zip(self.of(target), sources, strict=True):
                 origin = builder.offset(origin, i64(start)) if is_copy else origin
                 arguments = (builder.offset(to, i64(start)), origin, size, *call.operands[3:])

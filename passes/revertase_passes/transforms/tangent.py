@@ -18,7 +18,7 @@ from revertase_passes.ir.values import Argument, Function, Instruction, Value, c
 from revertase_passes.rules.expressions import Emitter, Linear, add_lanes
 from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.shadows import Shadows
-from revertase_passes.transforms.untyped_memory import push_tangents
+from revertase_passes.transforms.untyped_memory import is_repeated_whole, push_tangents
 
 
 def synthesise_tangents(shadows: Shadows) -> None:
@@ -120,7 +120,7 @@ class _Tangents:
             address, value = operands
             for tangent, at in zip(self._tangents[value], self._shadows.of(address), strict=True):
                 intrinsics.accumulate(self._module, builder, at, tangent)
-        else:
+        elif not is_repeated_whole(primal, self._shadows.shadowed):
             has_source = kind is Call.COPY and self._activity.points_to_active(operands[1])
             targets, factor = self._shadows.blocks(operands[0])
             size = builder.mul(operands[2], constant(operands[2].type, factor))

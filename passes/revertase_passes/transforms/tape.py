@@ -109,9 +109,8 @@ class Tape:
             builder.call(part, (block, start, constant(I32, number)), "table")
             for number, start in enumerate(starts[:-1])
         ]
-        indices = {nest: _number_rows(nest) for nest in nests}
         for (nest, values), table in zip(tables, addresses, strict=True):
-            inner, index = indices[nest]
+            inner, index = _number_rows(nest)
             row = inner.element(_row_type(values), table, index, "row")
             if isinstance(row, Instruction) and row is not table:
                 row.flags = ("inbounds",)

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.float_layout import Run, float_runs
+from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64, PTR, VOID, Type
@@ -24,17 +24,31 @@ from revertase_passes.ir.values import (
     int_of,
     zero,
 )
+from revertase_passes.request import Mode
 
 _LONGEST_MIXED_BLOCK = 1 << 16
 
 
-def structure_ranges(call: Instruction, activity: Activity) -> list[tuple[int, Value]]:
-    """The (start, size) of each stretch of the block that holds no active float."""
-    size = call.operands[2]
-    runs = float_runs(call, activity) if call in activity.effects else []
-    if not runs:
+def is_repeated_whole(call: Instruction, shadowed: Shadowed) -> bool:
+    """Whether the same copy or fill on the shadows is right for their floats as well.
+
+    In forward mode it is the tangent. In a forward sweep, local shadows hold only zeros.
+    """
+    target, source = call.operands[:2]
+    is_like = shadowed.is_structure(source) if source.type.is_pointer else int_of(source) == 0
+    objects = [each for pointer in (target, source) for each in shadowed.aliases.places(pointer)]
+    has_seeds = shadowed.program.request.mode is not Mode.FORWARD and any(o.region for o in objects)
+    return shadowed.is_structure(target) and is_like and not has_seeds
+
+
+def structure_ranges(call: Instruction, shadowed: Shadowed) -> list[tuple[int, Value]]:
+    """The (start, size) of each stretch of the block that is repeated on the shadow."""
+    activity, size = shadowed.activity, call.operands[2]
+    if call not in activity.effects or is_repeated_whole(call, shadowed):
         return [(0, size)]
-    if any(run.is_dense for run in runs):
+    runs, places = float_runs(call, activity), activity.aliases.places(call.operands[0])
+    holds_only_items = all(each.prefix and not each.pointers for each in places)
+    if holds_only_items or any(run.is_dense for run in runs):
         return []
     length = int_of(size)
     if length is None or length > _LONGEST_MIXED_BLOCK:
@@ -83,12 +97,11 @@ def _clear(module: Module, builder: Builder, run: Run, to: Value, size: Value) -
 def _call(
     builder: Builder, loop: Function, run: Run, to: Value, source: Value, size: Value
 ) -> None:
-    count: Value = i64(1)
+    spare = builder.sub(builder.cast("zext", size, I64), i64(run.first + run.type.size))
     if run.step:
-        slack = i64(run.step - run.first - run.type.size)
-        count = builder.binary(
-            "sdiv", builder.add(builder.cast("zext", size, I64), slack), i64(run.step)
-        )
+        count: Value = builder.binary("sdiv", builder.add(spare, i64(run.step)), i64(run.step))
+    else:
+        count = builder.cast("zext", builder.icmp("sge", spare, i64(0)), I64)
     starts = [builder.offset(each, i64(run.first)) for each in (to, source)]
     builder.call(loop, (*starts, i64(run.step), count))
 
