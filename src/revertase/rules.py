@@ -41,11 +41,11 @@ def define_jvp(f: object, rule: Callable[..., Any], *, mutates: Mutates = None) 
 
     `mutates` names the float arrays that `f` writes. The rule updates each, and its tangent.
     """
-    _define(f, mutates, jvp=rule)
+    _define(f, mutates, jvp=(rule,))
 
 
 def inactive(f: T, *, mutates: Mutates = None) -> T:
-    """Let no derivative flow through `f`, in place of any rule. Returns `f`, as a decorator does."""
+    """Let no derivative flow through `f`, in place of any rule. It may be a decorator."""
     _define(f, mutates)
     return f
 

@@ -5,7 +5,8 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, objmode, prange, typed
+from numba.extending import register_jitable
 from numpy.testing import assert_allclose, assert_array_equal
 
 import revertase as rv
@@ -85,7 +86,7 @@ def test_batched_pullbacks_repeat_with_one_signature():
 
 @njit
 def root(a):
-    """Of x**3 + x = a. The start is already the answer for a = 2, so the loop has no slope there."""
+    """Of x**3 + x = a. For a = 2 the start is the answer, so the loop has no slope."""
     x = 1.0
     while abs(x**3 + x - a) > 1e-14:
         x -= (x**3 + x - a) / (3 * x * x + 1)
@@ -267,8 +268,6 @@ def power(x, n):
 
 
 def test_late_definition_and_redefinition():
-    from numba.extending import register_jitable
-
     square = njit(lambda x: x * x)
     middle = register_jitable(lambda x: square(x))
     outer = njit(lambda x: middle(x) + x)
@@ -284,8 +283,6 @@ def test_late_definition_and_redefinition():
 
 
 def test_a_plain_function_and_a_body_that_cannot_be_differentiated():
-    from numba import objmode
-
     @njit
     def interpreted(x):
         with objmode(y="float64"):
@@ -365,3 +362,83 @@ def test_check_reverse_catches_a_rule_that_is_slightly_wrong():
     define_vjp(sine, lambda x: (sine(x), x), lambda x, seed: (1.001 * math.cos(x) * seed,))
     with pytest.raises(AssertionError, match="x"):
         rv.testing.check_reverse(sine, Active(0.3))
+
+
+def test_integer_arrays_are_read_and_written_once():
+    @njit
+    def take_next(x, cursor):
+        cursor[0] += 1
+        return x[cursor[0] - 1]
+
+    define_jvp(take_next, lambda p, t: (take_next(*p), 10 * t[0][p[1][0] - 1]))
+
+    @njit
+    def kernel(x):
+        cursor, total = np.ones(1, np.intp), 0.0
+        for _ in range(2):
+            total += x[cursor[0] - 1] * take_next(x, cursor)
+        return total
+
+    expected = [X[1], 10 * X[0] + X[2], 10 * X[1]]
+    assert_allclose(gradient(kernel, X), expected)
+    assert_allclose(autodiff(Forward, kernel, BatchDuplicated(X, tuple(np.eye(3)))), expected)
+
+
+def test_side_effects_happen_once(capsys):
+    @inactive
+    @njit
+    def log(x):
+        print(x)
+
+    noisy = njit(lambda x, rng: x * rng.random())
+
+    def rule(primals, tangents):
+        factor = noisy(1.0, primals[1])
+        return primals[0] * factor, tangents[0] * factor
+
+    define_jvp(noisy, rule)
+
+    @njit
+    def kernel(x, rng):
+        total = 0.0
+        for _ in range(2):
+            log(x)
+            total += noisy(x, rng)
+        return total
+
+    found, _ = autodiff(Reverse, kernel, Active(2.0), np.random.default_rng(0))
+    assert found == pytest.approx(np.random.default_rng(0).random(2).sum())
+    assert capsys.readouterr().out == "2.0\n2.0\n"
+    with pytest.raises(rv.NotDifferentiableError, match="draws random numbers"):
+        autodiff(Forward, kernel, BatchDuplicated(2.0, (1.0, 2.0)), np.random.default_rng(0))
+
+
+def test_bodies_that_call_lapack_or_run_in_parallel():
+    solve = njit(lambda a, b: np.linalg.solve(a, b))
+
+    def fwd(a, b):
+        x = solve(a, b)
+        return x, (a, x)
+
+    def bwd(saved, seed):
+        db = solve(saved[0].T, seed)
+        return -np.outer(db, saved[1]), db
+
+    @njit(parallel=True)
+    def total(x):
+        found = 0.0
+        for i in prange(len(x)):
+            found += x[i]
+        return found
+
+    define_vjp(solve, fwd, bwd)
+    define_vjp(total, lambda x: (total(x), len(x)), lambda n, seed: (np.full(n, seed),))
+    a = np.eye(3) + np.tri(3)
+    expected = -np.outer(np.linalg.solve(a.T, np.ones(3)), np.linalg.solve(a, X))
+    assert_allclose(gradient(njit(lambda a, b: total(solve(a, b))), a, X), expected)
+
+
+def test_an_inactive_function_may_read_a_container():
+    first = inactive(njit(lambda items: items[0]))
+    kernel = njit(lambda x, items: x * first(items))
+    assert autodiff(Reverse, kernel, Active(1.0), typed.List([3.0]))[0] == 3.0

@@ -163,7 +163,9 @@ class _TypingContext(typing.Context):
             raise NotDifferentiableError(
                 f"cannot differentiate a kernel with an `objmode` block, at "
                 f"{where.filename}:{where.line}: the block runs in the interpreter.\n"
-                "  Fix: move the block out of the kernel and pass its result in as an argument."
+                "  Fix: move the block out of the kernel and pass its result in as an argument, "
+                "or into an @njit function of its own that has a rule: see `revertase.define_vjp` "
+                "and `revertase.inactive`."
             )
         if not isinstance(val, registry.CPUDispatcher):
             val = value_for(val)

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.frontend.rules.arrays import WORD, Typed, arrays_in, fresh_type
+from revertase.frontend.rules.effects import writes_of
 from revertase.frontend.rules.emitter import STATUS, Emitter, site_parameters
 from revertase.frontend.rules.rule import ARRAY_DATA, Site, is_real
 from revertase.frontend.rules.steps import (
@@ -43,10 +44,13 @@ def emit_forward(module: Any, name: str, site: Site, rule: Step, width: int) -> 
     emitter, lanes = _with_companions(module, name, parameters, width, floats=True)
     arguments = emitter.arguments(site)
     check_separate(emitter, site, arguments)
-    mutated = [
+    writes = writes_of(site)
+    mutated = [  # each lane must start from the same contents
         (leaf.type, emitter.get(arguments, leaf))
         for leaf in site.leaves()
-        if width > 1 and leaf.path[0] in (site.rule.mutates or ()) and is_float_array(leaf.type)
+        if width > 1
+        and isinstance(leaf.type, types.Array)
+        and (site.is_mutated(leaf) or leaf in writes.seen | writes.suspected)
     ]
     initial = [_copy(emitter, array) for array in mutated]
     tangents = []

@@ -63,7 +63,7 @@ def describe(site: Site) -> External:
     reads, updates, integers = [], [], []
     for leaf, positions in site.positions().items():
         if is_object(leaf.type):
-            _check_object(site, leaf, leaf in writes.seen)
+            _check_object(site, leaf, leaf in writes.seen | writes.suspected)
         if not is_memory(leaf.type):
             continue
         is_record = isinstance(leaf.type, types.Record)
@@ -78,11 +78,21 @@ def describe(site: Site) -> External:
     return External(Role.CUSTOM, writes=tuple(integers), rule=rule)
 
 
+def draws_random_numbers(site: Site, rule: Program) -> bool:
+    """Whether the function or its rule does, from a `Generator` or from the global state."""
+    generators = types.NumPyRandomGeneratorType | types.NumPyRandomBitGeneratorType
+    body = site.body.library._get_module_for_linking()
+    names = [*rule.declarations, *(function.name for function in body.functions)]
+    return any(isinstance(leaf.type, generators) for leaf in site.leaves()) or any(
+        name.startswith("numba_get_") and name.endswith("_random_state") for name in names
+    )
+
+
 _being_read: set[Site] = set()
 
 
 def writes_of(site: Site) -> Writes:
-    """A recursive call is taken at its word: what it writes shows in the body that is being read."""
+    """A recursive call is taken at its word: its writes show in the body that is being read."""
     if site in _being_read:
         return Writes()
     _being_read.add(site)
@@ -98,7 +108,9 @@ def _find_writes(site: Site) -> Writes:
         leaf for leaf in site.leaves() if _is_writable(leaf.type) and not site.is_mutated(leaf)
     ]
     if site.rule.mutates == () or not writable:  # the user's word covers floats only
-        integers = [leaf for leaf in writable if not _has_floats(leaf.type) and site.body]
+        integers = [
+            leaf for leaf in writable if is_memory(leaf.type) and not _has_floats(leaf.type)
+        ]
         return Writes(suspected=frozenset(integers))
     try:
         program = _readable_body(site)
@@ -180,10 +192,12 @@ def _known(declarations: Iterable[str]) -> dict[str, External]:
 
 
 def _check_object(site: Site, leaf: Part, is_written: bool) -> None:
-    if is_written or (_has_floats(leaf.type) and not site.rule.is_inactive):
+    is_hidden = _has_floats(leaf.type) and not site.rule.is_inactive
+    if is_written or is_hidden:
+        verb = "takes" if is_hidden else "may change"
         raise RuleError(
-            f"`{site.rule.title}` has a rule or is inactive, and {'changes' if is_written else 'takes'} "
-            f"`{leaf.name}`, which is {leaf.type}.\n  Fix: pass it numbers, arrays, or tuples of them."
+            f"`{site.rule.title}` has a rule or is inactive, and {verb} `{leaf.name}`, which is "
+            f"{leaf.type}.\n  Fix: pass it numbers, arrays, or tuples of them."
         )
 
 

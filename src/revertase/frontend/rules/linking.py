@@ -16,7 +16,12 @@ from revertase.frontend.extraction import Program, program_of
 from revertase.frontend.frozen import check_frozen
 from revertase.frontend.rules import adaptors
 from revertase.frontend.rules.bodies import body_of
-from revertase.frontend.rules.effects import describe, undeclared_write, writes_of
+from revertase.frontend.rules.effects import (
+    describe,
+    draws_random_numbers,
+    undeclared_write,
+    writes_of,
+)
 from revertase.frontend.rules.emitter import new_module
 from revertase.frontend.rules.rule import SITES, Site
 from revertase.frontend.rules.steps import jvp_step, vjp_steps
@@ -141,7 +146,13 @@ def _adaptor(site: Site, is_forward: bool, width: int) -> Program:
         step = jvp_step(site)
         with new_module(name) as (library, module):
             adaptors.emit_forward(module, name, site, step, width)
-        return _program(site, library, [name])
+        program = _program(site, library, [name])
+        if width > 1 and draws_random_numbers(site, program):
+            raise RuleError(
+                f"`{site.rule.title}` draws random numbers, and its `define_jvp` rule would draw "
+                "others for each lane of a batch.\n  Fix: draw them first, and pass them in."
+            )
+        return program
     steps = graft_steps(site) if site.rule.is_graft else vjp_steps(site)
     with new_module(name) as (library, module):
         adaptors.Split(site, *steps, width).emit(module, name)

@@ -17,7 +17,7 @@ from revertase.errors import RuleError
 from revertase.frontend.foreign import address_of, signature_of
 from revertase.frontend.rules.rule import Rule
 from revertase.frontend.rules.stubs import stub_for
-from revertase.frontend.substitutes import identity, substitute_value
+from revertase.frontend.substitutes import identity, substitute_value, value_for
 from revertase.frontend.target import forget_twins
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -31,7 +31,7 @@ def define(
     mutates: str | int | Sequence[str | int] | None,
     *,
     vjp: tuple[Any, Any] | None = None,
-    jvp: Any = None,
+    jvp: tuple[Any] | None = None,
 ) -> None:
     """Keeps the function's rule for the other mode. With neither, makes the function inactive."""
     if config.DISABLE_JIT:  # the user's module must still import, and `autodiff` will refuse
@@ -41,8 +41,10 @@ def define(
     names = tuple(p.name for p in signature.parameters.values() if p.kind is not p.VAR_POSITIONAL)
     written = None if mutates is None else _positions(mutates, names, title)
     vjp = vjp and (_compilable(vjp[0], "fwd", title), _compilable(vjp[1], "bwd", title))
-    jvp = None if jvp is None else _compilable(jvp, "rule", title)
+    forward = jvp and _compilable(jvp[0], "rule", title)
     with global_compiler_lock:
+        if _is_from_library(function):
+            value_for(function)  # loads our own rules, which must not replace this one later
         old = _rules.get(identity(function))
         if old and ((vjp and old.jvp) or (jvp and old.vjp)):
             if written is not None and old.mutates is not None and written != old.mutates:
@@ -50,9 +52,9 @@ def define(
                     f"`mutates` for `{title}` differs from that of its rule for the other mode. "
                     "Give both the same, or call `inactive` first to drop the old rule."
                 )
-            vjp, jvp = vjp or old.vjp, jvp or old.jvp
+            vjp, forward = vjp or old.vjp, forward or old.jvp
             written = old.mutates if written is None else written
-        rule = _rules[identity(function)] = Rule(function, title, names, written, vjp, jvp)
+        rule = _rules[identity(function)] = Rule(function, title, names, written, vjp, forward)
         substitute_value(function, stub_for(rule, signature))
         forget_twins(numbas_too=_is_from_library(function))
 

@@ -88,6 +88,6 @@ def is_real(llvm_type: Any) -> bool:
 
 
 def is_plain(kind: Any) -> bool:
-    """Whether a leaf is a number, an array or None: what a rule can copy, and knows the floats of."""
+    """Whether a leaf is a number, an array of numbers or None, which a rule can copy."""
     scalars = types.Number | types.Boolean | types.NoneType | types.NPDatetime | types.NPTimedelta
     return isinstance(kind.dtype if isinstance(kind, types.Array) else kind, scalars)
