@@ -265,6 +265,11 @@ def twin_of(original: Any) -> Twin:
     return twins[original]
 
 
+def forget_twin(original: Any) -> None:
+    """For one of our own dispatchers, whose twin outlives an extraction."""
+    _library_twins.pop(original, None)
+
+
 def forget_twins(*, numbas_too: bool) -> None:
     """After a substitution: drop what was lowered with the original, and outlives an extraction."""
     _library_twins.clear()

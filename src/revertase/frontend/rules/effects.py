@@ -188,6 +188,10 @@ def _known(declarations: Iterable[str]) -> dict[str, External]:
     for name in declarations:
         if name.startswith(_LINEAR_ALGEBRA):
             known[name] = External(Role.INERT, writes=_BLAS_OUTPUTS.get(name, ()))
+        elif name.startswith("blas."):
+            from revertase.frontend.linalg.primitives import EXTERNALS  # that package defines rules
+
+            known[name] = EXTERNALS[name]
     return known
 
 

@@ -42,7 +42,15 @@ def forget_adaptors() -> None:
 
 def with_rules(request: Request, declarations: Iterable[str]) -> Request:
     """A rule that cannot serve becomes a refusal, which is raised if active data reaches it."""
-    request = replace(request, exception=1)
+    request = _with_sites(replace(request, exception=1), declarations)
+    if "@blas." not in request.ir:
+        return request
+    from revertase.frontend.linalg.adaptors import with_primitives  # that package defines rules
+
+    return with_primitives(request)
+
+
+def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
     if not any(name in SITES for name in declarations):
         return request
     is_forward = request.mode is Mode.FORWARD
