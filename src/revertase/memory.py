@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,34 @@ def zeros_laid_out_like(arrays: Sequence[Array]) -> list[Array]:
         else np.zeros(array.shape, array.dtype)
         for array in arrays
     ]
+
+
+def zeros_like_together(arrays: Sequence[Array]) -> list[Array]:
+    """Zeros that overlap as `arrays` do, except that one that overlaps itself is expanded."""
+    made: dict[int, Array] = {}
+    clusters: list[list[int]] = []
+    end = 0
+    for (low, high), i in sorted((byte_bounds(array), i) for i, array in enumerate(arrays)):
+        if overlaps_itself(arrays[i]):
+            made[i] = np.zeros(arrays[i].shape, arrays[i].dtype)
+            continue
+        if not clusters or low >= end:
+            clusters.append([])
+        clusters[-1].append(i)
+        end = max(end, high)
+    for cluster in clusters:
+        made.update(zip(cluster, zeros_laid_out_like([arrays[i] for i in cluster]), strict=True))
+    return [made[i] for i in range(len(arrays))]
+
+
+def overlapping_pairs(arrays: Sequence[Array]) -> Iterator[tuple[int, int]]:
+    """The indices, the lower first, of each two arrays whose address ranges meet."""
+    reaching: list[tuple[int, int]] = []
+    for (low, high), i in sorted((byte_bounds(array), i) for i, array in enumerate(arrays)):
+        if low < high:
+            reaching = [(end, j) for end, j in reaching if end > low]
+            yield from ((min(i, j), max(i, j)) for _, j in reaching)
+            reaching.append((high, i))
 
 
 def float_offsets(dtype: np.dtype[Any]) -> list[tuple[int, np.dtype[Any]]]:

@@ -4,7 +4,6 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba.typed import List
 from numpy.testing import assert_array_equal
 
 from revertase import ActivityError, NotDifferentiableError, make_zero, zero_
@@ -88,5 +87,5 @@ def test_what_cannot_be_done_is_refused():
     assert_array_equal(array, [1, 1])
     with pytest.raises(ActivityError, match="scalar"):
         zero_(1.0)
-    with pytest.raises(NotDifferentiableError, match="List cannot have a shadow yet"):
-        make_zero((1.0, List([1.0])))
+    with pytest.raises(NotDifferentiableError, match="object cannot have a shadow"):
+        make_zero((1.0, object()))
