@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from revertase.frontend.captures import data_cells, with_cells
+from revertase.frontend.captures import as_closure, data_cells, with_cells
+from revertase.frontend.kernels import as_dispatcher
 
 F = TypeVar("F")
 
@@ -23,3 +25,11 @@ def with_captured_values(f: F, values: Sequence[object]) -> F:
     """A function like `f` that captures `values` in place of `captured_values(f)`."""
     replaced = dict(zip(data_cells(f), values, strict=True))
     return cast(F, with_cells(f, replaced)) if replaced else f
+
+
+def live(f: object) -> Callable[..., Any]:
+    """`f` compiled as `autodiff` runs `Const(f)`: it may write the arrays that it now captures."""
+    closure = as_closure(f)
+    if closure is None:
+        return functools.partial(as_dispatcher(f))
+    return functools.partial(closure._kernel, closure)

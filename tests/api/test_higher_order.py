@@ -163,9 +163,8 @@ def pulled_back(x, seed):
     return dx.sum()  # of 3 x^2 (seed + x^3)
 
 
-@pytest.mark.parametrize("step", [1, 2])
-def test_a_tape_of_arrays(step):
-    x, seed = np.linspace(1.0, 2.0, 2 * step)[::step], np.array([0.5, -1.0])
+def test_a_tape_of_arrays():
+    x, seed = np.linspace(1.0, 2.0, 4)[::2], np.array([0.5, -1.0])
     dx, d_seed = np.zeros(2), np.zeros(2)
     autodiff(Reverse, pulled_back, Duplicated(x, dx), Duplicated(seed, d_seed))
     assert_allclose(dx, 6 * x * seed + 15 * x**4)

@@ -16,6 +16,7 @@ from numba.experimental.jitclass import _box
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.frozen import check_globals
 from revertase.frontend.lifting import ITSELF, Source, closure_class
+from revertase.frontend.substitutes import value_for
 from revertase.frontend.target import is_users
 
 _DATA = (
@@ -37,6 +38,8 @@ def data_cells(f: object, callers: tuple[object, ...] = ()) -> dict[str, CellTyp
     """The cells that lead to floats or to mutable memory, except by way of `f` itself."""
     function = python_function(f)
     if function is None or not is_users(function) or any(f is other for other in callers):
+        return {}
+    if value_for(f) is not f:  # it has a rule, which a lifted copy would not
         return {}
     cells = _filled_cells(function).items()
     return {name: c for name, c in cells if _holds_data(c.cell_contents, (*callers, f))}

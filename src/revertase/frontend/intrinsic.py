@@ -19,7 +19,7 @@ from numba.core import errors, imputils
 from numba.core.datamodel import models, register_default
 from numba.core.typing import templates
 
-from revertase.annotations import BatchDuplicated, Const
+from revertase.annotations import Active, BatchDuplicated, Const
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
@@ -123,6 +123,9 @@ def _site(args: Sequence[Any]) -> _Site:
     given = [_with_originals(value.type) for value in values]
     value_types = [map_type(kind, types.unliteral) for kind in given]
     starts = list(itertools.accumulate((1 + count for count in call.shadow_counts), initial=0))
+    for start, kind in zip(starts, call.kinds, strict=False):
+        if kind is Active:  # or a variable that starts as an integer would give two types of tape
+            value_types[start] = map_type(value_types[start], _float_for_integer)
     while True:
         try:
             return _Site(_plan(call, tuple(value_types)), tuple(values))
@@ -134,6 +137,10 @@ def _site(args: Sequence[Any]) -> _Site:
                         f"`{call.parameters[i].name}`. In compiled code, pass a constant."
                     ) from None
                 value_types[starts[i]] = given[starts[i]]
+
+
+def _float_for_integer(kind: Any) -> Any:
+    return types.float64 if isinstance(kind, types.Integer) else kind
 
 
 def _kernel(given: Any) -> Any:

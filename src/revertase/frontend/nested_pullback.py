@@ -56,4 +56,4 @@ def _arguments(frame: Frame, adjoints: outputs.Adjoints) -> list[Any]:
                 arguments += adjoints.companions(leaf, lane)
             else:
                 arguments += [POINTER(None)] * len(floats)
-    return arguments
+    return [*arguments, frame.field("exception", None)]
