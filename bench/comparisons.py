@@ -1,11 +1,12 @@
 """Pairs of calls to time against each other, each with a check by finite differences."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 import revertase as rv
+from revertase.closures import live
 
 BATCH_WIDTH = 8
 STEP = 1e-4
@@ -20,20 +21,21 @@ class Comparison:
     reset: Callable[[], None] = lambda: None  # runs before every timed call, off the clock
 
 
-def reverse(problem, rng):
+def reverse(problem, rng, function=None):
     """One reverse sweep against the primal. Arrays that the kernel writes get random seeds."""
     arrays = [x.copy() for x in problem.active]
     seeds = [np.zeros_like(x) for x in arrays]
     for position in problem.written:
         seeds[position] = rng.standard_normal(arrays[position].shape)
     shadows = [seed.copy() for seed in seeds]
+    constants = [rv.Active(c) for c in problem.constants] if function else problem.constants
 
     def primal():
         return problem.kernel(*arrays, *problem.constants)
 
     def gradient():
         annotated = map(rv.Duplicated, arrays, shadows)
-        return rv.autodiff(rv.Reverse, problem.kernel, *annotated, *problem.constants)
+        return rv.autodiff(rv.Reverse, function or problem.kernel, *annotated, *constants)
 
     def reset():
         # The other shadows only grow linearly, and touching them would disturb the cache.
@@ -58,6 +60,12 @@ def reverse(problem, rng):
             _assert_close(np.vdot(shadows[position], direction), expected, f"argument {position}")
 
     return Comparison(primal, gradient, check, reset)
+
+
+def closure(problem, rng):
+    """As `reverse`, with derivatives for all that the kernel captures and for its scalars too."""
+    function = rv.Duplicated(problem.kernel, rv.make_zero(problem.kernel))
+    return reverse(replace(problem, kernel=live(problem.kernel)), rng, function)
 
 
 def forward(problem, rng):

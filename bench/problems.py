@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from examples import gaussian_mixture
+from examples import gaussian_mixture, neural_ode
 
 from bench import kernels
 
@@ -84,3 +84,11 @@ def garch(rng, tiny):
     # Away from the generating parameters, where the gradient would be too small to check.
     theta = np.array([0.1, 0.2, 0.15, 0.6])
     return Problem(f"n={n:,}", kernels.garch_log_likelihood, (theta,), (returns,))
+
+
+def network(rng, tiny):
+    inputs, _, outputs = sizes = neural_ode.SIZES
+    rhs = neural_ode.make_rhs(rng.standard_normal((inputs, outputs)))
+    params = 0.3 * rng.standard_normal(neural_ode.PARAMETERS)
+    active = np.zeros(inputs), rng.random(inputs), params
+    return Problem(str(sizes), rhs, active, (0.1,), written=(0,))

@@ -34,6 +34,7 @@ class Benchmark:
 
 
 REVERSE = Mode("reverse", comparisons.reverse, "primal", 4.0)
+CLOSURE = Mode("reverse", comparisons.closure, "primal", 4.0)
 FORWARD = Mode("forward", comparisons.forward, "primal", 2.5)
 BATCH = Mode("batch", comparisons.batched_forward, f"{comparisons.BATCH_WIDTH} sweeps", 0.5)
 HVP = Mode("hvp", comparisons.hessian_vector, "gradient", 3.0)
@@ -44,6 +45,7 @@ BENCHMARKS = (
     Benchmark(REVERSE, "heat", problems.heat),
     Benchmark(REVERSE, "matmul_ijk", problems.matmul_ijk),
     Benchmark(REVERSE, "matmul_ikj", problems.matmul_ikj),
+    Benchmark(CLOSURE, "neural_ode", problems.network),
     Benchmark(FORWARD, "mixture", problems.flat_mixture),
     Benchmark(FORWARD, "garch", problems.garch),
     Benchmark(BATCH, "mixture", problems.flat_mixture),
