@@ -8,6 +8,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.spans import length_of
 from revertase_passes.analysis.varied import OPAQUE
 from revertase_passes.errors import NoRuleError
+from revertase_passes.ir.intrinsics import REFUSED
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import Instruction, Value, Variable
 from revertase_passes.request import Mode
@@ -45,6 +46,9 @@ def refuse_what_has_no_rule(activity: Activity) -> None:
 def _foreign_call(activity: Activity, at: Instruction, data: Value | Object) -> NoRuleError:
     if at.opcode != "call":
         return activity.refuse(at, f"this `{at.opcode}`", "it hands active data to others", data)
+    if at.callee_name and at.callee_name.startswith(REFUSED):
+        operation, _, cause = at.callee_name.split(".", 3)[3].partition(": ")
+        return activity.refuse(at, operation, cause, data)
     name = f"the call to `{at.callee_name}`" if at.callee_name else "a call through a pointer"
     return activity.refuse(at, name, "it is external code with no rule", data)
 

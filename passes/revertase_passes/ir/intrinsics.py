@@ -4,15 +4,22 @@ They keep a derivative differentiable and optimisable. A guarded product written
 would lose its own slope at zero, and a `+=` written as a load and a store would lose the fact that
 accumulations commute.
 
-| intrinsic                      | meaning                                                     |
-| ------------------------------ | ----------------------------------------------------------- |
-| `scale(d, s)`                  | `d * s`, but 0 if `d` is 0                                  |
-| `product(a, b)`                | `a * b`, but 0 if either is 0                               |
-| `quotient(d, b)`               | `d / b`, but 0 if `d` is 0 or `b` is infinite               |
-| `accumulate(p, x)`             | `*p += x`                                                   |
-| `tape.alloc(tape, bytes)`      | fresh memory that lives until the tape closes, or null      |
-| `tape.reuse(tape, bytes, k, c)`| zeros, or null; may be the block that cache `c` gave for `k`|
-| `tape.table(base, offset, id)` | `base + offset`, never reached from a table of another `id` |
+| intrinsic                       | meaning                                                      |
+| ------------------------------- | ------------------------------------------------------------ |
+| `scale(d, s)`                   | `d * s`, but 0 if `d` is 0                                   |
+| `product(a, b)`                 | `a * b`, but 0 if either is 0                                |
+| `quotient(d, b)`                | `d / b`, but 0 if `d` is 0 or `b` is infinite                |
+| `accumulate(p, x)`              | `*p += x`                                                    |
+| `tape.alloc(tape, bytes)`       | fresh memory that lives until the tape closes, or null       |
+| `tape.reuse(tape, bytes, k, c)` | zeros, or null; may be the block that cache `c` gave for `k` |
+| `tape.table(base, offset, id)`  | `base + offset`, never reached from a table of another `id`  |
+
+A front end may use two more, where code has the right value but not the right slope.
+
+| intrinsic                             | meaning                                                |
+| ------------------------------------- | ------------------------------------------------------ |
+| `with_slope(x, model)`                | `x`, with the derivative of `model`                    |
+| `refused.TYPE.OPERATION: CAUSE(x)`    | `x`; an error in those words if the result is active   |
 
 The functions named `revertase_tape_*` are the runtime, which the front end provides.
 """
@@ -25,6 +32,8 @@ from revertase_passes.ir.values import Function, Instruction, Module, Value, con
 
 PREFIX = "revertase."
 GUARDED = ("scale", "product", "quotient")
+MARKERS = ("with_slope", "refused")
+REFUSED = "revertase.refused."
 ACCUMULATE = "revertase.accumulate."
 TAPE_ALLOC = "revertase.tape.alloc"
 TAPE_REUSE = "revertase.tape.reuse"

@@ -46,6 +46,8 @@ def _expand(module: Module, builder: Builder, call: Instruction) -> Value | None
         before.metadata, store.metadata = dict(call.metadata), dict(call.metadata)
         return store
     guard = name.split(".")[1]
+    if guard in intrinsics.MARKERS:
+        return operands[0]
     return _guarded(module, builder, guard, *operands) if guard in intrinsics.GUARDED else None
 
 

@@ -24,4 +24,9 @@ INSTRUCTIONS: dict[str, Rule] = {
     "freeze": Rule((same,)),
 }
 
-GUARDED: dict[str, Rule] = {"scale": _PRODUCT, "product": _PRODUCT, "quotient": _QUOTIENT}
+INTRINSICS: dict[str, Rule] = {
+    "scale": _PRODUCT,
+    "product": _PRODUCT,
+    "quotient": _QUOTIENT,
+    "with_slope": cheap(None, same),
+}

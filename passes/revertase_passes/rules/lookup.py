@@ -15,7 +15,7 @@ def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None
         return None
     name = aliases.get(function.name, function.name)
     if name.startswith(PREFIX):
-        return arithmetic.GUARDED.get(name.split(".")[1])
+        return arithmetic.INTRINSICS.get(name.split(".")[1])
     if name.startswith("llvm."):
         # Unlike libm's, LLVM's frexp returns a pair.
         return None if function.result.is_aggregate else libm.FUNCTIONS.get(name.split(".")[1])
