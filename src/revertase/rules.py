@@ -9,6 +9,7 @@ from numba.extending import register_jitable
 
 from revertase.differentiation import forget_derivatives
 from revertase.errors import RuleError
+from revertase.frontend.derived.dispatcher import forget_derived
 from revertase.frontend.rules.linking import forget_adaptors
 from revertase.frontend.rules.registry import define
 
@@ -59,6 +60,7 @@ def _define(f: object, mutates: Mutates, **rule: Any) -> None:
     define(f, mutates, **rule)
     forget_adaptors()
     forget_derivatives()
+    forget_derived()
 
 
 inactive(register_jitable(stop_gradient), mutates=())

@@ -1,7 +1,9 @@
 """Custom rules on @njit functions. Most differ from the true derivative, to show that they ran."""
 
 import math
+import re
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -272,9 +274,10 @@ def test_late_definition_and_redefinition():
     middle = register_jitable(lambda x: square(x))
     outer = njit(lambda x: middle(x) + x)
     assert outer(3.0) == 12.0
-    assert slope(outer, 3.0) == 7.0
+    derived = rv.grad(outer)
+    assert slope(outer, 3.0) == derived(3.0) == 7.0
     define_vjp(square, lambda x: (x * x, None), lambda _, seed: (100 * seed,))
-    assert slope(outer, 3.0) == 101.0
+    assert slope(outer, 3.0) == derived(3.0) == 101.0
     define_vjp(square, lambda x: (x * x, None), lambda _, seed: (200 * seed,))
     assert slope(outer, 3.0) == 201.0
     inactive(square)
@@ -413,16 +416,8 @@ def test_side_effects_happen_once(capsys):
         autodiff(Forward, kernel, BatchDuplicated(2.0, (1.0, 2.0)), np.random.default_rng(0))
 
 
-def test_bodies_that_call_lapack_or_run_in_parallel():
-    solve = njit(lambda a, b: np.linalg.solve(a, b))
-
-    def fwd(a, b):
-        x = solve(a, b)
-        return x, (a, x)
-
-    def bwd(saved, seed):
-        db = solve(saved[0].T, seed)
-        return -np.outer(db, saved[1]), db
+def test_bodies_that_call_blas_or_run_in_parallel():
+    inner = njit(lambda a, b: a @ b)
 
     @njit(parallel=True)
     def total(x):
@@ -431,14 +426,19 @@ def test_bodies_that_call_lapack_or_run_in_parallel():
             found += x[i]
         return found
 
-    define_vjp(solve, fwd, bwd)
-    define_vjp(total, lambda x: (total(x), len(x)), lambda n, seed: (np.full(n, seed),))
-    a = np.eye(3) + np.tri(3)
-    expected = -np.outer(np.linalg.solve(a.T, np.ones(3)), np.linalg.solve(a, X))
-    assert_allclose(gradient(njit(lambda a, b: total(solve(a, b))), a, X), expected)
+    define_vjp(inner, lambda a, b: (inner(a, b), b), lambda b, seed: (b * seed, None))
+    define_vjp(total, lambda x: (total(x), x), lambda x, seed: (x * seed,))
+    assert_allclose(gradient(njit(lambda x: inner(x, x) + total(x)), X), 2 * X)
 
 
 def test_an_inactive_function_may_read_a_container():
     first = inactive(njit(lambda items: items[0]))
     kernel = njit(lambda x, items: x * first(items))
     assert autodiff(Reverse, kernel, Active(1.0), typed.List([3.0]))[0] == 3.0
+
+
+def test_the_examples_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert len(blocks) == 3
+    exec("\n".join(blocks), {"__name__": "example"})  # each ends in assertions

@@ -20,6 +20,7 @@ _PROVIDERS = ("revertase.frontend.containers", "revertase.frontend.library")
 _values: dict[object, tuple[object, object]] = {}
 _inlined: dict[Any, Any] = {}  # the `inline` option of each replaced dispatcher that has one
 _lowerings: dict[object, Callable[[Any], Any]] = {}
+_loops: dict[object, dict[str, Any]] = {}
 
 
 def substitute_value(original: object, replacement: object) -> None:
@@ -46,6 +47,11 @@ def substitute_lowering(key: object, choose: Callable[[Any], Any]) -> None:
     _lowerings[key] = choose
 
 
+def substitute_loop(ufunc: object, loop: str, lowering: Any) -> None:
+    """`lowering` computes one element of a ufunc's loop, such as "dd->d"."""
+    _loops.setdefault(ufunc, {})[loop] = lowering
+
+
 def value_for(original: object) -> object:
     _load_providers()
     found = _values.get(identity(original))
@@ -57,6 +63,11 @@ def value_for(original: object) -> object:
 def lowering_for(key: object, signature: Any) -> Any:
     _load_providers()
     return _lowerings[key](signature) if key in _lowerings else None
+
+
+def loops_for(ufunc: object, numbas: dict[str, Any]) -> dict[str, Any]:
+    _load_providers()
+    return {**numbas, **_loops.get(ufunc, {})}
 
 
 @functools.cache

@@ -44,7 +44,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
-from revertase.frontend.substitutes import allow_inlining, lowering_for, value_for
+from revertase.frontend.substitutes import allow_inlining, loops_for, lowering_for, value_for
 from revertase.memory import byte_bounds
 
 TARGET = "revertase"
@@ -129,6 +129,9 @@ class RawContext(cpu.CPUContext):
         if lowering := lowering_for(key, sig):
             return base._wrap_impl(lowering, self, sig)
         return super().get_function(fn, sig, _firstcall)
+
+    def get_ufunc_info(self, ufunc_key: Any) -> dict[str, Any]:
+        return loops_for(ufunc_key, super().get_ufunc_info(ufunc_key))
 
     def make_constant_array(self, builder: Any, typ: Any, ary: np.ndarray) -> Any:
         """Give an array that Numba reads in place a symbol of known size, not a bare address."""
