@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import Any, cast
 
 import numba
 from numba.core.ccallback import CFunc
@@ -13,7 +13,7 @@ from numba.core.typing import cffi_utils
 def address_of(value: Any) -> int | None:
     """None for anything but a C function."""
     if isinstance(value, CFunc):
-        return int(value.address)
+        return cast(int, value.address)
     if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.cast(value, ctypes.c_void_p).value
     if callable(value) and cffi_utils.SUPPORTED and cffi_utils.is_cffi_func(value):
