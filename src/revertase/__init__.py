@@ -3,8 +3,16 @@
 from revertase import testing
 from revertase.annotations import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
 from revertase.differentiation import autodiff, explain
-from revertase.errors import ActivityError, InternalError, NotDifferentiableError, RevertaseError
+from revertase.errors import (
+    ActivityError,
+    InternalError,
+    NotDifferentiableError,
+    RevertaseError,
+    RuleError,
+)
+from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
+from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
 from revertase.shadows import make_zero, zero_
 
 __all__ = [
@@ -22,9 +30,21 @@ __all__ = [
     "ReverseSplit",
     "ReverseWithPrimal",
     "RevertaseError",
+    "RuleError",
     "autodiff",
+    "define_jvp",
+    "define_vjp",
     "explain",
+    "grad",
+    "hessian",
+    "hvp",
+    "inactive",
+    "jacobian",
+    "jvp",
     "make_zero",
+    "stop_gradient",
     "testing",
+    "value_and_grad",
+    "vjp",
     "zero_",
 ]

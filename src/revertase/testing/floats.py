@@ -8,15 +8,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from revertase.copies import map_leaves, named_leaves
-from revertase.memory import Array, element_addresses
+from revertase.leaves import SCALAR, map_leaves, named_leaves, real_views
+from revertase.memory import element_addresses
 from revertase.shadows import make_zero
 
 T = TypeVar("T")
 Vector = NDArray[np.float64]
 Named = Mapping[str, Any]  # structures, by the names of their roots
-
-_SCALAR = float | complex | np.inexact
 
 
 def rand_tangent(value: T, rng: np.random.Generator | int | None = None) -> T:
@@ -28,19 +26,6 @@ def rand_tangent(value: T, rng: np.random.Generator | int | None = None) -> T:
     floats = Floats(shadow)
     numbers = np.random.default_rng(rng).standard_normal(floats.size)
     return cast(T, floats.write(shadow, numbers)["value"])
-
-
-def real_views(name: str, leaf: object) -> dict[str, Array]:
-    """The real floats of a leaf, by name. They are views of an array, and copies of a scalar."""
-    if not isinstance(leaf, np.ndarray | np.void | _SCALAR):
-        return {}
-    array = np.asarray(leaf)
-    if array.dtype.names:
-        fields = (real_views(f"{name}[{field!r}]", array[field]) for field in array.dtype.names)
-        return {label: view for views in fields for label, view in views.items()}
-    if array.dtype.kind == "c":
-        return {f"{name}.real": array.real, f"{name}.imag": array.imag}
-    return {name: array} if array.dtype.kind == "f" else {}
 
 
 def leaves_of(roots: Named) -> dict[str, Any]:
@@ -67,7 +52,7 @@ class Floats:
                 self._shapes[name] = view.shape
                 self.size = span.stop
                 self.epsilon = max(self.epsilon, float(np.finfo(view.dtype).eps))
-                is_held = isinstance(leaf, _SCALAR)  # by value, so it overlaps nothing
+                is_held = isinstance(leaf, SCALAR)  # by value, so it overlaps nothing
                 addresses.append(np.array([-span.stop]) if is_held else element_addresses(view))
         _, first, inverse = np.unique(
             np.concatenate(addresses), return_index=True, return_inverse=True
@@ -97,8 +82,8 @@ class Floats:
         return {name: map_leaves(fill, name, root) for name, root in roots.items()}
 
     def write_leaf(self, label: str, leaf: Any, vector: Vector) -> Any:
-        target = np.array(leaf) if isinstance(leaf, _SCALAR) else leaf
+        target = np.array(leaf) if isinstance(leaf, SCALAR) else leaf
         for name, view in real_views(label, target).items():
             if name in self.spans:
                 view[...] = vector[self.spans[name]].reshape(view.shape)
-        return type(leaf)(target[()]) if isinstance(leaf, _SCALAR) else leaf
+        return type(leaf)(target[()]) if isinstance(leaf, SCALAR) else leaf

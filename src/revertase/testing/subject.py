@@ -21,14 +21,14 @@ from revertase.annotations import (
     DuplicatedNoNeed,
     Shadowed,
 )
-from revertase.copies import copy_of, map_leaves
-from revertase.differentiation import autodiff
+from revertase.differentiation import autodiff, with_captures_live
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.binding import Call
-from revertase.frontend.kernels import as_dispatcher, unannotated
+from revertase.frontend.kernels import as_dispatcher
+from revertase.leaves import SCALAR, all_real_views, map_leaves, real_views
 from revertase.memory import Array
 from revertase.modes import Mode
-from revertase.shadows import make_zero
+from revertase.shadows import deep_copy, held_floats, make_zero
 from revertase.testing.differences import Tolerance
 from revertase.testing.floats import Floats, Named, Vector, element_name, leaves_of
 
@@ -44,8 +44,9 @@ class Run:
 
 class Subject:
     def __init__(self, f: object, args: Sequence[Any], is_forward: bool) -> None:
-        self._f = f
-        self._kernel = as_dispatcher(unannotated(f) if isinstance(f, Annotation) else f)
+        if isinstance(f, Annotation):
+            f, args = with_captures_live(f, args)
+        self._kernel = as_dispatcher(f)
         has_activity = bool(args) and (args[0] is Active or args[0] is Const)
         self._activity = list(args[:has_activity])
         self.is_result_const = self._activity == [Const]
@@ -135,11 +136,11 @@ class Subject:
         return self.kinds.get(name) is not DuplicatedNoNeed and name not in self._opaque
 
     def _shadow_lane(self, lane: int) -> dict[str, Any]:
-        return copy_of({name: lanes[lane] for name, lanes in self._shadows.items()})
+        return deep_copy({name: lanes[lane] for name, lanes in self._shadows.items()})
 
     def _fresh_with(self, extra: Any) -> tuple[dict[str, Any], Any]:
         known = {name: v for name, v in self._values.items() if name not in self._opaque}
-        known, extra = copy_of((known, extra))
+        known, extra = deep_copy((known, extra))
         return {
             name: known[name] if name in known else copy.deepcopy(value)
             for name, value in self._values.items()
@@ -156,10 +157,14 @@ class Subject:
         moved = self.inputs.write({name: values[name] for name in self._shadows}, target)
 
         def separate(label: str, leaf: Any) -> Any:
-            if not isinstance(leaf, np.ndarray):
+            views = {} if isinstance(leaf, SCALAR) else real_views(label, leaf)
+            if not views:
                 return leaf
-            alone = self.inputs.write_leaf(label, originals[label].copy(order="K"), target)
-            is_intact = alone.tobytes() == leaf.tobytes()
+            alone = self.inputs.write_leaf(label, deep_copy(originals[label]), target)
+            wanted = all_real_views(label, alone)
+            is_intact = all(
+                view.tobytes() == wanted[name].tobytes() for name, view in views.items()
+            )
             return leaf if is_intact else alone
 
         return {name: map_leaves(separate, name, root) for name, root in (values | moved).items()}
@@ -174,7 +179,7 @@ class Subject:
             return Active(values[name]) if kind is Active else Const(values[name])
 
         arguments = [annotate(name, kind) for name, kind in self.kinds.items()]
-        return autodiff(mode, self._f, *self._activity, *arguments)
+        return autodiff(mode, self._kernel, *self._activity, *arguments)
 
 
 def _as_float(_: str, leaf: Any) -> Any:
@@ -184,7 +189,9 @@ def _as_float(_: str, leaf: Any) -> Any:
 
 
 def _is_opaque(value: object) -> bool:
-    """Whether it can have no shadow, as a set or a random generator cannot."""
+    """Whether `deep_copy` would refuse it, or would share its state."""
+    if isinstance(value, np.random.Generator):
+        return True
     try:
         make_zero(value)
     except NotDifferentiableError:
@@ -197,7 +204,15 @@ def _arrays_in(roots: Named) -> dict[str, Array]:
     return {name: leaf for name, leaf in leaves_of(roots).items() if isinstance(leaf, np.ndarray)}
 
 
+def _opened(name: str, leaf: object) -> Named:
+    return held_floats(name, leaf) or {name: leaf}
+
+
 def _compare(found: Named, expected: Named, tolerance: Tolerance, when: str) -> None:
+    found, expected = (
+        {k: v for name, leaf in side.items() for k, v in _opened(name, leaf).items()}
+        for side in (found, expected)
+    )
     if found.keys() != expected.keys():
         name = min(found.keys() ^ expected.keys())
         raise AssertionError(f"the primal differs {when}: only one run has `{name}`")

@@ -1,0 +1,117 @@
+"""`grad`, `jvp` and their relatives, as compiled code calls them."""
+
+# mypy: disallow-subclassing-any=False, disallow-untyped-decorators=False
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numba import types
+from numba.core import errors, imputils
+from numba.core.datamodel import models, register_default
+from numba.core.typing import templates
+
+from revertase.errors import ActivityError
+from revertase.frontend.annotation_types import Builtin
+from revertase.frontend.derived.callables import callable_tuple
+from revertase.frontend.derived.dispatcher import derive
+from revertase.frontend.derived.problem import plain_type
+from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.kernels import apply
+from revertase.frontend.lifting import kernel_of
+
+
+def make_compilable(function: Callable[..., Any]) -> None:
+    """`function` has the name of its operation."""
+    is_call = function.__name__ in (Operation.JVP, Operation.VJP)
+    templates.infer_global(function, (_Call if is_call else _Transformation)(function))
+
+
+class _Functional(Builtin):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.operation, self.parameters = Operation(function.__name__), inspect.signature(function)
+        super().__init__(f"revertase.{self.operation}")
+
+    def bind(self, args: Sequence[Any], kws: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return self.parameters.bind(*args, **kws).arguments
+        except TypeError as problem:
+            raise errors.TypingError(f"{self.operation}: {problem}") from None
+
+
+class _Transformation(_Functional):
+    """Gives a dispatcher; or for a closure, a closure that holds it."""
+
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
+        given = self.bind(args, kws)
+        if given.get("sparsity", types.none) != types.none:
+            raise ActivityError("a sparse Jacobian is a SciPy array. Call it from Python.")
+        options = {k: _constant(k, v) for k, v in given.items() if k not in ("f", "sparsity")}
+        recipe = _recipe(self.operation, given["f"], **options)
+        if recipe.is_bound:
+            result = types.BaseTuple.from_types([given["f"]], _closure_class(recipe))
+        else:
+            result = context.resolve_value_type(derive(recipe))
+        parameters = self.parameters.parameters.values()
+        kinds = [given.get(p.name, types.Omitted(p.default)) for p in parameters]
+        return result(*kinds).replace(pysig=self.parameters)
+
+
+class _Call(_Functional):
+    def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
+        derived = derive(_recipe(self.operation, self.bind(args, kws)["f"]))
+        return context.resolve_function_type(context.resolve_value_type(derived), args, kws)
+
+    def get_impl_key(self, signature: Any) -> Any:
+        return self.operation
+
+
+register_default(_Transformation)(models.OpaqueModel)
+register_default(_Call)(models.OpaqueModel)
+
+
+@imputils.lower_builtin(_Transformation, types.VarArg(types.Any))
+def _transform(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+    kind = signature.return_type
+    if isinstance(kind, types.Dispatcher):
+        return context.get_constant_generic(builder, kind, kind.dispatcher)
+    closure = context.make_tuple(builder, kind, arguments[:1])
+    return imputils.impl_ret_borrowed(context, builder, kind, closure)
+
+
+def _call(operation: Operation, context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    derived = derive(_recipe(operation, signature.args[0]))
+    callee = context.typing_context.resolve_value_type(derived)
+    return context.get_function(callee, signature)(builder, values)
+
+
+for _operation in (Operation.JVP, Operation.VJP):
+    imputils.lower_builtin(_operation, types.VarArg(types.Any))(
+        functools.partial(_call, _operation)
+    )
+
+
+def _recipe(operation: Operation, f: Any, **options: Any) -> Recipe:
+    if (lifted := kernel_of(f)) is not None:
+        return Recipe(operation, lifted, is_bound=True, **options)
+    if isinstance(f, types.Dispatcher):
+        return Recipe(operation, plain_type(f).dispatcher, **options)
+    if not isinstance(f, types.Callable):
+        raise ActivityError(f"`f` has type {f}. Pass a function.")
+    return Recipe(operation, apply, is_bound=True, **options)
+
+
+@functools.cache
+def _closure_class(recipe: Recipe) -> Any:
+    return callable_tuple(derive(recipe), 1)
+
+
+def _constant(name: str, kind: Any) -> Any:
+    if isinstance(kind, types.BaseTuple):
+        return tuple(_constant(name, item) for item in kind)
+    if not isinstance(kind, types.Literal):
+        raise ActivityError(f"in compiled code `{name}` must be a constant. Write it in the call.")
+    return kind.literal_value

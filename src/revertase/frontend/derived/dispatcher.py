@@ -1,0 +1,202 @@
+"""A dispatcher whose code is written anew for each set of argument types."""
+
+# mypy: disallow-subclassing-any=False
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import compiler, errors, registry
+from numba.core.compiler_lock import global_compiler_lock
+
+from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.frontend import target
+from revertase.frontend.derived import jacobians, sweeps
+from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_overlap, python_call
+from revertase.frontend.derived.operands import Preparation
+from revertase.frontend.derived.problem import Problem, plain_type, pose
+from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.frozen import watch
+from revertase.frontend.structure import map_type, tuple_like
+
+Body = Callable[[Problem, Preparation], None]
+
+_derived: dict[Recipe, Derived] = {}
+_interpreted: dict[tuple[Recipe, tuple[Any, ...]], Interpreted] = {}
+
+
+class Derived(registry.CPUDispatcher):
+    def __init__(self, recipe: Recipe) -> None:
+        options = {"nopython": True, "nogil": bool(recipe.kernel.targetoptions.get("nogil"))}
+        super().__init__(_declaration(recipe), {}, options, _Pipeline)
+        self._retired: list[Any] = []  # code that may be running, or linked into a caller
+
+    def retire(self) -> None:
+        self._retired += self.overloads.values()
+        self._reset_overloads()
+
+    def get_overload(self, arguments: Sequence[Any]) -> Any:
+        """A caller may have been typed just before its callee was retired."""
+        results = reversed([*self._retired, *self.overloads.values()])
+        return next(r.entry_point for r in results if r.signature.args == tuple(arguments))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return derive, (self.py_func.recipe,)
+
+    def __repr__(self) -> str:
+        return f"<{self.py_func.recipe.name}>"
+
+
+def derive(recipe: Recipe) -> Derived:
+    """Equal recipes share a dispatcher, so `grad(f)(x)` in a loop compiles once."""
+    found = _derived.get(recipe)
+    return _derived.setdefault(recipe, Derived(recipe)) if found is None else found
+
+
+def run_vjp(recipe: Recipe, primals: tuple[object, ...]) -> Any:
+    """For Python, which needs a tape and a pullback of its own."""
+    kinds = tuple(map(_type_of, primals))
+    run = _interpreted.get((recipe, kinds))
+    if run is None:
+        with global_compiler_lock:
+            problem = _pose(recipe, (types.none, types.StarArgTuple(kinds)))
+            run = _interpreted[recipe, kinds] = _interpreter(problem, sweeps.write_pullback)
+    return run(None, primals)
+
+
+def _type_of(value: object) -> Any:
+    try:
+        return numba.typeof(value)
+    except (ValueError, errors.NumbaError):
+        return types.pyobject  # as a dispatcher has it; refused later, by name
+
+
+def forget_derived() -> None:
+    """Each derived function compiles afresh when it is next called, or compiled into a caller."""
+    with global_compiler_lock:
+        _interpreted.clear()
+        for derived in _derived.values():
+            derived.retire()
+            target.forget_twin(derived)
+
+
+def _declaration(recipe: Recipe) -> Any:
+    """A function that has the right parameters. Numba folds keywords and defaults by it."""
+    parameters = recipe.parameters()
+    named = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
+    defaults: list[Any] = []
+    for parameter in named:  # keyword-only ones too, which Numba takes by position anyway
+        defaults = [] if parameter.default is parameter.empty else [*defaults, parameter.default]
+
+    def declared(*args: object) -> None:
+        raise TypeError("a derived function has only compiled code. Call it directly.")
+
+    function: Any = declared
+    first_default = len(named) - len(defaults)
+    function.__signature__ = inspect.Signature(
+        [
+            inspect.Parameter(
+                p.name,
+                p.POSITIONAL_OR_KEYWORD,
+                default=p.default if i >= first_default else p.empty,
+            )
+            for i, p in enumerate(named)
+        ]
+        + [p for p in parameters if p.kind is p.VAR_POSITIONAL]
+    )
+    function.__defaults__ = tuple(defaults)
+    function.__name__ = function.__qualname__ = recipe.name
+    function.recipe = recipe
+    return function
+
+
+class _Pipeline(compiler.CompilerBase):
+    def compile_extra(self, declaration: Any) -> Any:
+        state = self.state
+        is_nested = isinstance(state.targetctx, target.RawContext)
+        # An outer derivative multiplies the lanes, and with them the time to compile.
+        recipe = (
+            dataclasses.replace(declaration.recipe, width=1) if is_nested else declaration.recipe
+        )
+        problem = _pose(recipe, state.args)
+        contexts = state.typingctx, state.targetctx
+        settings = state.args, state.return_type, state.flags, state.locals
+        refusals = []
+        for body in _bodies(problem, is_nested):
+            try:
+                function = _function(problem, body, state.args, is_nested)
+                return compiler.compile_extra(*contexts, function, *settings)
+            except NotDifferentiableError as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+
+def _pose(recipe: Recipe, parameter_types: Sequence[Any]) -> Problem:
+    problem = pose(recipe, parameter_types, derive)
+    watch(problem.program, forget_derived)
+    return problem
+
+
+def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
+    """The ways to compute it, best first."""
+    operation = problem.recipe.operation
+    if operation in (Operation.GRAD, Operation.VALUE_AND_GRAD):
+        return [sweeps.write_gradient]
+    if operation in (Operation.JVP, Operation.HVP):
+        return [sweeps.write_tangent]
+    if operation is Operation.VJP:
+        return [sweeps.write_pullback]
+    if operation is Operation.JACOBIAN and isinstance(problem.result, types.Float):
+        return [sweeps.write_gradient]
+    choices = jacobians.sweeps_to_try(problem, is_nested)
+    return [functools.partial(jacobians.write_jacobian, sweeps=choice) for choice in choices]
+
+
+def _written(problem: Problem, body: Body, clusters: Clusters | None) -> Any:
+    source = Source(problem.recipe.operation, problem.arity)
+    body(problem, Preparation(source, problem.operands, clusters))
+    return source.function()
+
+
+def _interpreter(problem: Problem, body: Body) -> Interpreted:
+    return Interpreted(problem.operands, problem.arity, functools.partial(_written, problem, body))
+
+
+def _function(problem: Problem, body: Body, given: Sequence[Any], is_nested: bool) -> Any:
+    """The body, behind a test for the calls that it cannot prepare."""
+    operands, recipe = problem.operands, problem.recipe
+    container = operands.interpreted_part()
+    source = Source(recipe.operation, problem.arity)
+    pairs = [] if container else operands.pairs_to_compare()
+    clash = " or ".join(source.call(may_overlap, *map(operands.expression, p)) for p in pairs)
+    if is_nested or recipe.operation is Operation.VJP or not (container or clash):
+        where = "within a function that is being differentiated" if is_nested else "in @njit code"
+        if container:
+            raise NotDifferentiableError(
+                f"{where}, `{recipe.name}` cannot copy or shadow argument `{container.name}` "
+                f"({container.type}).\n  Fix: pass numbers, arrays and tuples, or use `autodiff`."
+            )
+        if clash:
+            message = f"{where}, an argument that `{recipe.name}` may write must overlap no other."
+            source.raise_if(clash, ActivityError(f"{message} Pass separate arrays."))
+        body(problem, Preparation(source, operands, None))
+        return source.function()
+
+    parameters = tuple_like(None, [map_type(plain_type(t), types.unliteral) for t in given])
+    separate = numba.njit(_written(problem, body, None))
+    kinds = tuple(map(plain_type, given))
+    separate.compile(kinds)
+    result = separate.overloads[kinds].signature.return_type
+    leave = python_call(_interpreter(problem, body), parameters, result)
+    if not container:
+        with source.block(f"if not ({clash})"):
+            source.add(f"return {source.call(separate, *source.parameters)}")
+    source.add(f"return {source.call(leave, tuple_of(source.parameters))}")
+    return source.function()

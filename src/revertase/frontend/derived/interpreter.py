@@ -1,0 +1,134 @@
+"""The way out of compiled code, for the calls whose copies and shadows only Python can build."""
+
+# mypy: disallow-untyped-decorators=False
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from revertase.frontend.derived.behaviour import Key
+from revertase.frontend.derived.operands import Operands
+from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.guards import address_range
+from revertase.frontend.structure import Part, fold, numpy_dtype
+from revertase.leaves import all_real_views
+from revertase.memory import overlap
+
+Clusters = tuple[frozenset[Key], ...]
+
+_callees: list[object] = []  # compiled code holds their addresses
+
+
+class Interpreted:
+    """Runs the source that `write(clusters)` gives for the way in which the arguments overlap."""
+
+    def __init__(self, operands: Operands, arity: int, write: Callable[[Clusters], Any]) -> None:
+        self._write = write
+        self._pairs = operands.pairs_to_compare()
+        self._keys = sorted({key for pair in self._pairs for key in pair})
+        source = Source("leaves", arity)
+        source.add(f"return {tuple_of(map(operands.expression, self._keys))}")
+        self._leaves = source.function()
+        self._functions: dict[Clusters, Any] = {}
+
+    def __call__(self, *values: object) -> Any:
+        clusters = self._clusters(values) if self._pairs else ()
+        if clusters not in self._functions:
+            self._functions[clusters] = self._write(clusters)
+        return self._functions[clusters](*values)
+
+    def _clusters(self, values: Sequence[object]) -> Clusters:
+        leaves = dict(zip(self._keys, self._leaves(*values), strict=True))
+        arrays = {
+            key: [leaf] if isinstance(leaf, np.ndarray) else all_real_views("", leaf).values()
+            for key, leaf in leaves.items()
+        }
+        cluster_of: dict[Key, frozenset[Key]] = {}
+        for pair in self._pairs:
+            first, second = pair
+            if leaves[first] is leaves[second] or any(
+                overlap(a, b) for a in arrays[first] for b in arrays[second]
+            ):
+                merged = frozenset().union(*(cluster_of.get(key, {key}) for key in pair))
+                cluster_of.update(dict.fromkeys(merged, merged))
+        return tuple(dict.fromkeys(cluster_of.values()))
+
+
+@intrinsic
+def may_overlap(typing_context: Any, first: Any, second: Any) -> tuple[Any, Any]:
+    """Whether the address ranges of two arrays meet."""
+
+    def emit(context: Any, builder: Any, signature: Any, arrays: Sequence[Any]) -> Any:
+        (low, high), (other_low, other_high) = (
+            address_range(builder, context.make_array(kind)(context, builder, array))
+            for kind, array in zip(signature.args, arrays, strict=True)
+        )
+        below = builder.icmp_unsigned("<", low, other_high)
+        return builder.and_(below, builder.icmp_unsigned("<", other_low, high))
+
+    return types.boolean(first, second), emit
+
+
+def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> Any:
+    """An intrinsic that takes a tuple of type `parameters`, and calls `function` with its items."""
+
+    def callee(values: tuple[Any, ...]) -> Any:
+        return _as_type(result, function(*_as_type(parameters, values, lay_out=False)))
+
+    _callees.append(callee)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+        python = context.get_python_api(builder)
+        environment = context.get_env_manager(builder)
+        returned = cgutils.alloca_once_value(builder, context.get_constant_null(result))
+        has_failed = cgutils.alloca_once_value(builder, cgutils.true_bit)
+        gil = python.gil_ensure()
+        context.nrt.incref(builder, parameters, arguments[0])  # boxing takes a reference
+        boxed = python.from_native_value(parameters, arguments[0], environment)
+        with builder.if_then(cgutils.is_not_null(builder, boxed)):
+            target = context.add_dynamic_addr(builder, id(callee), "an interpreted derivative")
+            answer = python.call_function_objargs(target, [boxed])
+            python.decref(boxed)
+            with builder.if_then(cgutils.is_not_null(builder, answer)):
+                native = python.to_native_value(result, answer)
+                builder.store(native.value, returned)
+                builder.store(native.is_error, has_failed)
+                if native.cleanup is not None:
+                    native.cleanup()
+                python.decref(answer)
+        python.gil_release(gil)
+        with builder.if_then(builder.load(has_failed), likely=False):
+            context.call_conv.return_exc(builder)
+        return builder.load(returned)
+
+    @intrinsic
+    def call(typing_context: Any, values: Any) -> tuple[Any, Any]:
+        return result(parameters), emit
+
+    return call
+
+
+def _as_type(root: Any, value: Any, lay_out: bool = True) -> Any:
+    """Boxing forgets the width of a number, and unboxing takes an array's layout on trust."""
+
+    def leaf(part: Part) -> Any:
+        found, kind = value, part.type
+        for index in part.path:
+            found = found[index]
+        if isinstance(kind, types.Number):
+            return numpy_dtype(kind).type(found)
+        if isinstance(kind, types.Array) and kind.layout != "A" and lay_out:
+            return np.asarray(found, numpy_dtype(kind.dtype), order=kind.layout)
+        return found
+
+    def join(part: Part, items: list[Any]) -> Any:
+        is_named = isinstance(part.type, types.BaseNamedTuple)
+        return part.type.instance_class(*items) if is_named else tuple(items)
+
+    return fold(Part("", root), leaf, join)

@@ -1,0 +1,280 @@
+"""The body of a Jacobian: batched sweeps fill one matrix, which is then cut into blocks.
+
+The matrix has a row for each number in the result, and a column for each in the wanted arguments.
+With `seeds`, a sweep carries their rows in place of unit vectors, and the matrix is returned whole.
+"""
+
+# mypy: disallow-untyped-decorators=False
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from revertase.errors import ActivityError
+from revertase.frontend.derived.operands import Preparation, has_floats
+from revertase.frontend.derived.problem import Problem
+from revertase.frontend.derived.recipe import Operation
+from revertase.frontend.derived.source import item, parts_of, tuple_of
+from revertase.frontend.derived.sweeps import by_argnums
+from revertase.frontend.structure import Part, is_inexact, numpy_dtype
+from revertase.modes import Mode
+
+_REVERSE_COST = 2  # of a reverse sweep and its share of the tape, in forward sweeps
+
+
+class Sweeps(Flag):
+    FORWARD = auto()
+    REVERSE = auto()
+    CHEAPER = FORWARD | REVERSE  # chosen by the sizes, when the function runs
+
+
+def sweeps_to_try(problem: Problem, is_nested: bool) -> list[Sweeps]:
+    """Best first. A later one serves when a rule is missing for an earlier one."""
+    operands, operation = problem.operands, problem.recipe.operation
+    inputs = _numeric(operands.parts(operands.wanted).values())
+    outputs = _numeric(parts_of(problem.result, "result"))
+    if not outputs:
+        raise ActivityError(
+            f"`{problem.recipe.name}` has no derivative, as the result is {problem.result}. "
+            "Return the floats to differentiate."
+        )
+    has_complex = [any(_is_complex(part) for part in side) for side in (inputs, outputs)]
+    if all(has_complex) or (problem.seeds and any(has_complex)):
+        raise ActivityError(
+            f"`{problem.recipe.name}` needs {'both' if problem.seeds else 'one'} of the argument "
+            "and the result to be real. Split complex numbers into parts, or use jvp or vjp."
+        )
+    if has_complex[0] or operation is Operation.ROW_PRODUCTS:
+        return [Sweeps.REVERSE]
+    if has_complex[1] or operation is Operation.COLUMN_PRODUCTS:
+        return [Sweeps.FORWARD]
+    if _are_few_scalars(outputs, problem) and not _are_few_scalars(inputs, problem):
+        return [Sweeps.REVERSE, Sweeps.FORWARD]
+    if is_nested or operation is Operation.HESSIAN or _are_few_scalars(inputs, problem):
+        return [Sweeps.FORWARD, Sweeps.REVERSE]
+    return [Sweeps.CHEAPER, Sweeps.REVERSE, Sweeps.FORWARD]
+
+
+def write_jacobian(problem: Problem, steps: Preparation, sweeps: Sweeps) -> None:
+    _Writer(problem, steps).write(sweeps)
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Where a leaf lies along one side of the matrix. All but `type` are expressions."""
+
+    type: Any
+    start: str
+    stop: str
+    shape: str
+
+
+class _Writer:
+    def __init__(self, problem: Problem, steps: Preparation) -> None:
+        self.problem, self.steps, self.source = problem, steps, steps.source
+        operands = problem.operands
+        wanted = operands.parts(operands.wanted)
+        self.inputs = {key: part for key, part in wanted.items() if has_floats(part.type)}
+        self.outputs = {part.path: part for part in _numeric(parts_of(problem.result))}
+        parts = (*self.inputs.values(), *self.outputs.values())
+        dtype = np.result_type(*(numpy_dtype(_element(part.type)) for part in parts))
+        self.dtype = self.source.constant(dtype.type)
+        self.kernel = problem.kernel
+
+    def write(self, sweeps: Sweeps) -> None:
+        given = {key: self.problem.operands.expression(key) for key in self.inputs}
+        self.columns = self._lay_out(self.inputs, given, "n")
+        if Sweeps.FORWARD in sweeps:
+            self._forward(may_give_up=Sweeps.REVERSE in sweeps)
+        if Sweeps.REVERSE in sweeps:
+            self._reverse()
+
+    def _forward(self, may_give_up: bool) -> None:
+        """The first sweep shows how large the result is, and so which mode is cheaper."""
+        source, steps, seeds = self.source, self.steps, self.problem.seeds
+        width = self._width(self.inputs.values())
+        self._check_seeds("n")
+        source.add(f"count = {f'len({seeds})' if seeds else 'n'}")
+        source.add(f"matrix = np.zeros((0, 0), {self.dtype})")
+        source.add("start = 0")
+        with source.block("while True"):
+            primals = steps.primals()
+            lanes = [steps.zeros(primals) for _ in range(width)]
+            for lane, shadows in enumerate(lanes):
+                for key, span in self.columns.items():
+                    shadows[key] = self._seeded(span, shadows[key], f"start + {lane}")
+            call = steps.autodiff(
+                Mode.ForwardWithPrimal, self.kernel, primals, *lanes, is_batched=True
+            )
+            source.add(f"tangents, value = {call}")
+            rows = self._lay_out(self.outputs, {p: item("value", p) for p in self.outputs}, "m")
+            with source.block("if start == 0"):
+                if may_give_up:
+                    remaining, needed = f"(n - 1) // {width}", f"(m + {width - 1}) // {width}"
+                    with source.block(f"if {_REVERSE_COST} * ({needed}) <= {remaining}"):
+                        source.add("break")
+                source.add(f"matrix = np.zeros((m, count), {self.dtype})")
+            error = ActivityError(f"the result of `{self.problem.recipe.name}` varies in size.")
+            source.raise_if("m != len(matrix)", error)
+            with source.block(f"for lane in range(min({width}, count - start))"):
+                for path, span in rows.items():
+                    self._store("matrix[:, start + lane]", span, item("tangents[lane]", path))
+            source.add(f"start += {width}")
+            with source.block("if start >= count"):
+                source.add(f"return {self._blocks(rows)}")
+
+    def _reverse(self) -> None:
+        source, steps, seeds = self.source, self.steps, self.problem.seeds
+        is_batched = not all(map(steps.is_by_value, steps.shadowed))  # `Active` has no lanes
+        width = self._width(self.outputs.values()) if is_batched else 1
+        primals = steps.primals()
+        lanes = [steps.zeros(primals) for _ in range(width)]
+        call = steps.autodiff(
+            Mode.ReverseSplit, self.kernel, primals, *lanes, is_batched=is_batched
+        )
+        source.add(f"tape = {call}")
+        source.add("primal = tape.primal")
+        rows = self._lay_out(self.outputs, {p: item("primal", p) for p in self.outputs}, "m")
+        self._check_seeds("m")
+        source.add(f"count = {f'len({seeds})' if seeds else 'm'}")
+        source.add(f"matrix = np.zeros((count, n), {self.dtype})")
+
+        def seed(lane: int) -> str:
+            def leaf(part: Part) -> str:
+                if part.path not in rows:
+                    return "None"
+                span = rows[part.path]
+                zero = "0"
+                if isinstance(span.type, types.Array):
+                    element = source.constant(numpy_dtype(span.type.dtype).type)
+                    zero = source.assign(f"np.zeros({span.shape}, {element})")
+                return self._seeded(span, zero, f"first + {lane}")
+
+            return source.tree(self.problem.result, leaf)
+
+        with source.block(f"for first in range(0, count, {width})"):
+            chosen = tuple_of(map(seed, range(width))) if is_batched else seed(0)
+            source.add(f"entries = tape.pullback({chosen})")
+            for lane, shadows in enumerate(lanes):
+                adjoints = steps.adjoints(shadows, *[lane] * is_batched)
+                with source.block(f"if first + {lane} < count"):
+                    for key, span in self.columns.items():
+                        self._store(f"matrix[first + {lane}]", span, adjoints[key])
+                steps.clear(source, shadows)
+        source.add(f"return {self._blocks(rows)}")
+
+    def _width(self, parts: Iterable[Part]) -> int:
+        found = list(parts)
+        return len(found) if _are_few_scalars(found, self.problem) else self.problem.recipe.width
+
+    def _lay_out(
+        self, parts: Mapping[Any, Part], names: Mapping[Any, str], total: str
+    ) -> dict[Any, _Span]:
+        spans, start = {}, "0"
+        for key, part in parts.items():
+            is_array = isinstance(part.type, types.Array)
+            stop = self.source.assign(f"{start} + {f'{names[key]}.size' if is_array else 1}")
+            spans[key] = _Span(part.type, start, stop, f"{names[key]}.shape" if is_array else "")
+            start = stop
+        self.source.add(f"{total} = {start}")
+        return spans
+
+    def _check_seeds(self, size: str) -> None:
+        if self.problem.seeds:
+            self.source.raise_if(f"{self.problem.seeds}.shape[1] != {size}", wrong_pattern_shape())
+
+    def _seeded(self, span: _Span, zero: str, index: str) -> str:
+        """A leaf's part of unit vector `index`, or of that row of the seeds."""
+        source, seeds = self.source, self.problem.seeds
+        if not isinstance(span.type, types.Array):
+            entry = f"({seeds}[{index}, {span.start}] if {index} < count else 0.0)"
+            return source.number(span.type, entry if seeds else f"{index} == {span.start}")
+        if seeds:
+            source.add(source.call(_load_row, zero, seeds, index, span.start))
+        else:
+            source.add(source.call(_set_one, zero, f"{index} - {span.start}"))
+        return zero
+
+    def _store(self, line: str, span: _Span, leaf: str) -> None:
+        if isinstance(span.type, types.Array):
+            self.source.add(self.source.call(_flatten_into, line, span.start, leaf))
+        else:
+            self.source.add(f"{line}[{span.start}] = {leaf}")
+
+    def _blocks(self, rows: Mapping[Any, _Span]) -> str:
+        """The result's structure, with that of the arguments in place of each leaf."""
+        if self.problem.seeds:
+            return "matrix"
+        operands = self.problem.operands
+
+        def block(row: _Span, column: _Span) -> str:
+            shape = " + ".join(span.shape for span in (row, column) if span.shape)
+            if not shape:
+                return f"matrix[{row.start}, {column.start}]"
+            cut = f"[{row.start}:{row.stop}, {column.start}:{column.stop}].copy()"
+            return f"matrix{cut if len(rows) * len(self.columns) > 1 else ''}.reshape({shape})"
+
+        def leaf(part: Part) -> str:
+            if part.path not in rows:
+                return "None"
+            names = dict.fromkeys(operands.parts(operands.wanted), "None")
+            names |= {key: block(rows[part.path], span) for key, span in self.columns.items()}
+            return by_argnums(self.problem, self.source, names)
+
+        return self.source.tree(self.problem.result, leaf)
+
+
+def wrong_pattern_shape() -> ActivityError:
+    return ActivityError(
+        "`sparsity` does not fit this call. Give it the shape (size of the result, size of the "
+        "argument)."
+    )
+
+
+def _numeric(parts: Iterable[Part]) -> list[Part]:
+    found = [part for part in parts if has_floats(part.type)]
+    for part in found:
+        if not is_inexact(_element(part.type)):
+            raise ActivityError(
+                f"`{part.name}` is {part.type}, and a Jacobian is for numbers, arrays of numbers "
+                "and tuples of them. Use jvp or vjp."
+            )
+    return found
+
+
+def _element(kind: Any) -> Any:
+    return kind.dtype if isinstance(kind, types.Array) else kind
+
+
+def _is_complex(part: Part) -> bool:
+    return isinstance(_element(part.type), types.Complex)
+
+
+def _are_few_scalars(parts: Sequence[Part], problem: Problem) -> bool:
+    return len(parts) <= problem.recipe.width and all(is_inexact(part.type) for part in parts)
+
+
+@numba.njit
+def _set_one(array: Any, index: int) -> None:
+    if 0 <= index < array.size:
+        array.flat[index] = 1
+
+
+@numba.njit
+def _load_row(array: Any, seeds: Any, row: int, start: int) -> None:
+    if row < len(seeds):
+        for i in range(array.size):
+            array.flat[i] = seeds[row, start + i]
+
+
+@numba.njit
+def _flatten_into(line: Any, start: int, array: Any) -> None:
+    for i, number in enumerate(array.flat):
+        line[start + i] = number

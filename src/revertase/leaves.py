@@ -1,0 +1,71 @@
+"""The leaves of a structure, under the names by which the user would reach them.
+
+Tuples, lists and dictionaries are opened. Numba's own containers are leaves, whose floats
+`shadows.held_floats` finds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from revertase.memory import Array
+from revertase.shadows import held_floats
+
+SCALAR = float | complex | np.inexact
+
+
+def map_leaves(change: Callable[..., Any], name: str, root: Any, *others: Any) -> Any:
+    """Put `change(name, leaf, *other_leaves)` in place of each leaf. `others` mirror `root`.
+
+    Tuples are rebuilt. Lists and dictionaries are updated in place, once each.
+    """
+    seen: set[int] = set()
+
+    def visit(label: str, part: Any, *mirrors: Any) -> Any:
+        if isinstance(part, tuple):
+            fields = getattr(part, "_fields", None)
+            items = [
+                visit(f"{label}.{fields[i]}" if fields else f"{label}[{i}]", *group)
+                for i, group in enumerate(zip(part, *mirrors, strict=True))
+            ]
+            is_same = all(new is old for new, old in zip(items, part, strict=True))
+            return part if is_same else getattr(part, "_make", tuple)(items)
+        if not isinstance(part, list | dict):
+            return change(label, part, *mirrors)
+        if id(part) not in seen:
+            seen.add(id(part))
+            for key in list(part) if isinstance(part, dict) else range(len(part)):
+                new = visit(f"{label}[{key!r}]", part[key], *(mirror[key] for mirror in mirrors))
+                if new is not part[key]:
+                    part[key] = new
+        return part
+
+    return visit(name, root, *others)
+
+
+def named_leaves(name: str, root: object) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    map_leaves(found.setdefault, name, root)
+    return found
+
+
+def real_views(name: str, leaf: object) -> dict[str, Array]:
+    """The real floats of a leaf, by name. They are views of its memory, or copies of a scalar."""
+    parts: dict[str, Array]
+    if not isinstance(leaf, np.ndarray | np.void | SCALAR):
+        parts = held_floats(name, leaf) or {}
+    elif (array := np.asarray(leaf)).dtype.names:
+        parts = {f"{name}[{field!r}]": array[field] for field in array.dtype.names}
+    elif array.dtype.kind == "c":
+        return {f"{name}.real": array.real, f"{name}.imag": array.imag}
+    else:
+        return {name: array} if array.dtype.kind == "f" else {}
+    return {key: view for item in parts.items() for key, view in real_views(*item).items()}
+
+
+def all_real_views(name: str, root: object) -> dict[str, Array]:
+    leaves = named_leaves(name, root).items()
+    return {key: view for item in leaves for key, view in real_views(*item).items()}
