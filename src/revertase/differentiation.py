@@ -17,7 +17,7 @@ from revertase.annotations import (
 )
 from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
-from revertase.frontend.call_shapes import Shape, check_function_annotation, describe
+from revertase.frontend.call_shapes import Bound, Shape, check_function_annotation, describe
 from revertase.frontend.captures import as_closure, forget_captures, python_function
 from revertase.frontend.entry import CallEntry, report_on
 from revertase.frontend.intrinsic import forget_plans, make_compilable
@@ -74,7 +74,8 @@ def explain(mode: Mode, f: object, *args: object) -> Report:
 
 def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[object]]:
     if isinstance(f, Annotation):
-        f, args = with_captures_live(f, args)
+        kernel, args = with_captures_live(f, args)
+        f = kernel if kernel is f.val else Bound(kernel)
     shape: list[Any] = [mode, f]
     values: list[object] = []
     for argument in args:
@@ -102,7 +103,7 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list
 
 
 def with_captures_live(f: Any, args: Sequence[Any]) -> tuple[object, Sequence[Any]]:
-    """The kernel and its arguments, of which the first is what `f` captures."""
+    """For an annotated `f`: a kernel, and `args` with whatever data `f` captures put first."""
     kind = type(f)
     check_function_annotation(kind)
     closure = as_closure(f.val)

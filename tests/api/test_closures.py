@@ -161,6 +161,8 @@ def test_a_shadow_that_does_not_fit_is_refused():
     f = weighted(np.ones(1))
     with pytest.raises(ActivityError, match="not a closure like `f`"):
         autodiff(Reverse, Duplicated(f, network()[0]), Active(1.0))
+    with pytest.raises(ActivityError, match=r"\(x\)` cannot take 2 argument"):
+        autodiff(Reverse, Const(f), Active(1.0), 2.0)
     with pytest.raises(ActivityError, match=r"`f\.weights` has a shadow that overlaps"):
         autodiff(Reverse, Duplicated(f, f), Active(1.0))
 

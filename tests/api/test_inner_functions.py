@@ -15,6 +15,8 @@ from revertase import (
     Reverse,
     ReverseSplit,
     autodiff,
+    grad,
+    jvp,
 )
 
 
@@ -33,6 +35,14 @@ def test_perturbations_are_not_confused(f):
     assert f(3.0) == 3.0
     assert autodiff(Forward, f, Duplicated(1.0, 1.0)) == 1.0
     assert autodiff(Reverse, f, Active(1.0)) == (1.0,)
+
+
+def test_nor_are_they_in_the_functional_layer():
+    assert grad(lambda x: x * grad(lambda y: x + y)(1.0))(1.0) == 1.0
+    assert grad(lambda k: grad(grad(lambda y: k * y**3))(1.0))(2.0) == 6.0
+    assert grad(lambda k: jvp(lambda y: k * y**3, (1.0,), (1.0,))[1])(2.0) == 3.0
+    slope = njit(lambda k: autodiff(Reverse, grad(lambda y: k * y**3), Active(1.0)))
+    assert slope(2.0) == (12.0,)
 
 
 def test_each_level_differentiates_what_the_next_captures():

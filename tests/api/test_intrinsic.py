@@ -80,7 +80,7 @@ def test_a_kernel_that_needs_a_literal():
     pick = njit(lambda pair, i: pair[literally(i)])
     slope = njit(lambda x: autodiff(Reverse, pick, Active((x, np.float32(x))), 1)[0])
     assert slope(1.0) == (0.0, 1.0)
-    with pytest.raises(ActivityError, match="`i`. In compiled code, pass a constant"):
+    with pytest.raises(ActivityError, match=r"`i`\. In compiled code, pass a constant"):
         njit(lambda i: autodiff(Reverse, pick, Active((1.0, np.float32(1))), i))(1)
 
 

@@ -6,15 +6,26 @@ BatchDuplicated, its width; and for a class that stands in an argument's place, 
 
 from __future__ import annotations
 
-from typing import Any
+import inspect
+from typing import Any, NamedTuple
 
 from revertase.annotations import Active, BatchDuplicated, Const, Shadowed
 from revertase.errors import ActivityError
-from revertase.frontend.binding import Call
+from revertase.frontend.binding import Call, check_annotations
 from revertase.frontend.kernels import as_dispatcher
 from revertase.modes import Mode
 
 Shape = tuple[Any, ...]
+
+
+class Bound(NamedTuple):
+    """In a shape's place for the function: a kernel whose first argument is `f` itself."""
+
+    kernel: Any
+
+
+class BoundCall(Call):
+    """Its first argument has no entry in any result."""
 
 
 def check_function_annotation(kind: type) -> None:
@@ -27,7 +38,7 @@ def describe(shape: Shape) -> Call:
     if not isinstance(mode, Mode):
         modes = ", ".join(map(str, Mode))
         raise ActivityError(f"`mode` is {mode!r}. The first argument must be one of {modes}.")
-    kernel = as_dispatcher(f)
+    kernel = f.kernel if isinstance(f, Bound) else as_dispatcher(f)
     result = entries.pop(0)[0] if entries and entries[0] in ((Active,), (Const,)) else None
     for entry in entries:
         if isinstance(entry, tuple):
@@ -38,4 +49,15 @@ def describe(shape: Shape) -> Call:
             )
     kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
     counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
-    return Call(mode, kernel, result, kinds, counts)
+    if not isinstance(f, Bound):
+        return Call(mode, kernel, result, kinds, counts)
+    check_annotations(_AsWritten(mode, kernel, result, kinds[1:], counts[1:]))
+    return BoundCall(mode, kernel, result, kinds, counts)
+
+
+class _AsWritten(Call):
+    """A bound call without its first argument, for messages that count the others."""
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return super().parameters[1:]

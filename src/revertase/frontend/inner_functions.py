@@ -14,12 +14,12 @@ from typing import Any
 
 from numba.core import ir, ir_utils, rewrites
 
-from revertase.annotations import Annotation
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.kernels import as_dispatcher
 from revertase.frontend.lifting import Source, closure_class
 
 _UNKNOWN = object()
+_EVALUATORS = ("autodiff", "jvp", "vjp")  # these are done with their function when they return
 
 
 def install() -> None:
@@ -54,7 +54,7 @@ class _PassFunctions(rewrites.Rewrite):
         return self._block
 
     def _functions_passed(self, statement: Any) -> dict[str, Any]:
-        call = getattr(statement, "value", None)
+        call: Any = getattr(statement, "value", None)
         if not _is(call, "call") or not _is_ours(self._constant(call.func)):
             return {}
         values = [*call.args, *(value for _, value in call.kws)]
@@ -110,7 +110,8 @@ class _PassFunctions(rewrites.Rewrite):
                 self._captured.add(captured.name)
         namespace = self._body.func_id.func.__globals__
         source = Source(code, namespace, frozen, self._defaults(function), options=self._options())
-        made = self._assign(ir.Global(code.co_name, closure_class(source), loc), loc)
+        label = f"a global of {code.co_name}"  # if one changes, so does the class
+        made = self._assign(ir.Global(label, closure_class(source), loc), loc)
         return self._assign(ir.Expr.call(made, lifted, (), loc), loc)
 
     def _options(self) -> dict[str, Any]:
@@ -154,10 +155,10 @@ class _PassFunctions(rewrites.Rewrite):
             for statement in statements:
                 if statement is origin:
                     break
-                if changed and holders.intersection(self._functions_used(statement)):
+                if changed and holders.intersection(_reads(statement)):
                     raise NotDifferentiableError(
                         f"`{changed}` is assigned after a function that captures it is given to "
-                        f"revertase ({_place(origin)}), and before the result is called "
+                        f"revertase ({_place(origin)}), and before the result is used "
                         f"({_place(statement)}).\n  Fix: assign it first, or pass it in."
                     )
                 if isinstance(statement, ir.Assign) and statement.target.name in self._captured:
@@ -170,32 +171,24 @@ class _PassFunctions(rewrites.Rewrite):
                         pending.append((successor.body, successor, changed))
 
     def _holders(self, origin: Any) -> set[str]:
-        """The variables that may hold the result of a call, or a function made from it."""
-        holders = {origin.target.name}
+        """The variables that may hold the functions given to a call, or ones made from them."""
+        holders = {origin.target.name} if self._passes_on(origin.value) else set()
         assignments = [a for b in self._body.blocks.values() for a in b.find_insts(ir.Assign)]
-        while True:
-            count = len(holders)
-            for assignment in assignments:
-                value = assignment.value
-                sources = [value.name] if isinstance(value, ir.Var) else []
-                if _is(value, "call") and value.func.name not in holders:
-                    sources = self._functions_used(assignment)
-                if holders.intersection(sources):
-                    holders.add(assignment.target.name)
-            if len(holders) == count:
-                return holders
+        while more := {
+            each.target.name
+            for each in assignments
+            if each.target.name not in holders
+            and holders.intersection(_reads(each))
+            and self._passes_on(each.value)
+        }:
+            holders |= more
+        return holders
 
-    def _functions_used(self, statement: Any) -> list[str]:
-        """What a statement calls, or passes to revertase in the place of a function."""
-        call = getattr(statement, "value", None)
-        if not _is(call, "call"):
-            return []
-        callee = self._constant(call.func)
-        is_annotation = isinstance(callee, type) and issubclass(callee, Annotation)
-        if not _is_ours(callee) or is_annotation:
-            return [call.func.name]
-        position = 1 if getattr(callee, "__name__", None) == "autodiff" else 0
-        return [value.name for value in call.args[position : position + 1]]
+    def _passes_on(self, value: Any) -> bool:
+        if not _is(value, "call"):
+            return True
+        callee = self._constant(value.func)
+        return _is_ours(callee) and getattr(callee, "__name__", None) not in _EVALUATORS
 
     def _remove_unused_functions(self) -> None:
         """Numba would try to compile each that is left, and refuse those that capture."""

@@ -24,11 +24,11 @@ from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
 from revertase.frontend.binding import Call, check_annotations
-from revertase.frontend.call_shapes import check_function_annotation, describe
+from revertase.frontend.call_shapes import Bound, check_function_annotation, describe
 from revertase.frontend.captures import captures_memory
 from revertase.frontend.frame import extract
 from revertase.frontend.frozen import watch
-from revertase.frontend.kernels import apply, takes_function
+from revertase.frontend.kernels import apply
 from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import map_dispatchers, map_type
@@ -100,7 +100,7 @@ def _site(args: Sequence[Any]) -> _Site:
     kernel = _kernel(args[1])
     shape: list[Any] = [args[0].mode if isinstance(args[0], ModeType) else args[0], kernel]
     order = list(range(2, len(args)))
-    if takes_function(kernel):
+    if isinstance(kernel, Bound):
         order.insert(int(bool(order) and isinstance(args[2], AnnotationClass)), 1)
     values: list[_Value] = []
     for index in order:
@@ -161,7 +161,7 @@ def _kernel(given: Any) -> Any:
         return dispatcher
     if isinstance(kind, _DATA) and kernel_of(kind) is None:
         raise ActivityError(f"`f` has type {kind}. Pass a function.")
-    return kernel_of(kind) or apply
+    return Bound(kernel_of(kind) or apply)
 
 
 def _plan(call: Call, value_types: tuple[Any, ...]) -> Plan:

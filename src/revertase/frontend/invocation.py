@@ -15,6 +15,7 @@ from numba.core import cgutils
 from revertase.annotations import Active
 from revertase.frontend import guards, nested, outputs
 from revertase.frontend.binding import Argument, Leaf
+from revertase.frontend.call_shapes import BoundCall
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import (
     POINTER,
@@ -26,7 +27,6 @@ from revertase.frontend.frame import (
     extract,
     zero_bytes,
 )
-from revertase.frontend.kernels import takes_function
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
     Part,
@@ -57,12 +57,12 @@ def return_type(plan: Plan) -> Any:
 def gradients_type(plan: Plan) -> Any:
     """The tuple that reverse mode returns."""
     entries = outputs.gradients_type(plan)
-    return tuple_like(None, entries.types[1:]) if takes_function(plan.call.kernel) else entries
+    return tuple_like(None, entries.types[1:]) if isinstance(plan.call, BoundCall) else entries
 
 
 def without_function(context: Any, builder: Any, plan: Plan, gradients: Any) -> Any:
     """From one entry per argument of the kernel to `gradients_type`."""
-    if not takes_function(plan.call.kernel):
+    if not isinstance(plan.call, BoundCall):
         return gradients
     kinds = outputs.gradients_type(plan)
     first, *rest = cgutils.unpack_tuple(builder, gradients, len(kinds))

@@ -37,20 +37,9 @@ def as_dispatcher(function: object) -> Any:
     return function
 
 
-@numba.njit
-def apply(f: Any, *args: Any) -> Any:
+def _apply(f: Any, *args: Any) -> Any:
     """The kernel for a callable that compiled code holds, such as `math.sin` or an `@overload`."""
     return f(*args)
 
 
-getattr(apply, "py_func", apply).takes_function = True  # a plain function if the JIT is disabled
-
-
-def takes_function(kernel: Any) -> bool:
-    """Whether the kernel's first argument is `f` itself, which has no entry in any result."""
-    return hasattr(kernel.py_func, "takes_function")
-
-
-def unannotated(annotated: Any) -> object:
-    """The function in `Const(f)` or `Duplicated(f, ...)`."""
-    return annotated.val
+apply: Any = numba.njit(_apply)

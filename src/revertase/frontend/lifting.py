@@ -52,7 +52,7 @@ class Source:
 
 def closure_class(source: Source) -> Any:
     """One class, and so one compilation, for all closures that differ only in lifted values."""
-    names = (name for code in _nested(source.code) for name in code.co_names)
+    names = _globals_read(source.code)
     constants = (
         tuple(source.frozen.items()),
         tuple((name, source.globals[name]) for name in names if name in source.globals),
@@ -64,10 +64,10 @@ def closure_class(source: Source) -> Any:
     if key not in _classes:
         # The name is unique because Numba's dispatchers tell named tuples apart by it.
         name = f"Closure{next(_numbers)}"
-        made: Any = collections.namedtuple(name, source.lifted, rename=True)  # type: ignore[misc]
-        made._kernel = staticmethod(_lifted_kernel(source))
-        made._constants = constants  # the key holds their addresses
-        _classes[key] = made
+        kernel = _lifted_kernel(source)
+        _classes[key] = collections.namedtuple(name, source.lifted, rename=True)
+        _classes[key]._kernel = staticmethod(kernel)
+        _classes[key]._constants = constants  # the key holds their addresses
     return _classes[key]
 
 
@@ -85,11 +85,12 @@ def forget_closures() -> None:
     _classes.clear()
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _globals_read(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if isinstance(instruction.argval, CodeType):
+            yield from _globals_read(instruction.argval)
+        elif instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
 
 
 def _lifted_kernel(source: Source) -> Any:
@@ -104,7 +105,6 @@ def _lifted_kernel(source: Source) -> Any:
         name += "_"
     kind = min([inspect.Parameter.POSITIONAL_OR_KEYWORD, *(p.kind for p in parameters)])
     function.__signature__ = inspect.Signature([inspect.Parameter(name, kind), *parameters])
-    function.takes_function = True
 
     options = dict(source.options)
     options.pop("inline", None)  # inlining reads the bytecode, and would skip the pipeline

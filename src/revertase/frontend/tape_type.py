@@ -20,10 +20,12 @@ from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import invocation, nested_pullback, pullback
 from revertase.frontend.annotation_types import Builtin
 from revertase.frontend.plan import Plan
+from revertase.frontend.structure import Part, leaves
 from revertase.frontend.target import RawContext
 from revertase.tape import Tape
 
 _PULLBACK = inspect.signature(lambda seed=None: None)
+_PARENT = 1  # in Numba's array structure
 
 
 class TapeType(types.Type):
@@ -115,6 +117,9 @@ def _lanes(plan: Plan, seed: Any) -> list[Any]:
 @imputils.lower_builtin(_Pullback, TapeType, types.Any)
 def _pull_back(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
     plan, (tape, seed) = signature.args[0].plan, arguments
+    for part in leaves(Part("seed", signature.args[1])):
+        if isinstance(part.type, types.Array):  # here its parent need not be an ndarray
+            seed = builder.insert_value(seed, cgutils.voidptr_t(None), [*part.path, _PARENT])
     seeds = [
         (kind, builder.extract_value(seed, lane) if plan.call.is_batched else seed)
         for lane, kind in enumerate(_lanes(plan, signature.args[1]))
