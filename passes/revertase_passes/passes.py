@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from revertase_passes import llvm
 from revertase_passes.analysis import notes
+from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.tape_plan import plan_tape
 from revertase_passes.errors import PassError
@@ -17,6 +18,7 @@ from revertase_passes.ir.parser import parse_module
 from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
+from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
@@ -190,19 +192,32 @@ def _simplify(unit: Unit) -> None:
     """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
     mark_math_pure(unit.module, unit.request.aliases)
     unit.module = parse_module(llvm.optimise(unit.ir, 1))
+    unit.forget()
+
+
+def _aliases_of_derivative(unit: Unit) -> Aliases:
+    if unit.request.name not in unit.module.functions:
+        raise PassError(f"this pass needs a derivative, and there is no @{unit.request.name}")
+    if unit.derivative_aliases is None:
+        unit.derivative_aliases = derivative_aliases(unit.module, unit.request)
+    return unit.derivative_aliases
 
 
 @_named("accumulations")
 def _accumulations(unit: Unit) -> None:
     """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
-    if unit.request.name not in unit.module.functions:
-        raise PassError(f"this pass needs a derivative, and there is no @{unit.request.name}")
-    aliases = derivative_aliases(unit.module, unit.request)
+    aliases = _aliases_of_derivative(unit)
     tag_accesses(aliases)
     simplify_accumulations(aliases)
     for function in unit.module.definitions():
         if not function.linkage:
             function.attributes += " noinline"
+
+
+@_named("optimism")
+def _optimism(unit: Unit) -> None:
+    """Lowering: try loops without their guards against zero times infinity first."""
+    drop_guards_optimistically(_aliases_of_derivative(unit))
 
 
 @_named("expand")

@@ -22,7 +22,7 @@ _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
     *("aliases", "types", "activity"),
 )
-_LOWERING = ("simplify", "accumulations", "expand")
+_LOWERING = ("simplify", "accumulations", "optimism", "expand")
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ class Unit:
         self._request = request
         self.done: list[str] = []
         self.shadows: Shadows | None = None
+        self.derivative_aliases: Aliases | None = None
         self.bookmarks: dict[Function, Bookmarks] = {}
         self.plans: dict[Function, TapePlan] = {}
 
@@ -78,4 +79,4 @@ class Unit:
     def forget(self) -> None:
         for analysis in ("aliases", "varied", "activity", "shadowed"):
             self.__dict__.pop(analysis, None)
-        self.shadows = None
+        self.shadows = self.derivative_aliases = None

@@ -10,6 +10,7 @@ import revertase as rv
 
 SMALL_GLOBAL = np.array([2.0, 3.0, 5.0])
 LARGE_GLOBAL = np.full(200_000, 7.0)
+WEIGHTS = np.array([1.0, np.inf, 1.0, np.nan])
 HAZARDS = []
 
 
@@ -37,6 +38,15 @@ def nan_overwritten_in_memory(x):
         if x[i] <= 0:
             y[i] = 0.0
     return y.sum()
+
+
+@hazard([2.0, 3.0], [2 * 2.0 * 3.0**2, 2 * 3.0 * 2.0**2], error_model="numpy")
+def infinite_terms_dropped_in_a_recurrence(x):
+    a, b, product = x[0], x[1], 1.0
+    for weight in WEIGHTS:
+        candidate = product * weight * a * b
+        product = candidate if weight < 2.0 else product
+    return product
 
 
 @hazard([0.0, 0.0], [0.0, 0.0])

@@ -76,6 +76,12 @@ def guarded_function(module: Module, name: str, type: Type) -> Function:
     return module.declare(f"{PREFIX}{name}.{mangle(type)}", type, (type, type), PURE)
 
 
+def guard_of(instruction: Instruction) -> str | None:
+    """Which of the guarded operations this is, if any."""
+    name = instruction.callee_name or ""
+    return next((each for each in GUARDED if name.startswith(f"{PREFIX}{each}.")), None)
+
+
 def is_accumulation(instruction: Instruction) -> bool:
     return (instruction.callee_name or "").startswith(ACCUMULATE)
 

@@ -7,21 +7,18 @@ gather, and a loop whose iterations are then independent runs upwards.
 from __future__ import annotations
 
 from revertase_passes.analysis.aliases import Aliases
-from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
-from revertase_passes.ir.values import Block, Function, Instruction, Value, zero
+from revertase_passes.ir.values import Instruction, Value, zero
 from revertase_passes.lowering.dependences import doubtful_pairs
 from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
 from revertase_passes.lowering.gather import gather, rows_of
-from revertase_passes.lowering.inner_loops import Access, InnerLoop
+from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
 from revertase_passes.lowering.versioning import require_apart
 from revertase_passes.rules.expressions import SUM_FLAGS
-from revertase_passes.transforms.cfg_edits import split_edge
 from revertase_passes.transforms.ssa import promote_slots
 
-_MOST_ACCESSES = 200  # pairs of them are compared
 _MOST_RANGE_TESTS = 40
 
 
@@ -29,24 +26,12 @@ def simplify_accumulations(aliases: Aliases) -> None:
     for function in aliases.program.functions:
         dominators = Dominators(function)
         slots: list[Instruction] = []
-        for loop in LoopForest(function, dominators).loops:
-            inner = InnerLoop.of(loop, aliases)
-            if inner is None or len(inner.accesses) > _MOST_ACCESSES:
-                continue
-            entering = (
-                next(b for b in loop.header.phis[0].targets if b is not loop.latch)
-                if loop.header.phis
-                else None
-            )
-            if entering is None or entering.successors.count(loop.header) != 1:
-                continue
-            preheader = split_edge(function, entering, loop.header)
-            exit = split_edge(function, loop.latch, loop.exit)
+        for inner in inner_loops(function, aliases, dominators):
             fixed = _fixed_accumulations(inner, dominators)
             inner.accesses = [each for each in inner.accesses if each not in fixed]
             if inner.induction:
-                _reorder(function, inner, preheader, exit, may_copy=not fixed)
-            slots += _sum_in_slots(function, inner, fixed, preheader, exit)
+                _reorder(inner, may_copy=not fixed)
+            slots += _sum_in_slots(inner, fixed)
         promote_slots(function, slots)
 
 
@@ -62,18 +47,16 @@ def _fixed_accumulations(inner: InnerLoop, dominators: Dominators) -> list[Acces
     return [each for each in fixed if each.pointer in valid]
 
 
-def _sum_in_slots(
-    function: Function, inner: InnerLoop, fixed: list[Access], preheader: Block, exit: Block
-) -> list[Instruction]:
+def _sum_in_slots(inner: InnerLoop, fixed: list[Access]) -> list[Instruction]:
     slots: dict[tuple[Value, Value | None], Instruction] = {}
     for call in (each.instruction for each in fixed):
         address, amount = call.operands
         if (address, call.callee) not in slots:
-            slot = slots[address, call.callee] = Builder(function.entry, 0).alloca(
+            slot = slots[address, call.callee] = Builder(inner.function.entry, 0).alloca(
                 amount.type, "sum"
             )
-            Builder.before_terminator(preheader).store(zero(amount.type), slot)
-            after = Builder.before_terminator(exit)
+            Builder.before_terminator(inner.preheader).store(zero(amount.type), slot)
+            after = Builder.before_terminator(inner.exit)
             total = after.load(amount.type, slot)
             intrinsics.accumulate(
                 inner.aliases.program.module, after, address, total
@@ -87,9 +70,7 @@ def _sum_in_slots(
     return list(slots.values())
 
 
-def _reorder(
-    function: Function, inner: InnerLoop, preheader: Block, exit: Block, may_copy: bool
-) -> None:
+def _reorder(inner: InnerLoop, may_copy: bool) -> None:
     assert inner.induction is not None
     rows, step = rows_of(inner), inner.induction.step
     doubts = doubtful_pairs(inner, rows)
@@ -97,11 +78,11 @@ def _reorder(
         return
     should_flip = walks_down_memory(inner) and carries_only_sums(inner)
     if doubts:
-        preheader, exit = require_apart(function, inner, doubts, preheader, exit)
+        require_apart(inner, doubts)
     if should_flip:
-        run_upwards(inner, preheader)
+        run_upwards(inner)
     for row in rows:
-        gather(inner, row, 1 if should_flip else step, preheader, exit)
+        gather(inner, row, 1 if should_flip else step)
     if rows:
         _declare_independent(inner)
 

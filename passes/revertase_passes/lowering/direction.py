@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.values import Block, Instruction, Value, i64
+from revertase_passes.ir.values import Instruction, Value, i64
 from revertase_passes.lowering.inner_loops import InnerLoop
 
 
 def carries_only_sums(inner: InnerLoop) -> bool:
     """Whether all that passes between iterations, or leaves the loop, is sums in any order."""
     assert inner.induction is not None
-    body, users = inner.body, defaultdict[Value, list[Instruction]](list)
-    for each in body.instructions:
-        for operand in each.operands:
-            users[operand].append(each)
     totals = set()
-    for phi in body.phis:
+    for phi in inner.body.phis:
         if phi is inner.induction.phi:
             continue
         link = phi
-        while len(users[link]) == 1 and _adds_to(users[link][0], link):
-            link = users[link][0]
-        if link is phi or users[link] != [phi]:
+        while len(users := inner.users_inside(link)) == 1 and _adds_to(users[0], link):
+            link = users[0]
+        if link is phi or users != [phi]:
             return False
         totals.add(link)
-    outside = inner.aliases.program.users
-    return all(
-        each in totals or all(user.block is body for user in outside.get(each, ()))
-        for each in body.instructions
-    )
+    return all(each in totals or not inner.users_outside(each) for each in inner.body.instructions)
 
 
 def _adds_to(instruction: Instruction, total: Value) -> bool:
@@ -53,12 +43,12 @@ def walks_down_memory(inner: InnerLoop) -> bool:
     )
 
 
-def run_upwards(inner: InnerLoop, preheader: Block) -> None:
+def run_upwards(inner: InnerLoop) -> None:
     """Make a loop that counts down visit the same values counting up."""
     induction, body = inner.induction, inner.body
     assert induction is not None
     phi, (following, test) = induction.phi, induction.control
-    before = Builder.before_terminator(preheader)
+    before = Builder.before_terminator(inner.preheader)
     lowest = before.sub(induction.limit, i64(induction.lead))
     flags = tuple(flag for flag in following.flags if flag == "nsw")
     end = Builder.before_terminator(body)

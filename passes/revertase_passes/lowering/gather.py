@@ -12,7 +12,7 @@ from functools import reduce
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64
-from revertase_passes.ir.values import Block, Instruction, Value, i64, zero
+from revertase_passes.ir.values import Instruction, Value, i64, zero
 from revertase_passes.lowering.inner_loops import Access, InnerLoop
 from revertase_passes.rules.expressions import SUM_FLAGS
 
@@ -41,7 +41,7 @@ def rows_of(inner: InnerLoop) -> list[Row]:
     return [row for row in rows if len(row) > 1]
 
 
-def gather(inner: InnerLoop, row: Row, step: int, preheader: Block, exit: Block) -> None:
+def gather(inner: InnerLoop, row: Row, step: int) -> None:
     """`step` is the direction in which the counter runs."""
     body, module = inner.body, inner.aliases.program.module
     trailing = min(shift * step for shift in row)
@@ -51,7 +51,7 @@ def gather(inner: InnerLoop, row: Row, step: int, preheader: Block, exit: Block)
     last, reach = by_lead[0][0], max(by_lead)
     type = last.instruction.operands[1].type
 
-    builder, after = Builder.before_terminator(body), Builder.before_terminator(exit)
+    builder, after = Builder.before_terminator(body), Builder.before_terminator(inner.exit)
     ends = [after.cast("ptrtoint", by_lead[k][0].pointer, I64) for k in (reach, 0)]
     element = after.binary("sdiv", after.sub(ends[0], ends[1]), i64(reach))
     waiting: list[Value] = []
@@ -60,7 +60,7 @@ def gather(inner: InnerLoop, row: Row, step: int, preheader: Block, exit: Block)
         total = reduce(lambda a, b: builder.binary("fadd", a, b, flags=SUM_FLAGS), amounts)
         if lead:
             carried = builder.phi(type, "carried")
-            carried.add_incoming(zero(type), preheader)
+            carried.add_incoming(zero(type), inner.preheader)
             carried.add_incoming(total, body)
             waiting = [carried]
             address = after.offset(last.pointer, after.mul(element, i64(lead)))

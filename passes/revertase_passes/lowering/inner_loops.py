@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from revertase_passes.analysis.affine import Affine, AffineForms
 from revertase_passes.analysis.aliases import Aliases
-from revertase_passes.analysis.calls import Call
-from revertase_passes.analysis.loops import Loop
-from revertase_passes.ir.values import Block, Instruction, Value, int_of
+from revertase_passes.analysis.calls import Call, Calls
+from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.values import Block, Function, Instruction, Value, int_of
 from revertase_passes.transforms.alias_tags import accessed_pointer
+from revertase_passes.transforms.cfg_edits import split_edge
+
+_MOST_ACCESSES = 200  # pairs of them are compared
+_HARMLESS = (None, Call.MATH, Call.PURE, Call.TAPE_TABLE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,36 +44,64 @@ class Induction:
     control: tuple[Instruction, ...]  # the step and the exit test
 
 
-class InnerLoop:
-    """A loop with one way in, one way out at its latch, and no effects but `accesses`."""
+def inner_loops(
+    function: Function, aliases: Aliases, dominators: Dominators
+) -> Iterator[InnerLoop]:
+    """The innermost loops with one way in, one way out at the latch, and only simple effects."""
+    users: dict[Value, list[Instruction]] = defaultdict(list)
+    for instruction in function.instructions():
+        for operand in instruction.operands:
+            users[operand].append(instruction)
+    for loop in LoopForest(function, dominators).loops:
+        exits = [b for b in loop.own_blocks for s in b.successors if not loop.contains(s)]
+        is_simple = len(loop.entering) == 1 and exits == loop.latches == [loop.latch]
+        if loop.children or not is_simple or loop.latch.terminator.opcode != "br":
+            continue
+        accesses = _accesses(loop, aliases.program.calls)
+        if accesses is not None and len(accesses) <= _MOST_ACCESSES and loop.header.phis:
+            yield InnerLoop(function, loop, aliases, accesses, users)
 
-    def __init__(self, loop: Loop, aliases: Aliases, accesses: list[Access]) -> None:
+
+def _accesses(loop: Loop, calls: Calls) -> list[Access] | None:
+    accesses = []
+    for each in (each for block in loop.own_blocks for each in block.instructions):
+        kind = calls.kind(each)
+        if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
+            pointer = accessed_pointer(each, kind)
+            assert pointer is not None
+            data = each if each.opcode == "load" else each.operands[kind is not None]
+            accesses.append(Access(each, pointer, data.type.size, kind is not None))
+        elif kind not in _HARMLESS or calls.written_operands(each):
+            return None
+    return accesses
+
+
+class InnerLoop:
+    """Making one gives the loop a `preheader` and an `exit` of its own."""
+
+    def __init__(
+        self,
+        function: Function,
+        loop: Loop,
+        aliases: Aliases,
+        accesses: list[Access],
+        users: Mapping[Value, list[Instruction]],
+    ) -> None:
+        self.function = function
         self.loop = loop
         self.aliases = aliases
         self.accesses = accesses
         self.forms = AffineForms()
+        self._users = users
+        entering = next(b for b in loop.header.phis[0].targets if b is not loop.latch)
+        self.preheader = split_edge(function, entering, loop.header)
+        self.exit = split_edge(function, loop.latch, loop.exit)
 
-    @classmethod
-    def of(cls, loop: Loop, aliases: Aliases) -> InnerLoop | None:
-        exits = [b for b in loop.own_blocks for s in b.successors if not loop.contains(s)]
-        if loop.children or len(loop.entering) != 1 or not (exits == loop.latches == [loop.latch]):
-            return None
-        accesses, calls = [], aliases.program.calls
-        for each in (each for block in loop.own_blocks for each in block.instructions):
-            kind = calls.kind(each)
-            if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
-                pointer = accessed_pointer(each, kind)
-                assert pointer is not None
-                data = each if each.opcode == "load" else each.operands[kind is not None]
-                accesses.append(Access(each, pointer, data.type.size, kind is not None))
-            elif kind not in (
-                None,
-                Call.MATH,
-                Call.PURE,
-                Call.TAPE_TABLE,
-            ) or calls.written_operands(each):
-                return None
-        return cls(loop, aliases, accesses) if loop.latch.terminator.opcode == "br" else None
+    def users_inside(self, value: Value) -> list[Instruction]:
+        return [user for user in self._users.get(value, ()) if self.loop.contains(user.block)]
+
+    def users_outside(self, value: Value) -> list[Instruction]:
+        return [user for user in self._users.get(value, ()) if not self.loop.contains(user.block)]
 
     def may_alias(self, first: Access, second: Access) -> bool:
         ours, theirs = (self.aliases.places(each.pointer) for each in (first, second))

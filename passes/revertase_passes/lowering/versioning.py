@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I1, I64
-from revertase_passes.ir.values import Block, Function, Instruction, Value, constant, i64
+from revertase_passes.ir.values import Instruction, Value, constant, i64
 from revertase_passes.lowering.inner_loops import Access, InnerLoop
-from revertase_passes.transforms.cfg_edits import retarget, split_edge
+from revertase_passes.lowering.loop_copies import LoopCopy
 
 
-def require_apart(
-    function: Function,
-    inner: InnerLoop,
-    pairs: Iterable[tuple[Access, Access]],
-    preheader: Block,
-    exit: Block,
-) -> tuple[Block, Block]:
-    """Both accesses of each pair must have a stride. Returns the loop's new preheader and exit."""
-    body, builder = inner.body, Builder.before_terminator(preheader)
-    pairs = list(pairs)
+def require_apart(inner: InnerLoop, pairs: Sequence[tuple[Access, Access]]) -> None:
+    """Both accesses of each pair must have a stride."""
+    builder = Builder.before_terminator(inner.preheader)
     ranges = {
         each: _range(builder, inner, each) for each in dict.fromkeys(a for p in pairs for a in p)
     }
@@ -29,29 +22,9 @@ def require_apart(
     for (low, high), (other_low, other_high) in ((ranges[a], ranges[b]) for a, b in pairs):
         sides = builder.icmp("ule", high, other_low), builder.icmp("ule", other_high, low)
         apart = builder.binary("and", apart, builder.binary("or", *sides))
-
-    plain = function.add_block(f"{body.name}.plain")
-    copies: dict[Value, Value] = {each: plain.append(each.copy()) for each in body.instructions}
-    for copy in plain.instructions:
-        copy.operands = [copies.get(operand, operand) for operand in copy.operands]
-        retarget(copy, body, plain)
-    own_preheader, own_exit = (
-        split_edge(function, preheader, body),
-        split_edge(function, body, exit),
-    )
-    preheader.instructions.pop()
-    Builder(preheader).branch(apart, own_preheader, plain)
-    for each in body.instructions:
-        users = [u for u in inner.aliases.program.users.get(each, ()) if u.block is not body]
-        if users:
-            merged = Builder(exit).phi(each.type, each.name)
-            merged.add_incoming(each, own_exit)
-            merged.add_incoming(copies[each], plain)
-            for user in users:
-                user.operands = [
-                    merged if operand is each else operand for operand in user.operands
-                ]
-    return own_preheader, own_exit
+    plain = LoopCopy(inner, "plain")
+    Builder(plain.start).branch(apart, inner.preheader, plain.body)
+    Builder(plain.finish).jump(plain.join)
 
 
 def _range(builder: Builder, inner: InnerLoop, access: Access) -> tuple[Value, Value]:

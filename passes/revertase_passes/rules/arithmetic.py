@@ -7,7 +7,7 @@ from revertase_passes.rules.rule import Rule, cheap, same
 _PRODUCT = cheap(lambda d, r, a, b: d * b, lambda d, r, a, b: d * a)
 # The slope in the divisor goes through the result: squaring the divisor could overflow.
 _QUOTIENT = Rule(
-    (lambda d, r, a, b: d / b, lambda d, r, a, b: -(d * r) / b), singular=True, cheap=True
+    (same, lambda d, r, a, b: -d * r), shared=lambda d, r, a, b: d / b, singular=True, cheap=True
 )
 
 INSTRUCTIONS: dict[str, Rule] = {

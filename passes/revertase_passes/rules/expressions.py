@@ -159,6 +159,10 @@ class Linear:
             return self * (1.0 / divisor)
         return self._by("fdiv", "quotient", divisor)
 
+    def __add__(self, other: Linear) -> Linear:
+        lanes = add_lanes(self.emitter.builder, self.lanes, other.lanes)
+        return Linear(self.emitter, lanes, self.may_be_infinite or other.may_be_infinite)
+
     def __neg__(self) -> Linear:
         emit = self.emitter.builder.emit
         return self.map(lambda lane: emit(Instruction("fneg", lane.type, (lane,), flags=("nsz",))))

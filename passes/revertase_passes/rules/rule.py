@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
-from revertase_passes.ir.values import Instruction
+from revertase_passes.ir.types import Type
+from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.rules.expressions import Linear, Primal
 
 # Called with (d, r, *operands): the incoming derivative, the primal result and the operands.
@@ -20,17 +23,32 @@ class Rule:
     singular: bool = False  # whether a slope can be infinite where the operands are finite
     cheap: bool = False  # whether repeating the operation costs less than taping its result
     writes: tuple[int, ...] = ()  # pointer operands through which it stores integers
+    shared: LinearMap | None = None  # a factor of every map, applied once on the result's side
 
     def depends_on(self, position: int) -> bool:
         return position < len(self.maps) and self.maps[position] is not None
 
-    def apply(self, position: int, instruction: Instruction, derivative: Linear) -> Linear:
-        """Map `derivative` between the result and the operand at `position`, either way."""
-        linear_map = self.maps[position]
-        assert linear_map is not None
-        emitter = derivative.emitter
-        values = (instruction, *instruction.operands)
-        return linear_map(derivative, *(Primal(emitter, v, is_fetched=False) for v in values))
+    def push(self, instruction: Instruction, tangents: Mapping[int, Linear], type: Type) -> Linear:
+        """The result's tangent, from those of the active operands at these positions."""
+        terms = [_apply(self.maps[i], instruction, d).to(type) for i, d in tangents.items()]
+        return _apply(self.shared, instruction, reduce(operator.add, terms))
+
+    def pull(
+        self, instruction: Instruction, adjoint: Linear, active: Mapping[Value, Type]
+    ) -> list[tuple[Value, Linear]]:
+        """Each active operand, and its share of the result's adjoint."""
+        adjoint = _apply(self.shared, instruction, adjoint)
+        return [
+            (operand, _apply(self.maps[position], instruction, adjoint).to(active[operand]))
+            for position, operand in enumerate(instruction.operands)
+            if operand in active and self.depends_on(position)
+        ]
+
+
+def _apply(linear_map: LinearMap | None, instruction: Instruction, derivative: Linear) -> Linear:
+    values = (instruction, *instruction.operands)
+    primals = (Primal(derivative.emitter, each, is_fetched=False) for each in values)
+    return linear_map(derivative, *primals) if linear_map else derivative
 
 
 def cheap(*maps: LinearMap | None) -> Rule:

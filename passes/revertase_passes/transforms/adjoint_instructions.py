@@ -80,10 +80,8 @@ class BlockAdjoint:
         adjoint = Linear(
             emitter, self._adjoints.take(self._builder, primal), primal in self._infinite
         )
-        for position, operand in enumerate(primal.operands):
-            if operand in types and rule.depends_on(position):
-                part = rule.apply(position, primal, adjoint).to(types[operand])
-                self._adjoints.add(self._builder, operand, part.lanes)
+        for operand, share in rule.pull(primal, adjoint, types):
+            self._adjoints.add(self._builder, operand, share.lanes)
 
     def _load(self, load: Instruction) -> None:
         adjoint, cleared = self._adjoints.take(self._builder, load), self._cleared

@@ -57,7 +57,5 @@ def _used_by_adjoint(instruction: Instruction, shadows: Shadows) -> list[Value]:
     assert rule is not None
     scratch = Emitter(Module(), Builder(Block()), fetch)
     adjoint = Linear(scratch, [undef(activity.values[instruction])], may_be_infinite=False)
-    for position, operand in enumerate(operands):
-        if operand in activity.values and rule.depends_on(position):
-            rule.apply(position, instruction, adjoint)
+    rule.pull(instruction, adjoint, activity.values)
     return used

@@ -5,8 +5,6 @@ Needs shadows. Afterwards each function also takes the tangents of its active ar
 
 from __future__ import annotations
 
-from functools import reduce
-
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.float_layout import float_runs
 from revertase_passes.analysis.infinities import possibly_infinite
@@ -15,7 +13,7 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, zero
-from revertase_passes.rules.expressions import Emitter, Linear, add_lanes
+from revertase_passes.rules.expressions import Emitter, Linear
 from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.untyped_memory import is_repeated_whole, push_tangents
@@ -95,12 +93,12 @@ class _Tangents:
             return [builder.select(operands[0], *pair, name) for pair in arms]
         rule, emitter = self._program.calls.rule(primal), Emitter(self._module, builder)
         assert rule is not None
-        terms = [
-            rule.apply(position, primal, Linear(emitter, lanes, operand in self._infinite)).to(type)
+        tangents = {
+            position: Linear(emitter, self._tangents[operand], operand in self._infinite)
             for position, operand in enumerate(operands)
-            if rule.depends_on(position) and (lanes := self._tangents.get(operand))
-        ]
-        return reduce(lambda a, b: add_lanes(builder, a, b), (term.lanes for term in terms))
+            if rule.depends_on(position) and operand in self._tangents
+        }
+        return rule.push(primal, tangents, type).lanes
 
     def _write(self, builder: Builder, primal: Instruction) -> None:
         kind, operands = self._program.calls.kind(primal), primal.operands

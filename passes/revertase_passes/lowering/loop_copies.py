@@ -1,0 +1,38 @@
+"""Give a loop of one block a second version, and join what the two leave behind."""
+
+from __future__ import annotations
+
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.values import Instruction, Value
+from revertase_passes.lowering.inner_loops import InnerLoop
+from revertase_passes.transforms.cfg_edits import retarget, split_edge
+
+
+class LoopCopy:
+    """`start` is the old preheader, and `finish` follows the copy. The caller ends both: by going
+    to `body`, to the original's new preheader or, from `finish` only, to `join`.
+    """
+
+    def __init__(self, inner: InnerLoop, name: str) -> None:
+        function, original = inner.function, inner.body
+        self.body = function.add_block(f"{original.name}.{name}")
+        self.values = {each: self.body.append(each.copy()) for each in original.instructions}
+        self.start, self.finish = inner.preheader, function.add_block(f"{name}.done")
+        self.join = inner.exit
+        for copy in self.body.instructions:
+            copy.operands = [self.of(operand) for operand in copy.operands]
+            retarget(copy, original, self.body)
+            retarget(copy, self.join, self.finish)
+        inner.preheader = split_edge(function, self.start, original)
+        inner.exit = split_edge(function, original, self.join)
+        self.start.instructions.pop()
+        for each in original.instructions:
+            if users := inner.users_outside(each):
+                merged = Builder(self.join).phi(each.type, each.name)
+                merged.add_incoming(each, inner.exit)
+                merged.add_incoming(self.values[each], self.finish)
+                for user in users:
+                    user.operands = [merged if v is each else v for v in user.operands]
+
+    def of(self, value: Value) -> Value:
+        return self.values.get(value, value) if isinstance(value, Instruction) else value
