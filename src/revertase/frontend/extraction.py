@@ -16,7 +16,7 @@ from numba.core.runtime import rtsys
 
 from revertase.frontend.kernels import as_dispatcher
 from revertase.frontend.structure import map_dispatchers
-from revertase.frontend.target import Compiled, RawLibrary, private_target, twin_of
+from revertase.frontend.target import Compiled, RawLibrary, is_users, private_target, twin_of
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ def program_of(
     module = _link(libraries, exported)
     raw = [library for library in libraries if isinstance(library, RawLibrary)]
     _define_environments(module)
+    names = _give_python_names(module, raw)
     return Program(
         ir=str(module),
-        entry=exported[0],
+        entry=names.get(exported[0], exported[0]),
         argument_types=tuple(argument_types),
         return_type=return_type,
         declarations=tuple(f.name for f in module.functions if f.is_declaration),
@@ -76,6 +77,18 @@ def program_of(
         live_arrays=tuple(array for library in raw for array in library.live_arrays.values()),
         seconds=0.0,
     )
+
+
+def _give_python_names(module: Any, libraries: list[RawLibrary]) -> dict[str, str]:
+    """Replace the mangled names of the user's functions, so that dumps can be read."""
+    renamed = {}
+    for compiled in filter(None, (library.compiled for library in libraries)):
+        if is_users(compiled.twin.py_func):
+            mangled = compiled.result.fndesc.mangled_name
+            function = module.get_function(mangled)
+            function.name = f"py.{compiled.twin.py_func.__name__}"  # LLVM numbers any duplicates
+            renamed[mangled] = function.name
+    return renamed
 
 
 def twin_unless_one(dispatcher: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +11,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import load_item
 
 from revertase.errors import ActivityError
-from revertase.frontend import guards, outputs
+from revertase.frontend import guards, nested, outputs
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import POINTER, WORD, Frame, Outcome, extract
 from revertase.frontend.invocation import FRAME_HANDLE, call_address
@@ -71,8 +72,38 @@ def _error(part: Part, problem: str) -> ActivityError:
     return ActivityError(f"`{part.name}` {problem}. make_zero(tape.primal) builds a seed to fill.")
 
 
+class _Sweep:
+    """Calls the compiled reverse sweep. The slow path's session moves re-laid-out shadows."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def load(self, outcome: Outcome) -> None:
+        self._frame.call_session("load", outcome)
+
+    def call(self, arguments: list[Any]) -> Any:
+        return call_address(self._frame.builder, self._frame.get("function", 1), arguments)
+
+    def store(self, outcome: Outcome) -> None:
+        self._frame.call_session("store", outcome)
+
+
+class _NestedSweep(nested.Shadows):
+    """In a function that is itself being differentiated, all of that is plain IR."""
+
+    def __init__(self, frame: Frame, kept: dict[Any, Any]) -> None:
+        super().__init__(frame, kept)
+        self.call = functools.partial(nested.call_linked, frame, ".reverse")
+
+
 def emit_pullback(
-    context: Any, builder: Any, plan: Plan, handle: Any, seeds: Sequence[outputs.Typed]
+    context: Any,
+    builder: Any,
+    plan: Plan,
+    handle: Any,
+    seeds: Sequence[outputs.Typed],
+    *,
+    is_nested: bool = False,
 ) -> Any:
     frame, outcome = Frame(context, builder, plan), Outcome(builder)
     frame.place_at(context.make_array(FRAME_HANDLE)(context, builder, handle).data)
@@ -83,8 +114,10 @@ def emit_pullback(
         if is_float_array(part.type):
             _check_seed_array(frame, outcome, part, lane, (kind, value))
 
-    frame.call_session("load", outcome)
+    kept = {position: frame.get("kept", position) for position in frame.kept}
+    sweep = _NestedSweep(frame, kept) if is_nested else _Sweep(frame)
     adjoints = outputs.Adjoints(frame)
+    sweep.load(outcome)
     with outcome.if_ok():
         guards.clear_private_shadows(frame)
         for part, lane, (kind, value) in parts:
@@ -93,22 +126,24 @@ def emit_pullback(
             else:
                 seed = outputs.convert(frame, value, kind, part.type)
                 builder.store(seed, outputs.result_field(frame, part, lane))
-        arguments = [frame.get("record")]
-        for lane in frame.lanes:
-            for leaf in plan.facts.binding.leaves:
-                floats = [t for t in parameter_types(leaf) if has_companion(t) and not t.is_pointer]
-                if floats and leaf.is_active:
-                    arguments += adjoints.companions(leaf, lane)
-                else:
-                    arguments += [POINTER(None)] * len(floats)
-        arguments.append(frame.field("exception", None))
-        outcome.set(call_address(builder, frame.get("function", 1), arguments))
-    frame.call_session("store", outcome)
+        outcome.set(sweep.call(_arguments(frame, adjoints)))
+    sweep.store(outcome)
     with outcome.if_ok():
-        shadows = {position: frame.get("kept", position) for position in frame.kept}
-        builder.store(adjoints.gradients(shadows)[1], returned)
+        builder.store(adjoints.gradients(kept)[1], returned)
     outcome.raise_if_failed(context, frame.get("exception", None))
     return builder.load(returned)
+
+
+def _arguments(frame: Frame, adjoints: outputs.Adjoints) -> list[Any]:
+    arguments = [frame.get("record")]
+    for lane in frame.lanes:
+        for leaf in frame.plan.facts.binding.leaves:
+            floats = [t for t in parameter_types(leaf) if has_companion(t) and not t.is_pointer]
+            if floats and leaf.is_active:
+                arguments += adjoints.companions(leaf, lane)
+            else:
+                arguments += [POINTER(None)] * len(floats)
+    return [*arguments, frame.field("exception", None)]
 
 
 def _seed_parts(

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numba import types
@@ -17,7 +17,7 @@ from numba.core.typing.typeof import typeof_impl
 from numba.extending import make_attribute_wrapper
 
 from revertase.errors import ActivityError, NotDifferentiableError
-from revertase.frontend import invocation, nested_pullback, pullback
+from revertase.frontend import invocation, pullback
 from revertase.frontend.annotation_types import Builtin
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import Part, leaves
@@ -124,13 +124,13 @@ def _pull_back(context: Any, builder: Any, signature: Any, arguments: Sequence[A
         (kind, builder.extract_value(seed, lane) if plan.call.is_batched else seed)
         for lane, kind in enumerate(_lanes(plan, signature.args[1]))
     ]
-    signature.args[0].check_used_where_made(isinstance(context, RawContext))
-    emit: Callable[..., Any] = pullback.emit_pullback
-    if isinstance(context, RawContext):
-        emit = nested_pullback.emit_pullback
-    else:
+    is_nested = isinstance(context, RawContext)
+    signature.args[0].check_used_where_made(is_nested)
+    if not is_nested:
         _forbid_caching(context, builder, plan)
-    gradients = emit(context, builder, plan, builder.extract_value(tape, 0), seeds)
+    gradients = pullback.emit_pullback(
+        context, builder, plan, builder.extract_value(tape, 0), seeds, is_nested=is_nested
+    )
     return invocation.without_function(context, builder, plan, gradients)
 
 
