@@ -24,9 +24,7 @@ def run(problem):
     return problem.kernel(*problem.active, *problem.constants)
 
 
-@pytest.mark.parametrize(
-    "case", suite.select(["reverse", "forward", "batch"]), ids=lambda b: b.name
-)
+@pytest.mark.parametrize("case", suite.BENCHMARKS, ids=lambda b: b.name)
 def test_derivative_passes_its_check(case):
     _, comparison = case.build(tiny=True)
     comparison.check()

@@ -100,6 +100,19 @@ def test_hessian_of_several_arguments():
     assert rv.hessian(lambda x, y: x**3 * y, (0, -1))(2.0, 5) == ((60.0, 12.0), (12.0, 0.0))
 
 
+def test_second_derivatives_copy_what_is_written():
+    @njit
+    def f(x, y):
+        x[0] *= y[0]
+        return x[0] * x[1]
+
+    x = np.array([1.0, 2.0])
+    assert rv.hvp(f)(x, x, x + 2).tolist() == [6.0, 3.0]
+    with pytest.raises(rv.ActivityError, match="must overlap no other"):
+        rv.hvp(f)(x, x, x)
+    assert x.tolist() == [1.0, 2.0]
+
+
 def test_scipy_minimises_with_our_derivatives():
     options = {"jac": True, "method": "trust-ncg", "tol": 1e-10}
     objective, start = rv.value_and_grad(rosenbrock), np.linspace(0.5, 1.5, 6)

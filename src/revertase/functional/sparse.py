@@ -113,8 +113,9 @@ def _as_pattern(sparsity: Any) -> Any:
         sparsity = np.asarray(sparsity)
     if sparsity.ndim != 2 or sparsity.dtype.kind not in "biufc":
         raise ActivityError("`sparsity` must be a sparse or dense array with two dimensions.")
-    entries = sparse.coo_array(sparsity)
-    pattern = sparse.csr_array((np.ones(entries.nnz, bool), entries.coords), shape=entries.shape)
+    entries = sparse.coo_array(sparsity, copy=True)
+    entries.data = np.ones(entries.nnz, bool)
+    pattern = entries.tocsr()
     pattern.sum_duplicates()
     return pattern
 

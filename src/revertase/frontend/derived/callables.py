@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from typing import Any
+from typing import Any, cast
 
 from revertase.frontend import lifting
 
@@ -15,7 +15,7 @@ def callable_tuple(kernel: Any, length: int) -> Any:
     """A closure class: calling an instance calls `kernel` with the instance first."""
     # The name is unique because Numba's dispatchers tell named tuples apart by it.
     name, fields = f"Derived{next(_numbers)}", [f"held{i}" for i in range(length)]
-    made: Any = collections.namedtuple(name, fields, module=lifting.__name__)  # type: ignore[misc]
+    made = cast(Any, collections.namedtuple(name, fields, module=lifting.__name__))
     made._kernel = staticmethod(kernel)
     made.__call__ = lambda self, *args, **kwargs: kernel(self, *args, **kwargs)
     return made

@@ -12,16 +12,19 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from revertase.errors import NotDifferentiableError
 from revertase.frontend.derived.behaviour import Key
 from revertase.frontend.derived.operands import Operands
 from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.frame import extract
 from revertase.frontend.guards import address_range
-from revertase.frontend.structure import Part, fold, numpy_dtype
+from revertase.frontend.structure import Part, fold, leaves, numpy_dtype
 from revertase.leaves import all_real_views
 from revertase.memory import overlap
 
 Clusters = tuple[frozenset[Key], ...]
 
+_PARENT = 1  # the field of a reflected list or set that points to its Python object
 _callees: list[object] = []  # compiled code holds their addresses
 
 
@@ -44,15 +47,15 @@ class Interpreted:
         return self._functions[clusters](*values)
 
     def _clusters(self, values: Sequence[object]) -> Clusters:
-        leaves = dict(zip(self._keys, self._leaves(*values), strict=True))
+        found = dict(zip(self._keys, self._leaves(*values), strict=True))
         arrays = {
             key: [leaf] if isinstance(leaf, np.ndarray) else all_real_views("", leaf).values()
-            for key, leaf in leaves.items()
+            for key, leaf in found.items()
         }
         cluster_of: dict[Key, frozenset[Key]] = {}
         for pair in self._pairs:
             first, second = pair
-            if leaves[first] is leaves[second] or any(
+            if found[first] is found[second] or any(
                 overlap(a, b) for a in arrays[first] for b in arrays[second]
             ):
                 merged = frozenset().union(*(cluster_of.get(key, {key}) for key in pair))
@@ -78,6 +81,12 @@ def may_overlap(typing_context: Any, first: Any, second: Any) -> tuple[Any, Any]
 def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> Any:
     """An intrinsic that takes a tuple of type `parameters`, and calls `function` with its items."""
 
+    if any(isinstance(part.type, types.Record) for part in leaves(Part("", result))):
+        raise NotDifferentiableError(
+            "a derivative with a container or a written argument cannot return a single record.\n"
+            "  Fix: return an array of records, or its fields."
+        )
+
     def callee(values: tuple[Any, ...]) -> Any:
         return _as_type(result, function(*_as_type(parameters, values, lay_out=False)))
 
@@ -89,6 +98,9 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
         returned = cgutils.alloca_once_value(builder, context.get_constant_null(result))
         has_failed = cgutils.alloca_once_value(builder, cgutils.true_bit)
         gil = python.gil_ensure()
+        for part in _reflected(parameters):  # boxing gives the Python object, which may lag behind
+            held = extract(builder, arguments[0], part.path)
+            python.reflect_native_value(part.type, held, environment)
         context.nrt.incref(builder, parameters, arguments[0])  # boxing takes a reference
         boxed = python.from_native_value(parameters, arguments[0], environment)
         with builder.if_then(cgutils.is_not_null(builder, boxed)):
@@ -97,7 +109,12 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
             python.decref(boxed)
             with builder.if_then(cgutils.is_not_null(builder, answer)):
                 native = python.to_native_value(result, answer)
-                builder.store(native.value, returned)
+                value = native.value
+                for part in _reflected(result):  # it would point to its Python object, uncounted
+                    value = builder.insert_value(
+                        value, python.get_null_object(), [*part.path, _PARENT]
+                    )
+                builder.store(value, returned)
                 builder.store(native.is_error, has_failed)
                 if native.cleanup is not None:
                     native.cleanup()
@@ -112,6 +129,10 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
         return result(parameters), emit
 
     return call
+
+
+def _reflected(kind: Any) -> list[Part]:
+    return [p for p in leaves(Part("", kind)) if isinstance(p.type, types.List | types.Set)]
 
 
 def _as_type(root: Any, value: Any, lay_out: bool = True) -> Any:

@@ -41,7 +41,8 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
     """`derive` gives the dispatcher for a recipe."""
     operation = recipe.operation
     values, passed = _values(recipe, parameter_types)
-    seeds, tangents = None, {}
+    seeds = None
+    tangents: dict[int, Value] = {}
     if operation in (Operation.COLUMN_PRODUCTS, Operation.ROW_PRODUCTS):
         seeds, passed = values.pop(0).expression, passed - 1
     if operation is Operation.JVP:

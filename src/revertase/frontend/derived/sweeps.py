@@ -174,7 +174,7 @@ def _check_tangent(root: Part, tangent: Any) -> None:
     for part in nodes(root):
         if not has_floats(part.type):
             continue
-        kind, other = part.type, given.get(part.key)
+        kind, other = part.type, given[part.key]  # its parent fits, so the key is there
         if isinstance(kind, types.BaseTuple):
             fits = isinstance(other, types.BaseTuple) and len(other) == len(kind)
             fits = fits and getattr(other, "fields", None) in (None, getattr(kind, "fields", None))
