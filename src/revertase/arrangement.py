@@ -10,8 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations, product
-from typing import NoReturn
+from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from revertase.memory import (
     element_addresses,
     float_views,
     overlap,
+    overlapping_pairs,
     overlaps_itself,
     same_strides,
     zeros_laid_out_like,
@@ -32,13 +32,24 @@ Groups = tuple[tuple[int, ...], ...]  # the sets of two or more places that must
 
 @dataclass(eq=False)
 class Operand:
-    """An array in the arguments. Those that objects hold all have one place."""
+    """An array in the arguments. Within a container its place is negative, and may be shared."""
 
     name: str
     place: int
     primal: Array
     shadows: Sequence[Array]  # one per lane, or none
     is_written: bool
+    stand_ins: dict[int, Array] = field(default_factory=dict)  # by lane
+
+
+class Overlaps(NamedTuple):
+    groups: Groups
+    components: list[list[Operand]]  # each operand, with those that overlap it under a write
+
+
+class Staged(Protocol):
+    def load(self) -> None: ...
+    def store(self) -> None: ...
 
 
 @dataclass
@@ -51,9 +62,12 @@ class Arrangement:
     copied_in: list[tuple[Array, Array]] = field(default_factory=list)  # the user's, then ours
     copied_out: list[tuple[Array, Array]] = field(default_factory=list)
     added_out: list[tuple[Array, Array]] = field(default_factory=list)
+    containers: Staged | None = None
 
     def load(self) -> None:
         """Before each sweep: make the working shadows stand for the user's."""
+        if self.containers:
+            self.containers.load()
         for working in self.zeroed:
             working[...] = np.zeros((), working.dtype)
         for users, working in self.copied_in:
@@ -68,88 +82,109 @@ class Arrangement:
             for users, working in self.added_out:
                 for target, source in zip(float_views(users), float_views(working), strict=True):
                     target += source
+        if self.containers:
+            self.containers.store()
 
 
-def find_groups(
-    operands: Sequence[Operand], held: Sequence[Operand], global_arrays: Sequence[Array]
-) -> Groups:
-    """Check a call against the rules on aliasing. `held` are the arrays inside objects."""
+def find_groups(operands: Sequence[Operand], global_arrays: Sequence[Array]) -> Overlaps:
+    """Check a call against the rules on aliasing."""
     for operand in operands:
-        _check_shadows(operand, [*operands, *held], global_arrays)
-    for operand in (*operands, *held):
-        if operand.is_written and any(overlap(operand.primal, g) for g in global_arrays):
-            _refuse(
-                operand,
-                "may be written, and overlaps a global array that the kernel reads as a constant. "
-                "Pass a copy, or pass the global as an argument too",
-            )
-    group_of: dict[int, frozenset[int]] = {}
-    for first, second in (*combinations(operands, 2), *product(operands, held)):
-        if (first.is_written or second.is_written) and overlap(first.primal, second.primal):
-            if bool(first.shadows) != bool(second.shadows):
-                const, active = (second, first) if first.shadows else (first, second)
-                _refuse(
-                    const,
-                    f"is Const but overlaps `{active.name}`, which has a shadow, and the kernel "
-                    "may write to them. Give both shadows that overlap in the same way, or pass "
-                    "a copy of one",
-                )
-            merged = frozenset().union(*(group_of.get(o.place, {o.place}) for o in (first, second)))
-            group_of.update(dict.fromkeys(merged, merged))
-    return tuple(sorted({tuple(sorted(group)) for group in group_of.values()}))
+        _check_alone(operand, global_arrays)
+    owners: list[tuple[Operand, int | None]] = [(operand, None) for operand in operands]
+    owners += [(operand, lane) for operand in operands for lane in range(len(operand.shadows))]
+    arrays = [o.primal if lane is None else o.shadows[lane] for o, lane in owners]
+    component = {operand: [operand] for operand in operands}
+    for i, j in overlapping_pairs(arrays):
+        (first, first_lane), (second, second_lane) = owners[i], owners[j]
+        if second_lane is None:
+            is_news = component[first] is not component[second]
+            if (
+                is_news
+                and (first.is_written or second.is_written)
+                and overlap(arrays[i], arrays[j])
+            ):
+                _check_activities(first, second)
+                fewer, more = sorted((component[first], component[second]), key=len)
+                more += fewer
+                component.update(dict.fromkeys(fewer, more))
+        elif first_lane is None and overlap(arrays[i], arrays[j]):
+            problem = f"has a shadow that overlaps the primal `{first.name}`"
+            _refuse(second, f"{problem}. {_fix(second)}")
+        elif first is second and overlap(arrays[i], arrays[j]):
+            _refuse(first, "has shadows that overlap each other. Give each lane its own")
+    order = {operand: index for index, operand in enumerate(operands)}
+    unique = {id(members): members for members in component.values()}.values()
+    components = [sorted(members, key=order.__getitem__) for members in unique]
+    places = {tuple(sorted({member.place for member in members})) for members in components}
+    return Overlaps(tuple(sorted(group for group in places if len(group) > 1)), components)
 
 
 def arrange(
-    operands: Sequence[Operand],
-    groups: Groups,
-    private: Collection[int],
-    width: int,
-    is_forward: bool,
+    components: Sequence[list[Operand]], private: Collection[int], width: int, is_forward: bool
 ) -> Arrangement:
     """`private` are the Const places to which the derivative gives a shadow of its own."""
-    leaders = {place: group[0] for group in groups for place in group}
-    regions: dict[int, list[Operand]] = {}
-    for operand in operands:
-        regions.setdefault(leaders.get(operand.place, operand.place), []).append(operand)
-    shared = _sharing_shadows(list(regions.values()))
+    shared = _sharing_shadows(components)
     arrangement = Arrangement()
-    for members in regions.values():
+    for members in components:
         if members[0].shadows:
-            _arrange_active(arrangement, members, members[0] in shared, is_forward)
-        elif members[0].place in private:
+            is_shared = members[0] in shared and not is_forward  # tangents that are only read
+            _arrange_active(arrangement, members, is_shared, is_forward)
+        elif any(member.place in private for member in members):
             for lane in range(width):
                 arrangement.zeroed += _stand_ins(arrangement, members, lane)
     return arrangement
 
 
-def _check_shadows(
-    operand: Operand, everything: Sequence[Operand], global_arrays: Sequence[Array]
-) -> None:
-    fix = f"make_zero({operand.name}) builds one that fits"
+def _fix(operand: Operand) -> str:
+    return f"make_zero({operand.name}) builds one that fits"
+
+
+def _check_alone(operand: Operand, global_arrays: Sequence[Array]) -> None:
+    fix = _fix(operand)
     for shadow in operand.shadows:
         if shadow.shape != operand.primal.shape:
             shapes = f"{operand.primal.shape}, but its shadow has shape {shadow.shape}"
             _refuse(operand, f"has shape {shapes}. {fix}")
         if overlaps_itself(shadow):
             _refuse(operand, f"has a shadow that overlaps itself. {fix}")
-        for other in everything:
-            if overlap(shadow, other.primal):
-                _refuse(operand, f"has a shadow that overlaps the primal `{other.name}`. {fix}")
         if any(overlap(shadow, array) for array in global_arrays):
             _refuse(operand, f"has a shadow that overlaps a global array of the kernel. {fix}")
-    if any(overlap(a, b) for a, b in combinations(operand.shadows, 2)):
-        _refuse(operand, "has shadows that overlap each other. Give each lane its own")
-    if operand.shadows and operand.is_written and overlaps_itself(operand.primal):
-        _refuse(operand, "overlaps itself, and the kernel may write to it. Pass a copy")
+    if operand.shadows and overlaps_itself(operand.primal):
+        if operand.is_written:
+            _refuse(operand, "overlaps itself, and the kernel may write to it. Pass a copy")
+        if operand.place < 0:
+            _refuse(operand, "overlaps itself, and is inside a container. Store a copy there")
+    if operand.is_written and any(overlap(operand.primal, array) for array in global_arrays):
+        _refuse(
+            operand,
+            "may be written, and overlaps a global array that the kernel reads as a constant. "
+            "Pass a copy, or pass the global as an argument too",
+        )
 
 
-def _sharing_shadows(regions: Sequence[Sequence[Operand]]) -> set[Operand]:
+def _check_activities(first: Operand, second: Operand) -> None:
+    if bool(first.shadows) != bool(second.shadows):
+        const, active = (second, first) if first.shadows else (first, second)
+        _refuse(
+            const,
+            f"is Const but overlaps `{active.name}`, which has a shadow, and the kernel "
+            "may write to them. Give both shadows that overlap in the same way, or pass "
+            "a copy of one",
+        )
+
+
+def _sharing_shadows(components: Sequence[Sequence[Operand]]) -> set[Operand]:
     """The read-only operands whose shadows overlap another's, and so need a working copy."""
     shared = set()
-    located = [(operand, members) for members in regions for operand in members if operand.shadows]
-    for (first, firsts), (second, seconds) in combinations(located, 2):
-        lanes = product(enumerate(first.shadows), enumerate(second.shadows))
-        if not any(overlap(a, b) for (i, a), (j, b) in lanes if firsts is not seconds or i != j):
+    located = [
+        (operand, lane, members, shadow)
+        for members in components
+        for operand in members
+        for lane, shadow in enumerate(operand.shadows)
+    ]
+    for i, j in overlapping_pairs([each[-1] for each in located]):
+        (first, lane, firsts, ours), (second, other, seconds, theirs) = located[i], located[j]
+        if (firsts is seconds and lane == other) or not overlap(ours, theirs):
             continue
         alone = [group[0] for group in (firsts, seconds) if len(group) == 1]
         if first.is_written or second.is_written or not alone:
@@ -184,7 +219,9 @@ def _arrange_active(
 def _stand_ins(arrangement: Arrangement, members: Sequence[Operand], lane: int) -> list[Array]:
     working = zeros_laid_out_like([member.primal for member in members])
     for member, array in zip(members, working, strict=True):
-        arrangement.shadows[member.place, lane] = array
+        member.stand_ins[lane] = array
+        if member.place >= 0:
+            arrangement.shadows[member.place, lane] = array
     return working
 
 

@@ -28,7 +28,7 @@ def make_zero(value: T) -> T:
     """
     structure = _Structure(value)
     arrays = [array for array in structure.arrays if float_views(array)]
-    made = dict(zip(map(id, arrays), zeros_like_together(arrays), strict=True))
+    made = _zeros_by_id(arrays)
     for array in arrays:
         if array.dtype.fields is not None:  # a record keeps its integers
             made[id(array)][...] = array
@@ -62,7 +62,7 @@ def zero_(shadow: object) -> None:
 def deep_copy(value: T) -> T:
     """A writable copy whose parts are shared, or overlap, as those of `value` do."""
     structure = _Structure(value)
-    made = dict(zip(map(id, structure.arrays), zeros_like_together(structure.arrays), strict=True))
+    made = _zeros_by_id(structure.arrays)
     for array in structure.arrays:
         made[id(array)][...] = array
     made |= {id(part): part.copy() for part in structure.parts if isinstance(part, np.void)}
@@ -80,6 +80,10 @@ def held_floats(name: str, value: object) -> dict[str, Array] | None:
     contents = Contents()
     contents.add(root, name or " ")
     return {label.lstrip(): view for label, view in contents.named_floats()}
+
+
+def _zeros_by_id(arrays: list[Array]) -> dict[int, Any]:
+    return dict(zip(map(id, arrays), zeros_like_together(arrays), strict=True))
 
 
 def _clear(array: Array) -> None:

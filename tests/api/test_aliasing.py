@@ -12,7 +12,6 @@ from revertase import (
     ActivityError,
     Duplicated,
     Forward,
-    NotDifferentiableError,
     Reverse,
     ReverseSplit,
     autodiff,
@@ -215,5 +214,4 @@ def test_arrays_in_one_container_may_be_shifted_views_of_each_other():
         return second.values[1]
 
     scratch = np.zeros(3)
-    with pytest.raises(NotDifferentiableError, match="`first`"):
-        autodiff(Reverse, relay, Active(3.0), Holder(scratch[1:]), Holder(scratch))
+    assert autodiff(Reverse, relay, Active(3.0), Holder(scratch[1:]), Holder(scratch))[0] == 6.0

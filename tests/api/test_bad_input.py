@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numba import njit
 from numba.core.errors import TypingError
-from numba.typed import List
 from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
@@ -143,9 +142,10 @@ def test_no_declared_signature_matches():
         autodiff(Reverse, first, Duplicated(ones("f4"), ones("f4")))
 
 
-def test_a_shadow_that_is_not_supported_yet():
-    with pytest.raises(NotDifferentiableError, match="`x` is ListType"):
-        autodiff(Reverse, fill, ones(), Duplicated(List([1.0]), List([0.0])))
+@pytest.mark.filterwarnings("ignore::numba.NumbaPendingDeprecationWarning")
+def test_a_set_of_floats_cannot_have_a_shadow():
+    with pytest.raises(NotDifferentiableError, match="`x` is reflected set"):
+        autodiff(Reverse, fill, ones(), Duplicated({1.0}, {0.0}))
 
 
 def test_a_kernel_that_numba_cannot_compile_gives_numbas_error():

@@ -94,5 +94,5 @@ def test_tuples_hold_tangents_by_value():
 
 
 def test_a_result_that_cannot_have_a_tangent_is_refused():
-    with pytest.raises(NotDifferentiableError, match=r"(?s)returns list.*Fix"):
-        autodiff(Forward, lambda x: [x, x], Duplicated(1.0, 1.0))
+    with pytest.raises(NotDifferentiableError, match=r"(?s)returns set.*Fix"):
+        autodiff(Forward, lambda x: {x}, Duplicated(1.0, 1.0))

@@ -241,15 +241,14 @@ def test_containers_are_read_as_const():
     assert layer.calls == 1
 
 
-def test_a_container_used_as_scratch_is_refused():
+def test_a_const_container_used_as_scratch():
     @njit
     def through(x, layer):
         for i in range(len(layer.weights)):
             layer.weights[i] = x
         return layer.weights[0] * layer.weights[-1]
 
-    with pytest.raises(NotDifferentiableError, match="`layer`"):
-        autodiff(Reverse, through, Active(2.0), Layer(np.zeros(2)))
+    assert autodiff(Reverse, through, Active(2.0), Layer(np.zeros(2))) == (4.0, None)
 
 
 def test_an_annotated_function_without_arrays_is_the_bare_one():

@@ -15,9 +15,17 @@ from numba.core import errors
 
 from revertase.annotations import Active, Annotation, BatchDuplicated, Const, Shadowed
 from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.frontend.layouts import (
+    family_of,
+    has_shadow,
+    hides_floats_within,
+    holds_floats,
+    is_laid_out_alike,
+)
 from revertase.frontend.structure import (
     Part,
     contained_types,
+    floats_in,
     is_differentiable,
     is_float_array,
     is_inexact,
@@ -177,11 +185,15 @@ def bind(call: Call, value_types: Sequence[Any]) -> Binding:
 
 def _leaves_of(argument: Argument) -> list[Leaf]:
     given = leaves(Part(argument.name, argument.given)) if argument.kind is not Const else []
-    active = {part.key for part in given if is_differentiable(part.type)}
+    active = {part.key for part in given if _takes_shadow(part.type)}
     return [
-        Leaf(argument, part, part.key in active and is_differentiable(part.type))
+        Leaf(argument, part, part.key in active and _takes_shadow(part.type))
         for part in leaves(Part(argument.name, argument.formal))
     ]
+
+
+def _takes_shadow(kind: Any) -> bool:
+    return has_shadow(kind) or (isinstance(kind, types.Record) and bool(floats_in(kind)))
 
 
 def _declared_signature(
@@ -232,8 +244,8 @@ def _check_shadowed(name: str, given: Any, shadows: tuple[Any, ...], call: Call)
     for part in nodes(Part(name, given)):
         if _hides_floats(part.type):
             raise NotDifferentiableError(
-                f"argument `{part.name}` is {part.type}, which cannot have a shadow yet.\n"
-                "  Fix: pass its floats as arrays or tuples of arrays, or mark it Const."
+                f"argument `{part.name}` is {part.type}, which cannot have a shadow.\n"
+                "  Fix: hold its floats in arrays, tuples, lists or objects, or mark it Const."
             )
     for shadow in shadows:
         others = {part.key: part.type for part in nodes(Part(name, shadow))}
@@ -248,7 +260,9 @@ def _hides_floats(kind: Any) -> bool:
     if isinstance(kind, types.Optional):
         return True
     if is_memory(kind):
-        return not isinstance(kind, types.Array)
+        return not isinstance(kind, types.Array | types.Record)
+    if family_of(kind):
+        return hides_floats_within(kind)
     return is_object(kind) and (
         contained_types(kind) is None
         or any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
@@ -268,6 +282,9 @@ def _check_shadow(part: Part, shadow: Any) -> None:
     elif is_inexact(primal):
         allowed = types.Number if isinstance(primal, types.Complex) else types.Float | types.Integer
         if not isinstance(shadow, allowed):
+            _refuse(part.name, f"is {primal}, but its shadow is {shadow}. {fix}")
+    elif holds_floats(primal) or (isinstance(primal, types.Record) and floats_in(primal)):
+        if not is_laid_out_alike(primal, shadow):
             _refuse(part.name, f"is {primal}, but its shadow is {shadow}. {fix}")
     elif is_float_array(primal):
         if not (isinstance(shadow, types.Array) and is_memory(shadow)):

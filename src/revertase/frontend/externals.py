@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from revertase.frontend.containers.runtime import install_runtime
+from revertase.frontend.layouts import LIST_HEADER
 from revertase_passes.request import External, Role
 
 _ALLOCATORS = ("alloc", "alloc_safe", "alloc_aligned", "alloc_safe_aligned")
@@ -35,13 +37,13 @@ _RUNTIME = {
     "printf": _INERT,
 }
 
-_LIST_HEADER = 17  # a reflected list's length, room and dirty flag; a set's header is longer
 _RESHAPE = External(Role.RESHAPE)
 
-# Those named `revertase_` are in `containers/runtime.ll`.
+# Those named `revertase_` are in `containers/`. A set is allocated as a list is, and its header is
+# longer.
 _CONTAINERS = {
-    "NRT_MemInfo_new_varsize": External(Role.ALLOCATE, prefix=_LIST_HEADER),
-    "NRT_MemInfo_new_varsize_dtor": External(Role.ALLOCATE, prefix=_LIST_HEADER),
+    "NRT_MemInfo_new_varsize": External(Role.ALLOCATE, prefix=LIST_HEADER),
+    "NRT_MemInfo_new_varsize_dtor": External(Role.ALLOCATE, prefix=LIST_HEADER),
     "NRT_MemInfo_varsize_realloc": External(Role.RESHAPE, shadow="revertase_varsize_grow"),
     "revertase_varsize_grow": _RESHAPE,
     "revertase_list_new": External(Role.CREATE),
@@ -53,11 +55,15 @@ _CONTAINERS = {
     "revertase_dict_remove": _RESHAPE,
     "revertase_dict_entries": External(Role.PAYLOAD),
     "revertase_dict_find": _INERT,
+    "revertase_dict_count": _INERT,
     "revertase_dict_key": _INERT,
     "revertase_dict_last": _INERT,
     "revertase_dict_next": External(Role.INERT, writes=(0,)),
     "numba_dict_iter": External(Role.INERT, writes=(0,)),
     "numba_dict_length": _INERT,
+    "revertase_ranges_open": External(Role.INERT, writes=(0,)),
+    "revertase_ranges_add": External(Role.INERT, writes=(0,)),
+    "revertase_ranges_meet": External(Role.INERT, writes=(0,)),
 }
 
 # What `print` and exceptions use to turn native values into Python objects, and to show them.
@@ -99,6 +105,8 @@ _ALIASES = {f"numba_{ours}{f}": f"{libm}{f}" for ours, libm in _LIBM.items() for
 
 def externals_among(declared: Collection[str]) -> dict[str, External]:
     """The roles of a module's declarations, and of the runtime that a derivative may add."""
+    if "NRT_MemInfo_varsize_realloc" in declared:
+        install_runtime()
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(_BOXING, _INERT))

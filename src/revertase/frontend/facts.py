@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,26 +17,26 @@ from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.binding import Binding, Leaf
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program
+from revertase.frontend.holdings import Holdings
+from revertase.frontend.layouts import family_of, holds_floats, layouts_within
+from revertase.frontend.regions import HANDLE, Regions
 from revertase.frontend.structure import (
-    Floats,
     Part,
     as_array,
     flatten,
-    floats_in,
     is_differentiable,
     is_inexact,
     is_memory,
     is_object,
     nodes,
-    numpy_dtype,
     reachable_types,
 )
 from revertase.modes import Mode
 from revertase_passes import request
-from revertase_passes.request import Activity, Parameter, Region, Request
+from revertase_passes.request import Activity, Derivative, Parameter, Region, Request
 
-# A *place* is memory that the caller owns: an index into `Facts.arrays`, or this one, which is all
-# that lists, dictionaries, jitclass instances and the like lead to.
+# A *place* is memory that the caller owns: an index into `Facts.arrays`, a place of
+# `Facts.holdings`, or this one, which is all that sets, generators and the like lead to.
 OBJECTS = -1
 
 _SUCCESS = (0, -2)  # a value, and None
@@ -45,10 +45,22 @@ _FIXED_REGIONS = 2  # the result and the exception
 
 
 @dataclass(frozen=True)
+class Usage:
+    """What one version of a derivative does to the places within containers."""
+
+    written: frozenset[int]
+    rearranged: frozenset[int]  # containers that may change length, or hold other arrays or objects
+    private: frozenset[int]  # Const places that need a zero shadow
+    is_forward: bool
+    is_split: bool
+
+
+@dataclass(frozen=True)
 class Facts:
     binding: Binding
     program: Program
     arrays: tuple[Leaf, ...]
+    holdings: Holdings
     objects: tuple[Leaf, ...]
     is_result_active: bool
 
@@ -57,24 +69,59 @@ class Facts:
         return Part("result", self.program.return_type)
 
     def places(self) -> list[int]:
-        return [*range(len(self.arrays)), *([OBJECTS] if self.objects else [])]
+        return [*self._outer_places(), *self.holdings.leaf_at]
 
     def regions_of(self, groups: Groups) -> dict[int, int]:
-        """Each place's region, when the places in each group share one."""
-        leaders = {place: group[0] for group in groups for place in group}
-        numbers: dict[int, int] = {}
-        return {
-            place: numbers.setdefault(leaders.get(place, place), _FIXED_REGIONS + len(numbers))
-            for place in self.places()
-        }
+        """The region of each place outside containers, when the places in each group share one."""
+        regions = self.regions(groups)
+        return {place: regions.index(place) for place in self._outer_places()}
+
+    def regions(self, groups: Groups = ()) -> Regions:
+        regions = Regions(_FIXED_REGIONS, groups)
+        for place, leaf in enumerate(self.arrays):
+            is_needed = not leaf.is_active or leaf.argument.kind is not DuplicatedNoNeed
+            regions.add_array(place, leaf.part.name, leaf.part.type, leaf.is_active, is_needed)
+        for leaf in self.objects:
+            regions.add_opaque(OBJECTS, leaf.part.name)
+        for holding in self.holdings.all:
+            regions.add_holding(holding)
+        return regions
+
+    def usage(self, groups: Groups, derivative: Derivative) -> Usage:
+        regions, places, mode = self.regions(groups), self.holdings.leaf_at, self.binding.call.mode
+        written = regions.among(places, derivative.written)
+        optional = {each.place for each in self.holdings.all if each.layout.has_optional_floats}
+        return Usage(
+            written,
+            regions.among(places, derivative.rearranged) | (written & optional),
+            regions.among(places, derivative.needs_shadow, HANDLE),  # which all the rest imply
+            mode.is_forward,
+            mode is Mode.ReverseSplit,
+        )
+
+    def written_leaves(self, written: Collection[int] | None) -> list[Leaf]:
+        """The leaves that lead to these regions of separate arguments; with None, to any."""
+        places = self.places() if written is None else self.regions().among(self.places(), written)
+        arrays = [leaf for place, leaf in enumerate(self.arrays) if place in places]
+        holders = {id(leaf): leaf for p, leaf in self.holdings.leaf_at.items() if p in places}
+        return [
+            *(leaf for leaf in arrays if as_array(leaf.part.type).mutable),
+            *holders.values(),
+            *(self.objects if OBJECTS in places else ()),
+        ]
+
+    def _outer_places(self) -> list[int]:
+        return [*range(len(self.arrays)), *([OBJECTS] if self.objects else [])]
 
 
 def gather_facts(binding: Binding, program: Program) -> Facts:
+    objects = [leaf for leaf in binding.leaves if is_object(leaf.part.type)]
     return Facts(
         binding,
         program,
         arrays=tuple(leaf for leaf in binding.leaves if is_memory(leaf.part.type)),
-        objects=tuple(leaf for leaf in binding.leaves if is_object(leaf.part.type)),
+        holdings=Holdings([leaf for leaf in objects if family_of(leaf.part.type)]),
+        objects=tuple(leaf for leaf in objects if not family_of(leaf.part.type)),
         is_result_active=_is_result_active(binding, program.return_type),
     )
 
@@ -90,25 +137,25 @@ def has_companion(parameter_type: Any) -> bool:
 
 def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
     call, program = facts.binding.call, facts.program
-    region_of = facts.regions_of(groups)
-    members: dict[int, list[int]] = {}
-    for place, region in region_of.items():
-        members.setdefault(region, []).append(place)
-    regions = [_result_region(facts), Region("exception", is_result=True)]
-    regions += [_region(facts, places, index) for index, places in members.items()]
+    described = facts.regions(groups)
+    regions = [_result_region(facts), Region("exception", is_result=True), *described.finish()]
 
     parameters = [Parameter("result", regions[0].activity, 0), Parameter("exception", region=1)]
-    arrays = iter(range(len(facts.arrays)))
+    arrays, roots = iter(range(len(facts.arrays))), iter(facts.holdings.roots)
     for leaf in facts.binding.leaves:
         kind, llvm_types = leaf.part.type, parameter_types(leaf)
         pointees: dict[int, int] = {}
         if is_memory(kind):
-            pointees[0 if isinstance(kind, types.Record) else _ARRAY_DATA] = region_of[next(arrays)]
+            position = 0 if isinstance(kind, types.Record) else _ARRAY_DATA
+            pointees[position] = described.index(next(arrays))
         elif isinstance(kind, types.UnicodeType):
             pointees[0] = len(regions)
             regions.append(Region(leaf.part.name))
+        elif family_of(kind):
+            pointees = dict(enumerate(described.pointees(next(roots))))
         elif is_object(kind):
-            pointees = {i: region_of[OBJECTS] for i, t in enumerate(llvm_types) if t.is_pointer}
+            opaque = described.index(OBJECTS)
+            pointees = {i: opaque for i, t in enumerate(llvm_types) if t.is_pointer}
         parameters += [
             Parameter(
                 leaf.part.name, _activity(leaf.is_active and has_companion(t)), pointees.get(i)
@@ -130,14 +177,6 @@ def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
     )
 
 
-def element_layout(kind: Any) -> tuple[Floats, int]:
-    """The floats in an array's memory and their period, the same for complex as for real."""
-    element = as_array(kind).dtype
-    element = getattr(element, "underlying_float", element)
-    floats = floats_in(element)
-    return floats, numpy_dtype(element).itemsize if floats else 0
-
-
 def _sweep(mode: Mode) -> request.Mode:
     if mode.is_forward:
         return request.Mode.FORWARD
@@ -146,26 +185,6 @@ def _sweep(mode: Mode) -> request.Mode:
 
 def _activity(is_active: bool) -> Activity:
     return Activity.ACTIVE if is_active else Activity.CONST
-
-
-def _region(facts: Facts, places: Sequence[int], index: int) -> Region:
-    arrays = [facts.arrays[place] for place in places if place != OBJECTS]
-    if OBJECTS in places:
-        # Any word of an object may be a float, or lead to more of the same region.
-        name = ", ".join(leaf.part.name for leaf in (*arrays, *facts.objects))
-        return Region(
-            name, floats=((0, "double"),), pointers=((0, index),), stride=8, payload=index
-        )
-    floats, stride = max(element_layout(leaf.part.type) for leaf in arrays)
-    return Region(
-        ", ".join(leaf.part.name for leaf in arrays),
-        _activity(arrays[0].is_active),
-        floats=floats,
-        stride=stride,
-        is_needed=any(
-            not leaf.is_active or leaf.argument.kind is not DuplicatedNoNeed for leaf in arrays
-        ),
-    )
 
 
 def _result_region(facts: Facts) -> Region:
@@ -222,9 +241,18 @@ def _is_result_active(binding: Binding, result: Any) -> bool:
         kind = part.type
         if isinstance(kind, types.BaseTuple) or is_inexact(kind) or isinstance(kind, types.Array):
             continue
+        if call.mode.is_forward and _has_tangent_of_its_own_type(kind):
+            continue
         if any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind)):
             raise NotDifferentiableError(
-                f"{returns}, and the type {kind} cannot have a derivative yet.\n"
+                f"{returns}, and the type {kind} cannot have a derivative in {call.mode}.\n"
                 "  Fix: return numbers, arrays or tuples, or pass Const as the return activity."
             )
     return has_floats
+
+
+def _has_tangent_of_its_own_type(kind: Any) -> bool:
+    """A shadow is a valid container, unless it has to tell a None from a float, or hold a set."""
+    return holds_floats(kind) and not any(
+        layout.foreign or layout.has_optional_floats for layout in layouts_within(kind)
+    )

@@ -16,6 +16,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Shadowed
+from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
 from revertase.modes import Mode
 from revertase_passes.request import OUT_OF_MEMORY
@@ -58,6 +59,9 @@ class Frame:
         for place, kind in enumerate(plan.array_types):
             for lane in (None, *self.lanes):
                 fields["array", place, lane] = context.get_value_type(kind)
+        for index in range(len(plan.facts.holdings.roots)):
+            for lane in (None, *self.lanes):
+                fields["container", index, lane] = ir.ArrayType(POINTER, CONTAINER_WORDS)
         for lane in (None, *self.lanes):
             fields["result", lane] = result
             fields["exception", lane] = POINTER
@@ -87,6 +91,11 @@ class Frame:
         """The slot of a primal, or of its shadow in a lane."""
         structure = self.context.make_array(self.plan.array_types[place])
         return structure(self.context, self.builder, ref=self.field("array", place, lane))
+
+    def container(self, index: int, lane: int | None = None) -> Any:
+        """The address of a container argument's value, or of its shadow's in a lane."""
+        kind = self.context.get_value_type(self.plan.facts.holdings.roots[index].type)
+        return self.builder.bitcast(self.field("container", index, lane), kind.as_pointer())
 
     def result(self, lane: int | None = None) -> Any:
         stored = self.get("result", lane)

@@ -94,6 +94,7 @@ class _Invocation:
         arguments = self.plan.facts.binding.arguments
         self.formals = {id(argument): self._as_formal(argument) for argument in arguments}
         self.places = {id(leaf): place for place, leaf in enumerate(self.plan.facts.arrays)}
+        self.roots = {id(root.leaf): i for i, root in enumerate(self.plan.facts.holdings.roots)}
 
     def combined(self) -> Any:
         frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
@@ -220,24 +221,29 @@ class _Invocation:
         frame.place_at(memory)
         zero_bytes(builder, frame.pointer, frame.size)
         for place, leaf in enumerate(plan.facts.arrays):
-            if isinstance(leaf.part.type, types.Record):
-                slot = frame.array(place)
-                slot.data = self._primal(leaf)
-                slot.nitems, slot.itemsize = WORD(1), WORD(leaf.part.type.size)
-            else:
-                frame.set(self._primal(leaf), "array", place, None)
-            for lane in frame.lanes if leaf.is_active else ():
-                frame.set(self._shadow(leaf, lane)[1], "array", place, lane)
+            for lane in (None, *(frame.lanes if leaf.is_active else ())):
+                value = self._primal(leaf) if lane is None else self._shadow(leaf, lane)[1]
+                if isinstance(leaf.part.type, types.Record):
+                    slot = frame.array(place, lane)
+                    slot.data, slot.nitems, slot.itemsize = (
+                        value,
+                        WORD(1),
+                        WORD(leaf.part.type.size),
+                    )
+                else:
+                    frame.set(value, "array", place, lane)
+        for index, root in enumerate(plan.facts.holdings.roots):
+            builder.store(self._primal(root.leaf), frame.container(index))
+            for lane in frame.lanes if root.leaf.is_active else ():
+                shadow, slot = self._shadow(root.leaf, lane)[1], frame.container(index, lane)
+                builder.store(shadow, builder.bitcast(slot, shadow.type.as_pointer()))
 
         if self.is_nested:
             return
-        is_doubtful = (
-            cgutils.true_bit if plan.containers else guards.needs_slow_path(frame, self.from_python)
-        )
+        is_doubtful = guards.needs_slow_path(frame, self.from_python)
         with builder.if_else(is_doubtful, likely=False) as (doubtful, plain):
             with doubtful:
-                containers = [self._primal(leaf) for leaf in plan.containers]
-                guards.take_slow_path(frame, outcome, containers, self.from_python)
+                guards.take_slow_path(frame, outcome, self.from_python)
             with plain:
                 # By address: linking it in would optimise it twice, and might inline it, where its
                 # alias tags would no longer hold.
@@ -265,18 +271,21 @@ class _Invocation:
             self.outcome.set(status)
 
     def _parameters(self, leaf: Leaf, lane: int | None = None) -> list[Any]:
-        """A leaf as LLVM parameters; with a lane, the shadow of an array."""
+        """A leaf as LLVM parameters; with a lane, the shadow of an array or a container."""
         kind = leaf.part.type
         if is_memory(kind):
             slot = self.frame.array(self.places[id(leaf)], lane)
             value = slot.data if isinstance(kind, types.Record) else slot._getvalue()
+        elif id(leaf) in self.roots:
+            value = self.builder.load(self.frame.container(self.roots[id(leaf)], lane))
         else:
             value = self._primal(leaf)
         return flatten(self.context.data_model_manager[kind].as_argument(self.builder, value))
 
     def _companions(self, leaf: Leaf, lane: int) -> list[Any]:
         kind, is_forward = leaf.part.type, self.plan.call.mode.is_forward
-        if is_memory(kind):
+        # A string is its own shadow, should the kernel store it in a container that has one.
+        if is_memory(kind) or id(leaf) in self.roots or isinstance(kind, types.UnicodeType):
             return [value for value in self._parameters(leaf, lane) if value.type.is_pointer]
         if leaf.is_active and is_forward:
             source, shadow = self._shadow(leaf, lane)

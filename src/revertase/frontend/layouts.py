@@ -15,10 +15,20 @@ from numba import types
 from numba.core import registry
 from numba.core.datamodel import default_manager, models
 
-from revertase.frontend.structure import Part, children, floats_in, is_memory
+from revertase.frontend.structure import (
+    Part,
+    children,
+    floats_in,
+    is_differentiable,
+    is_memory,
+    leaves,
+    reachable_types,
+)
 
 WORD = 8
+CONTAINER_WORDS = 2  # the most that a container's value has
 LIST_HEADER = 17  # a reflected list's length, room and dirty flag
+LIST_STRUCTURE_SIZE = 7 * WORD  # a typed list's, in C
 ARRAY_PARENT, ARRAY_DATA, ARRAY_SHAPE = WORD, 4 * WORD, 5 * WORD  # its handle comes first
 STRING_HANDLE, STRING_PARENT = 4 * WORD, 5 * WORD  # its data comes first
 
@@ -133,6 +143,51 @@ def holds_floats(kind: Any) -> bool:
         layout.floats or any(floats_in(slot.type.dtype) for slot in layout.arrays)
         for layout in layouts_within(kind)
     )
+
+
+def has_shadow(kind: Any) -> bool:
+    """Whether a leaf of a tuple has a derivative."""
+    return is_differentiable(kind) or holds_floats(kind)
+
+
+def hides_floats_within(kind: Any) -> bool:
+    """Whether a container leads to floats that no layout lists: in a set, or behind an address."""
+    for each in reachable_types(kind):
+        if isinstance(each, types.Set | types.SetType | types.CPointer):
+            held = reachable_types(each.key_type if isinstance(each, types.SetType) else each.dtype)
+            if any(map(is_differentiable, held)):
+                return True
+        elif isinstance(each, types.StructRef):
+            parts = (part for field in each.field_dict.values() for part in leaves(Part("", field)))
+            if any(isinstance(p.type, types.Record) and floats_in(p.type) for p in parts):
+                return True
+    return False
+
+
+def is_laid_out_alike(primal: Any, shadow: Any) -> bool:
+    """Whether two container types differ at most in their arrays' strides."""
+    pending = [(primal, shadow)]
+    for ours, theirs in pending:  # grows meanwhile
+        if ours == theirs:
+            continue
+        family = family_of(ours)
+        if family in (Family.REFLECTED, Family.LIST, Family.DICT) and family is family_of(theirs):
+            if family is Family.DICT and ours.key_type != theirs.key_type:
+                return False
+            item = "value_type" if family is Family.DICT else "dtype"
+            pending.append((getattr(ours, item), getattr(theirs, item)))
+        elif isinstance(ours, types.BaseTuple) and isinstance(theirs, types.BaseTuple):
+            if len(ours) != len(theirs):
+                return False
+            pending += zip(ours.types, theirs.types, strict=True)
+        elif not (
+            isinstance(ours, types.Array)
+            and isinstance(theirs, types.Array)
+            and (ours.dtype, ours.ndim) == (theirs.dtype, theirs.ndim)
+            and (theirs.mutable or not ours.mutable)
+        ):
+            return False
+    return True
 
 
 def _is_array(kind: Any) -> bool:

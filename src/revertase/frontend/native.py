@@ -16,10 +16,12 @@ from numba.experimental.jitclass import _box
 from numba.experimental.structref import StructRefProxy
 from numba.typed import Dict, List
 
+from revertase.frontend.containers.runtime import install_runtime
 from revertase.frontend.layouts import (
     ARRAY_DATA,
     ARRAY_PARENT,
     ARRAY_SHAPE,
+    LIST_HEADER,
     WORD,
     Family,
     Slot,
@@ -32,21 +34,20 @@ from revertase.memory import Array, address
 
 # Byte offsets in Numba's C structures, which `containers/runtime.ll` spells out.
 _DESTRUCTOR, _DATA = 16, 24
-_LIST_METHODS, LIST_ITEMS = 32, 48
+_LIST_METHODS, _LIST_ITEMS = 32, 48
 _SLOTS, _LEFT, _ENTRIES, _KEY_SIZE, _VALUE_SIZE, _ENTRY_OFFSET, _INDEX = 0, 8, 16, 24, 32, 48, 96
 _HOLE = -1
 
+_HELPERS = _helperlib.c_helpers  # type: ignore[attr-defined]
 _ALLOCATOR = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_void_p)
 _allocate = _ALLOCATOR(_nrt_python.c_helpers["MemInfo_alloc_dtor"])
 _allocate_growing = _ALLOCATOR(_nrt_python.c_helpers["MemInfo_new_varsize_dtor"])
-_new_list = ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t, c_ssize_t)(
-    _helperlib.c_helpers["list_new"]
-)
+_new_list = ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t, c_ssize_t)(_HELPERS["list_new"])
 _new_dict = ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t, c_ssize_t, c_ssize_t)(
-    _helperlib.c_helpers["dict_new_sized"]
+    _HELPERS["dict_new_sized"]
 )
 _lookup = ctypes.PYFUNCTYPE(c_ssize_t, c_void_p, c_void_p, c_ssize_t, c_void_p)(
-    _helperlib.c_helpers["dict_lookup"]
+    _HELPERS["dict_lookup"]
 )
 
 
@@ -55,7 +56,7 @@ def read(at: int) -> int:
 
 
 def write(at: int, *words: int) -> None:
-    (c_ssize_t * len(words)).from_address(at)[:] = words
+    (c_ssize_t * len(words)).from_address(at)[:] = list(words)
 
 
 def hold(handle: int) -> Any:
@@ -86,7 +87,7 @@ class Container:
     def start(self) -> int:
         family = self.layout.family
         if family is Family.LIST:
-            return read(self._structure + LIST_ITEMS)
+            return read(self._structure + _LIST_ITEMS)
         if family is Family.DICT:
             return self._table + _INDEX + read(self._table + _ENTRY_OFFSET)
         return read(self.handle + _DATA) + self.layout.start
@@ -105,6 +106,11 @@ class Container:
         if self.layout.family is not Family.DICT:
             return ()
         return read(self._structure), self._table, read(self._table + _LEFT)
+
+    @property
+    def _room(self) -> int:
+        """The bytes that a reflected list may use before it must grow."""
+        return self.layout.start + self.layout.size * read(read(self.handle + _DATA) + WORD)
 
     @property
     def _structure(self) -> int:
@@ -134,6 +140,17 @@ class Container:
         """For each float that an item holds by value, a view of it in every item."""
         count = self.count if count is None else count
         return [self._column(s.offset, numpy_dtype(s.type), count) for s in self.layout.floats]
+
+    def items_as(self, kind: Any) -> Array:
+        return self._column(0, _dtype(kind), self.count)
+
+    def make_room_like(self, primal: Container) -> None:
+        if self.layout.family is Family.REFLECTED and _grow()(self.handle, primal._room):
+            raise MemoryError("no memory is left for a container's shadow")
+
+    def mark_dirty(self) -> None:
+        """Numba copies a reflected list that is marked so back to Python."""
+        ctypes.memset(read(self.handle + _DATA) + LIST_HEADER - 1, 1, 1)
 
     def locate(self, position: int, slot: Slot) -> int:
         """The address of a slot, or 0 if it holds None."""
@@ -165,10 +182,13 @@ class Container:
         at = self.locate(position, slot)
         return Container(slot.type, read(at)) if at and read(at) else None
 
-    def put_array(self, position: int, slot: Slot, array: Array) -> None:
+    def put_array(self, position: int, slot: Slot, array: Array, like: Array | None = None) -> None:
+        """With `like`, the axes that are never stepped along take its strides."""
         start = address(array)
         header = [_nrt_python.meminfo_new(start, array), 0, array.size, array.itemsize, start]
-        self._put(position, slot, [*header, *array.shape, *array.strides])
+        self._put(
+            position, slot, [*header, *array.shape, *(array if like is None else like).strides]
+        )
 
     def put_child(self, position: int, slot: Slot, child: Container) -> None:
         child.owner.acquire()
@@ -183,9 +203,10 @@ class Container:
         layout, count = self.layout, self.count
         size, destructor = count * layout.size, read(self.handle + _DESTRUCTOR)
         if layout.family is Family.REFLECTED:
-            handle = _checked(_allocate_growing(layout.start + size, destructor))
-            write(read(handle + _DATA), count, count)
-            ctypes.memset(read(handle + _DATA) + 2 * WORD, 0, 1)
+            # It has the same room, as only the primal's decides when a shadow grows.
+            handle = _checked(_allocate_growing(self._room, destructor))
+            ctypes.memset(read(handle + _DATA), 0, self._room)
+            ctypes.memmove(read(handle + _DATA), read(self.handle + _DATA), 2 * WORD)
         elif layout.is_sequence:
             structure = self._new_structure()
             handle = _checked(_allocate(WORD, destructor))
@@ -280,6 +301,12 @@ def is_untyped(value: object) -> bool:
 
 
 _dtype = functools.cache(numpy_dtype)
+
+
+@functools.cache
+def _grow() -> Any:
+    address = install_runtime().get_pointer_to_function("revertase_varsize_grow")
+    return ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t)(address)
 
 
 def _view(

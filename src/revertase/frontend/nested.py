@@ -19,6 +19,7 @@ from numba.core import cgutils
 
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import guards, outputs
+from revertase.frontend.array_checks import may_overlap_itself
 from revertase.frontend.binding import Leaf
 from revertase.frontend.frame import (
     POINTER,
@@ -87,11 +88,12 @@ class Shadows:
 
     def check_and_stage(self, outcome: Outcome) -> None:
         frame, builder = self._frame, self._frame.builder
-        if frame.plan.containers:  # whose arrays only the slow path can list
+        if frame.plan.containers:
             leaf, name = frame.plan.containers[0], frame.plan.call.kernel_name
             raise NotDifferentiableError(
-                f"argument `{leaf.part.name}` of `{name}` holds arrays in a container, and the "
-                "derivative is differentiated again.\n  Fix: hold them in a tuple."
+                f"argument `{leaf.part.name}` of `{name}` is a container that needs a working "
+                "shadow or has a recursive type, and the derivative is differentiated again.\n"
+                "  Fix: hold its arrays in a tuple."
             )
         for each in self._all:
             differs = guards.shapes_differ(builder, frame.array(each.place), each.given)
@@ -165,16 +167,18 @@ class Shadows:
                 start, stop = guards.address_range(builder, other)
                 meets = (builder.icmp_unsigned("<", *pair) for pair in ((low, stop), (start, high)))
                 overlaps = builder.or_(overlaps, builder.and_(*meets))
-            overlaps = builder.or_(overlaps, guards._may_overlap_itself(builder, each.given))
+            overlaps = builder.or_(overlaps, may_overlap_itself(builder, each.given))
         return overlaps
 
     def _overlap_error(self) -> ActivityError:
         plan = self._frame.plan
-        names = ", ".join(f"`{leaf.part.name}`" for leaf in plan.facts.arrays)
+        leaves = [*plan.facts.arrays, *(root.leaf for root in plan.facts.holdings.roots)]
+        names = ", ".join(f"`{leaf.part.name}`" for leaf in leaves)
         return ActivityError(
             f"among the arrays that `{plan.call.kernel_name}` is given ({names}), a shadow or an "
             "array that it may write overlaps or interleaves with another. Within a function that "
-            "is being differentiated they must be apart: pass copies."
+            "is being differentiated they must be apart, and the shadow of a container must be as "
+            "make_zero builds it: pass copies."
         )
 
 

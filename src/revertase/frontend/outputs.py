@@ -12,11 +12,11 @@ from revertase.annotations import Active, Const
 from revertase.frontend.binding import Argument, Leaf
 from revertase.frontend.frame import RETURNED_NONE, Frame, Outcome, extract, stored_result_type
 from revertase.frontend.guards import reallocate
+from revertase.frontend.layouts import has_shadow
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
     Part,
     fold,
-    is_differentiable,
     is_float_array,
     is_inexact,
     leaves,
@@ -115,7 +115,7 @@ def gradients_type(plan: Plan) -> Any:
 def tangents_type(plan: Plan) -> Any:
     if not plan.facts.is_result_active:
         return types.none
-    one = map_type(stored_result_type(plan), lambda t: t if is_differentiable(t) else types.none)
+    one = map_type(stored_result_type(plan), lambda t: t if has_shadow(t) else types.none)
     return _per_lane_type(plan, [one] * plan.call.width)
 
 
@@ -128,7 +128,7 @@ def tangents(frame: Frame) -> Typed:
         whole = frame.result(lane)
 
         def leaf(part: Part) -> Typed:
-            if not is_differentiable(part.type):
+            if not has_shadow(part.type):
                 return _none(frame)
             value = extract(frame.builder, whole, part.path)
             frame.context.nrt.incref(frame.builder, part.type, value)

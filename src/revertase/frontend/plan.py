@@ -12,20 +12,22 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import _nrt_python, nrt
 
-from revertase.arrangement import Arrangement, Groups, Operand, arrange, find_groups
+from revertase.arrangement import Arrangement, Groups, Operand
 from revertase.errors import ActivityError
 from revertase.frontend.binding import Call, bind
 from revertase.frontend.extraction import extract
-from revertase.frontend.facts import OBJECTS, Facts, gather_facts
+from revertase.frontend.facts import Facts, gather_facts
 from revertase.frontend.frozen import check_frozen
-from revertase.frontend.objects import arrays_held_by
-from revertase.frontend.structure import as_array, is_memory, numpy_dtype, reachable_types
+from revertase.frontend.layouts import WORD
+from revertase.frontend.slow_path import never_plain, settle
+from revertase.frontend.structure import as_array, numpy_dtype
 from revertase.frontend.versions import Version, compile_version
 from revertase.memory import Array, address
 from revertase.modes import Mode
 
 # The start of a frame, in machine words: the derivative's two addresses, and then for each array
 # a slot for its primal and one per lane for its shadows. A slot is Numba's array structure.
+# Slots for the containers follow, in the same order.
 FUNCTION_WORDS = 2
 _PARENT, _DATA, _SHAPE = 1, 4, 5
 
@@ -54,12 +56,9 @@ class Plan:
         self.facts = facts_for(call, value_types)
         self.separate = compile_version(self.facts)  # for arguments that do not overlap
         self._versions: dict[Groups, Version] = {(): self.separate}
-        # Compiled code cannot list the arrays in these, so it leaves each such call to `prepare`.
-        self.containers = [
-            leaf
-            for leaf in self.facts.objects
-            if any(is_memory(kind) for kind in reachable_types(leaf.part.type))
-        ]
+        self.containers = never_plain(
+            self.facts, self.separate.usage
+        )  # each call goes to `prepare`
         self.array_types = [as_array(leaf.part.type) for leaf in self.facts.arrays]
         self._dtypes = [numpy_dtype(kind.dtype) for kind in self.array_types]
         self._slots: list[list[slice]] = []  # by place: the primal's, then each lane's
@@ -71,7 +70,7 @@ class Plan:
             self._words = starts.stop
         self.by_token[id(self)] = self
 
-    def prepare(self, frame_address: int, from_python: int, *containers: object) -> Session:
+    def prepare(self, frame_address: int, from_python: int) -> Session:
         """The slow path: raises, or points the frame at the version and arrays to use."""
         frame = (ctypes.c_ssize_t * self._words).from_address(frame_address)
         written = self.separate.written
@@ -82,16 +81,11 @@ class Plan:
                 _check_byte_order(leaf.part.name, slots)
             primal, *shadows = (_view(slot, self._dtypes[place]) for slot in slots)
             operands.append(Operand(leaf.part.name, place, primal, shadows, place in written))
-        held = [
-            Operand(name, OBJECTS, array, (), OBJECTS in written and array.flags.writeable)
-            for leaf, container in zip(self.containers, containers, strict=True)
-            for name, array in arrays_held_by(leaf.part, container)
-        ]
-        groups = find_groups(operands, held, self.facts.program.live_arrays)
-        version = self._version(groups)
-        mode = self.call.mode
-        arrangement = arrange(operands, groups, version.private, self.call.width, mode.is_forward)
-        if mode is not Mode.ReverseSplit:
+        containers = frame_address + WORD * self._words
+        version, arrangement = settle(
+            self.facts, operands, containers, bool(from_python), self._version
+        )
+        if self.call.mode is not Mode.ReverseSplit:
             arrangement.load()
 
         session = Session(arrangement)

@@ -1,7 +1,7 @@
-"""Makes the assignment of a record one copy of memory.
+"""Lowers record arrays so that the passes can tell where their floats are.
 
-Numba loads and stores it as an array of bytes, which LLVM splits into one move per byte. No
-derivative can follow a float through that.
+Numba assigns a record as an array of bytes, which LLVM splits into one move per byte, and iterates
+by a stride in bytes, which might land on any field.
 """
 
 from __future__ import annotations
@@ -9,7 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
 
 
 def copy_records_whole(module: Any) -> None:
@@ -38,3 +40,22 @@ def _record_moves(block: Any) -> list[tuple[Any, Any]]:
                 moves.append((instruction, sources[id(instruction.operands[0])]))
             sources.clear()
     return moves
+
+
+def iterates_over_adjacent_records(iterator: Any) -> bool:
+    is_of_records = isinstance(iterator, types.ArrayIterator) and isinstance(
+        iterator.yield_type, types.Record
+    )
+    return is_of_records and iterator.array_type.layout != "A"
+
+
+@iternext_impl(RefType.BORROWED)  # type: ignore[untyped-decorator]
+def next_record(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+    iterator = context.make_helper(builder, signature.args[0], args[0])
+    array = context.make_array(signature.args[0].array_type)(context, builder, iterator.array)
+    index = builder.load(iterator.index)
+    is_valid = builder.icmp_signed("<", index, array.nitems)
+    result.set_valid(is_valid)
+    with builder.if_then(is_valid):
+        result.yield_(builder.gep(array.data, [index]))
+        builder.store(cgutils.increment_index(builder, index), iterator.index)

@@ -7,7 +7,6 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from revertase import diagnostics
 from revertase.arrangement import Groups
-from revertase.errors import ActivityError, NotDifferentiableError
-from revertase.frontend.facts import OBJECTS, Facts, build_request, element_layout
+from revertase.errors import NotDifferentiableError
+from revertase.frontend.facts import OBJECTS, Facts, Usage, build_request
 from revertase.frontend.jit import compile_module
 from revertase.frontend.rules.linking import with_bodies, with_helpers, with_rules
 from revertase.frontend.structure import as_array
@@ -39,6 +38,7 @@ class Version:
     derivative: Derivative
     written: frozenset[int]  # places that the kernel may write
     private: frozenset[int]  # Const places that need a zero shadow
+    usage: Usage  # the same and more, for the places within containers
     library: Any
     address: int
     reverse_address: int  # for a split derivative
@@ -47,7 +47,6 @@ class Version:
 
 def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False) -> Version:
     call = facts.binding.call
-    _check_one_dtype(facts, [group for group in groups if facts.arrays[group[-1]].is_active])
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
     request = with_rules(build_request(facts, name, groups), facts.program.declarations)
     dump_directory = os.environ.get(DUMP_VARIABLE)
@@ -78,7 +77,8 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
         report = Report(_title(facts), tuple(stages)) if is_observed else None
         if report and dump_directory:  # also after a failure, when it is wanted most
             _dump(report, Path(dump_directory), f"{plain_name(call.kernel_name)}-{call.mode}-")
-    return Version(name, derivative, written, private, library, address, reverse, report)
+    usage = facts.usage(groups, derivative)
+    return Version(name, derivative, written, private, usage, library, address, reverse, report)
 
 
 def _places(
@@ -91,10 +91,9 @@ def _places(
         names = " or ".join(f"`{leaf.part.name}` ({leaf.part.type})" for leaf in facts.objects)
         raise NotDifferentiableError(
             f"`{facts.binding.call.kernel_name}` may mix active data with the contents of argument "
-            f"{names}, which cannot have a shadow yet.\n"
-            "  Fix: pass the arrays in it as arguments of their own, or in a tuple."
+            f"{names}, which cannot have a shadow.\n"
+            "  Fix: keep that data in an array, a list, a dictionary or a jitclass."
         )
-    _check_one_dtype(facts, [group for group in groups if not private.isdisjoint(group)])
     written = frozenset(
         place
         for place, region in region_of.items()
@@ -102,17 +101,6 @@ def _places(
         and (place == OBJECTS or as_array(facts.arrays[place].part.type).mutable)
     )
     return written, private
-
-
-def _check_one_dtype(facts: Facts, shadowed: Iterable[tuple[int, ...]]) -> None:
-    for group in shadowed:
-        parts = [facts.arrays[place].part for place in group]
-        if len({element_layout(part.type) for part in parts}) > 1:
-            names = " and ".join(f"`{part.name}`" for part in parts)
-            raise ActivityError(
-                f"arguments {names} overlap with different dtypes, and the kernel may write "
-                "active data to them. Pass separate arrays."
-            )
 
 
 def _title(facts: Facts) -> str:

@@ -160,6 +160,11 @@ define ptr @revertase_dict_entries(ptr %dict) {
   ret ptr %entries
 }
 
+define i64 @revertase_dict_count(ptr %dict) {
+  %count = call i64 @number(ptr %dict, i64 2)
+  ret i64 %count
+}
+
 define ptr @revertase_dict_key(ptr %dict, i64 %position) {
   %found = call ptr @entry(ptr %dict, i64 %position)
   %key = getelementptr i8, ptr %found, i64 8

@@ -1,4 +1,4 @@
-"""Compiles `runtime.ll` once per process, and registers its functions with the JIT by name."""
+"""Compiles this package's IR once per process, and registers its functions with the JIT."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ def install_runtime() -> Any:
     with global_compiler_lock:
         context = registry.cpu_target.target_context
         rtsys.initialize(context)
-        source = resources.files("revertase.frontend.containers").joinpath("runtime.ll")
-        module = llvm.parse_assembly(source.read_text(encoding="ascii"))
-        module.triple = llvm.get_process_triple()
-        module.verify()
-        names = [f.name for f in module.functions if f.name.startswith("revertase_")]
-        library = GlueLibrary(context.codegen(), "revertase.containers")
-        library.add_llvm_module(module)
+        library, names = GlueLibrary(context.codegen(), "revertase.containers"), []
+        for file in ("runtime.ll", "ranges.ll"):
+            source = resources.files("revertase.frontend.containers").joinpath(file)
+            module = llvm.parse_assembly(source.read_text(encoding="ascii"))
+            module.triple = llvm.get_process_triple()
+            module.verify()
+            names += [f.name for f in module.functions if f.name.startswith("revertase_")]
+            library.add_llvm_module(module)
         library.finalize()
         for name in names:
             llvm.add_symbol(name, library.get_pointer_to_function(name))
@@ -35,6 +36,7 @@ def install_runtime() -> Any:
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call a function of this runtime or of Numba's. Every pointer is passed as bytes."""
+    install_runtime()
     passed = [builder.bitcast(a, cgutils.voidptr_t) if a.type.is_pointer else a for a in arguments]
     signature = ir.FunctionType(result, [argument.type for argument in passed])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), passed)

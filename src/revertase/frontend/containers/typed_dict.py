@@ -19,7 +19,7 @@ from numba.typed.typedobjectutils import _get_equal
 from revertase.frontend.containers import slots
 from revertase.frontend.containers.runtime import call
 from revertase.frontend.structure import is_inexact, is_memory, is_object, reachable_types
-from revertase.frontend.substitutes import substitute_lowering, substitute_value
+from revertase.frontend.substitutes import substitute_value
 
 _WORD, _STATUS, _POINTER = cgutils.intp_t, cgutils.int32_t, cgutils.voidptr_t
 
@@ -34,9 +34,6 @@ def register() -> None:
         "_dict_delitem": _delitem,
     }.items():
         substitute_value(getattr(dictobject, name), replacement)
-    substitute_lowering(
-        "iternext", lambda call: _next if isinstance(call.args[0], types.DictIteratorType) else None
-    )
 
 
 class _Entries:
@@ -201,7 +198,7 @@ def _delitem(typing: Any, table: Any, hashed: Any, position: Any) -> Any:
 
 
 @iternext_impl(RefType.BORROWED)  # type: ignore[untyped-decorator]
-def _next(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
+def next_entry(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     kind = signature.args[0]
     iterator = context.make_helper(builder, kind, args[0])
     entries = _Entries(context, builder, kind.parent, iterator.parent)

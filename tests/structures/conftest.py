@@ -1,0 +1,36 @@
+import gc
+from contextlib import contextmanager
+
+import pytest
+from numba.core.runtime import _nrt_python as runtime
+
+from revertase.frontend.tape_runtime import install_tape_runtime
+
+
+@pytest.fixture
+def no_leaks():
+    """Runs a function twice, and requires the second run to free every handle that it makes."""
+
+    @contextmanager
+    def counting():
+        install_tape_runtime()
+        was_enabled = runtime.memsys_stats_enabled()
+        runtime.memsys_enable_stats()
+        try:
+            yield
+        finally:
+            if not was_enabled:
+                runtime.memsys_disable_stats()
+
+    def live_handles():
+        gc.collect()
+        return runtime.memsys_get_stats_mi_alloc() - runtime.memsys_get_stats_mi_free()
+
+    def check(run):
+        run()
+        with counting():
+            before = live_handles()
+            run()
+            assert live_handles() == before
+
+    return check
