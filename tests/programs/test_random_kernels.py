@@ -94,3 +94,29 @@ def test_random_kernel(seed):
         mode(kernel, values, shadows, scratch, order)
         np.testing.assert_allclose(values, outputs, **CLOSE, err_msg=source)
         np.testing.assert_allclose(shadows, expected, **CLOSE, err_msg=source)
+
+
+@pytest.mark.parametrize("outer", [rv.Forward, rv.Reverse])
+@pytest.mark.parametrize("seed", [246, *SEEDS[::6]])  # the first leaves most of a shadow inactive
+def test_second_derivative(seed, outer):
+    source, rng = random_kernel(seed), np.random.default_rng(seed)
+    kernel = compiled(source)
+
+    @njit
+    def gradient(x, y, w, order, a, dx, dy):
+        shadows = rv.Duplicated(x, dx), rv.Duplicated(y, dy)
+        return rv.autodiff(rv.Reverse, kernel, shadows[0], shadows[1], w, order, rv.Active(a))[4]
+
+    values, scratch = rng.uniform(-1, 1, 2 * LENGTH + 1), rng.uniform(-1, 1, LENGTH)
+    order, (seeds, way) = rng.integers(LENGTH, size=LENGTH), rng.normal(size=(2, len(values)))
+    seeds[-1] = way[-1] = 1.0
+    ahead, behind = (exact(source, values + h * way, scratch, order)[1] for h in (1e-6, -1e-6))
+    found = np.zeros((1, len(values)))
+    if outer is rv.Forward:
+        inputs, a, outputs = way[None], rv.Duplicated(values[-1], 1.0), found
+    else:  # the Hessian is symmetric
+        inputs, a, outputs = found, rv.Active(values[-1]), way[None]
+    arguments = (*shadowed(values, inputs), scratch, order, a, *shadowed(seeds, outputs))
+    result = rv.autodiff(outer, gradient, *arguments)
+    found[0, -1] = result if outer is rv.Forward else result[4]
+    np.testing.assert_allclose(found[0], seeds @ (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-7)

@@ -60,10 +60,14 @@ class Shadowed:
             return self._interleaved.get(next(iter(each.parts.values())) if is_allocation else each)
         return None
 
-    def is_unshared(self, pointer: Value) -> bool:
-        """Whether no pointer may point both into this allocation and into another."""
-        objects = [o for each in self.aliases.places(pointer) for o in (each, *each.parts.values())]
-        return all(len(self._members[self._class[each]]) == 1 for each in objects)
+    def fills_its_own_tangents(self, block: Value) -> bool:
+        """Whether this is a block of tape tables in which each row's tangents are stored before
+        they are loaded, so that its shadow need not start as zero.
+        """
+        tables = [table for each in self.aliases.places(block) for table in each.parts.values()]
+        cells = (cell for table in tables for cell in self.activity.varied.cells.get(table, ()))
+        is_unshared = all(len(self._members[self._class[table]]) == 1 for table in tables)
+        return bool(tables) and is_unshared and all(span.stride for span, *_ in cells)
 
     def is_structure(self, pointer: Value) -> bool:
         """Whether the integers stored through `pointer` are copied to its shadow."""

@@ -41,6 +41,12 @@ def _sign(a: Primal) -> Primal:
     return a.compare("ogt", 0.0).choose(a.like(1.0), negative)
 
 
+def _fabs(d: Linear, r: Primal, a: Primal) -> Linear:
+    """LLVM writes `x ** 0.5` as `fabs(sqrt(x))`, which has no kink to hide the slope at 0."""
+    callee = a.origin.callee_name if isinstance(a.origin, Instruction) else None
+    return d if (callee or "").startswith(("llvm.sqrt.", "sqrt")) else d * _sign(a)
+
+
 def _over_squared_norm(d: Linear, numerator: Primal, a: Primal, b: Primal) -> Linear:
     norm = a.apply("hypot", b)
     return d * numerator.apply("quotient", norm) / norm
@@ -118,7 +124,7 @@ FUNCTIONS: dict[str, Rule] = {
     "erfc": smooth(lambda d, r, a: -d * _gaussian(a)),
     "tgamma": singular(lambda d, r, a: d * (r * _digamma(a))),
     "lgamma": singular(lambda d, r, a: d * _digamma(a)),
-    "fabs": cheap(lambda d, r, a: d * _sign(a)),
+    "fabs": cheap(_fabs),
     "copysign": cheap(lambda d, r, a, b: d * (_sign(a) * a.like(1.0).apply("copysign", b))),
     "ldexp": singular(_ldexp),
     "frexp": Rule(

@@ -48,8 +48,7 @@ class ShadowAllocator:
         """The code is itself a derivative, and this is a block of its tape."""
         size, name = _granted(builder, call, call.operands[1]), f"{call.name}.shadow"
         tape = call.operands[0] if self._is_forward else None
-        is_written_first = call.callee_name == intrinsics.TAPE_ALLOC
-        if self._is_forward and is_written_first and self._shadowed.is_unshared(call):
+        if self._is_forward and self._shadowed.fills_its_own_tangents(call):
             return [self.frame.from_tape(builder, size, name, tape) for _ in self._lanes]
         return [self._zeroed_block(builder, size, name, tape) for _ in self._lanes]
 
