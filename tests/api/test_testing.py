@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, typed
 
 import revertase as rv
 from revertase import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
@@ -157,6 +157,32 @@ def test_batched_scatter(check, operation):
         for x in (rng.uniform(1, 2, 4), rng.uniform(1, 2, 6))
     )
     check(scatter, Const, operation, target, Const(np.array([0, 2, 2, 3, 0, 2])), source)
+
+
+@both_checks
+def test_containers_and_captured_data(check):
+    weights = np.array([1.0, 2.0])
+
+    @njit
+    def f(rows, table):
+        rows[0][0] *= table[1]
+        table[1] = weights[0] * rows[1][1]
+        return weights[1] * rows[0][0]
+
+    rows, table = typed.List([np.ones(2), np.full(2, 3.0)]), typed.Dict()
+    table[1] = 0.5
+    check(shadowed(f), shadowed(rows), shadowed(table))
+    assert (rows[0][0], table[1]) == (1.0, 0.5)
+
+
+def test_a_rule_that_is_wrong_by_a_thousandth_fails():
+    @njit
+    def cube(x):
+        return x**3
+
+    rv.define_vjp(cube, lambda x: (x**3, x), lambda x, seed: (3.003 * x * x * seed,))
+    with pytest.raises(AssertionError, match="the adjoint of `x` is wrong"):
+        check_reverse(cube, Active(0.7))
 
 
 def test_a_jump_is_reported_and_a_flat_point_is_not():

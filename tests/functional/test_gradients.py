@@ -5,7 +5,8 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from numba import literally, njit, typed
+from numba import float64, literally, njit, typed
+from numba.experimental import jitclass
 from numpy.testing import assert_allclose, assert_array_equal
 
 import revertase as rv
@@ -147,6 +148,36 @@ def test_a_written_list_is_copied():
     log = typed.List([0])
     assert rv.grad(f)(1.0, log) == 2.0
     assert list(log) == [0]
+
+
+@pytest.mark.filterwarnings("ignore::numba.NumbaPendingDeprecationWarning")
+def test_lists_have_gradients():
+    assert rv.grad(lambda xs: xs[0] * xs[1])([2.0, 3.0]) == [3.0, 2.0]
+
+    @njit
+    def extend_first(xs):
+        xs.append(5.0)
+        return rv.grad(lambda ys: ys[0] * ys[-1])(xs)
+
+    assert extend_first([2.0]) == [5.0, 2.0]
+
+
+def test_an_object_is_shadowed_and_left_as_it_was():
+    @jitclass([("mass", float64), ("speed", float64[::1])])
+    class Body:
+        def __init__(self, mass, speed):
+            self.mass, self.speed = mass, speed
+
+    @njit
+    def energy(body):
+        body.speed[0] *= 2.0
+        return body.mass * body.speed[0] ** 2
+
+    body = Body(3.0, np.array([1.0]))
+    for gradient in (rv.grad(energy)(body), rv.vjp(energy, body)[1](1.0)[0]):
+        assert (gradient.mass, gradient.speed[0]) == (4.0, 24.0)
+    assert rv.jvp(energy, (body,), (body,)) == (12.0, 36.0)
+    assert (body.mass, body.speed[0]) == (3.0, 1.0)
 
 
 def test_a_kernel_that_wants_a_literal():

@@ -9,9 +9,8 @@ from typing import Any
 from revertase.annotations import Const
 from revertase.frontend.binding import Call, Leaf, check_annotations
 from revertase.frontend.extraction import Program
-from revertase.frontend.facts import OBJECTS, Facts, build_request
+from revertase.frontend.facts import Facts, build_request
 from revertase.frontend.plan import facts_for
-from revertase.frontend.structure import as_array
 from revertase.modes import Mode
 from revertase_passes.errors import PassError
 from revertase_passes.pipeline import written_regions
@@ -36,14 +35,7 @@ def behaviour_of(kernel: Any, argument_types: Sequence[Any], *, is_pure: bool) -
 
 
 def _written_leaves(facts: Facts) -> list[Leaf]:
-    region_of = facts.regions_of(())
     try:
-        regions = written_regions(build_request(facts, "written"))
+        return facts.written_leaves(written_regions(build_request(facts, "written")))
     except PassError:  # differentiating will fail too, and says why
-        regions = frozenset(region_of.values())
-    arrays = [
-        leaf
-        for place, leaf in enumerate(facts.arrays)
-        if region_of[place] in regions and as_array(leaf.part.type).mutable
-    ]
-    return [*arrays, *(facts.objects if region_of.get(OBJECTS) in regions else ())]
+        return facts.written_leaves(None)
