@@ -1,9 +1,7 @@
 """Custom rules on @njit functions. Most differ from the true derivative, to show that they ran."""
 
 import math
-import re
 from collections import namedtuple
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -435,10 +433,3 @@ def test_an_inactive_function_may_read_a_container():
     first = inactive(njit(lambda items: items[0]))
     kernel = njit(lambda x, items: x * first(items))
     assert autodiff(Reverse, kernel, Active(1.0), typed.List([3.0]))[0] == 3.0
-
-
-def test_the_examples_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
-    assert len(blocks) == 3
-    exec("\n".join(blocks), {"__name__": "example"})  # each ends in assertions

@@ -111,7 +111,7 @@ def test_second_derivative(seed, outer):
     order, (seeds, way) = rng.integers(LENGTH, size=LENGTH), rng.normal(size=(2, len(values)))
     seeds[-1] = way[-1] = 1.0
     ahead, behind = (exact(source, values + h * way, scratch, order)[1] for h in (1e-6, -1e-6))
-    found = np.zeros((1, len(values)))
+    expected, found = seeds @ (ahead - behind) / 2e-6, np.zeros((1, len(values)))
     if outer is rv.Forward:
         inputs, a, outputs = way[None], rv.Duplicated(values[-1], 1.0), found
     else:  # the Hessian is symmetric
@@ -119,4 +119,4 @@ def test_second_derivative(seed, outer):
     arguments = (*shadowed(values, inputs), scratch, order, a, *shadowed(seeds, outputs))
     result = rv.autodiff(outer, gradient, *arguments)
     found[0, -1] = result if outer is rv.Forward else result[4]
-    np.testing.assert_allclose(found[0], seeds @ (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-7)
+    np.testing.assert_allclose(found[0], expected, rtol=1e-4, atol=1e-7)
