@@ -5,9 +5,13 @@ The tags hold within one call of the entry only, so a tagged entry must never be
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
-from revertase_passes.ir.values import Instruction, Value
+from revertase_passes.analysis.program import Program
+from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.values import Function, Instruction, Value, globals_in
 
 TAG = "tbaa"
 
@@ -27,7 +31,8 @@ def tag_accesses(aliases: Aliases) -> None:
     foreign |= {classes[each] for each in aliases.escaped}
     root = module.add_metadata('!{!"revertase"}')
     tags: dict[Object, str] = {}
-    for instruction in program.live:
+    shared = _called_from_elsewhere(program)
+    for instruction in (each for each in program.live if program.owner[each.block] not in shared):
         pointer = accessed_pointer(instruction, program.calls.kind(instruction))
         places = aliases.places(pointer) if pointer else None
         if not places or (leader := classes[next(iter(places))]) in foreign:
@@ -36,3 +41,17 @@ def tag_accesses(aliases: Aliases) -> None:
             node = module.add_metadata(f'!{{!"object {leader.number}", {root}, i64 0}}')
             tags[leader] = module.add_metadata(f"!{{{node}, {node}, i64 0}}")
         instruction.metadata[TAG] = tags[leader]
+
+
+def _called_from_elsewhere(program: Program) -> set[Function]:
+    """Functions that may also run on arguments that the analysis has not seen."""
+    seen = {call for calls in program.callers.values() for call in calls}
+
+    def named_by(function: Function, ignored: Container[Instruction] = ()) -> list[Function]:
+        used = (
+            v for i in function.instructions() for v in (i.operands if i in ignored else i.inputs)
+        )
+        return [each for value in used for each in globals_in(value) if isinstance(each, Function)]
+
+    roots = (each for function in program.module.definitions() for each in named_by(function, seen))
+    return set(postorder(roots, named_by))
