@@ -19,6 +19,7 @@ from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
 from revertase.frontend.call_shapes import Bound, Shape, check_function_annotation, describe
 from revertase.frontend.captures import as_closure, forget_captures, python_function
+from revertase.frontend.cfunc_arguments import CFunc, as_callee
 from revertase.frontend.entry import CallEntry, report_on
 from revertase.frontend.intrinsic import forget_plans, make_compilable
 from revertase.frontend.lifting import forget_closures
@@ -86,7 +87,7 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list
             values.append(argument.dval)
         elif kind is Active or kind is Const:
             shape.append(kind)
-            values.append(argument.val)
+            values.append(as_callee(argument.val) if type(argument.val) is CFunc else argument.val)
         elif kind is BatchDuplicated:
             lanes = argument.dval
             if not isinstance(lanes, tuple | list) and np.ndim(lanes) == 0:
@@ -98,7 +99,7 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list
             shape.append((argument,))
         else:
             shape.append(Const)
-            values.append(argument)
+            values.append(as_callee(argument) if kind is CFunc else argument)
     return tuple(shape), values
 
 

@@ -118,7 +118,7 @@ def test_an_objmode_block_is_refused():
             y = x * x
         return y
 
-    with pytest.raises(NotDifferentiableError, match=r"objmode.*test_failures\.py:\d+"):
+    with pytest.raises(NotDifferentiableError, match=r"(?s)objmode.*test_failures\.py:\d+"):
         autodiff(Reverse, interpreted, Active(1.0))
 
 

@@ -36,10 +36,10 @@ def check_frozen(program: Program) -> None:
                 if hasattr(theirs.type_annotation, "blocks"):
                     doubts = _doubts(compiled, theirs)
                 else:  # from the disk cache, with a copy of its callees
-                    doubts = sorted({name for function in ours for name in _data_names(function)})
+                    doubts = sorted({name for function in ours for name in data_names(function)})
                 fastmath = [result.target_context.fastmath for result in (theirs, compiled.result)]
                 if doubts and not compiles_alike(dispatcher, theirs, fastmath):
-                    _refuse(compiled.twin.py_func, doubts)
+                    refuse_changed(compiled.twin.py_func, doubts)
 
 
 def check_globals(dispatcher: Any) -> None:
@@ -50,7 +50,7 @@ def check_globals(dispatcher: Any) -> None:
         reads = reads_of(result) if hasattr(result.type_annotation, "blocks") else {}
         for name in sorted(names.intersection(reads)):
             if not Snapshot(function.__globals__[name]).is_among(reads[name]):
-                _refuse(function, [name])
+                refuse_changed(function, [name])
 
 
 def watch(program: Program, on_stale: Callable[[], None]) -> None:
@@ -145,7 +145,7 @@ def _doubts(compiled: Compiled, theirs: Any) -> list[str]:
                 if not _is_unchanged(name, value, theirs):
                     doubts.append(name)
             elif len(earlier) == len(values) == 1 and isinstance(value.value, Scalar):
-                _refuse(compiled.twin.py_func, [name])
+                refuse_changed(compiled.twin.py_func, [name])
             elif earlier or not is_library_code(value.value):  # `parallel=True` rewrites calls
                 doubts.append(name)
     return list(dict.fromkeys(doubts))
@@ -167,13 +167,13 @@ def _is_unchanged(name: str, snapshot: Snapshot, theirs: Any) -> bool:
     return holds_arrays(theirs, snapshot.copied)
 
 
-def _data_names(compiled: Compiled) -> Iterator[str]:
+def data_names(compiled: Compiled) -> Iterator[str]:
     for name, values in reads_of(compiled.result).items():
         if not all(isinstance(v.value, ModuleType) or is_library_code(v.value) for v in values):
             yield name
 
 
-def _refuse(function: Any, names: list[str]) -> NoReturn:
+def refuse_changed(function: Any, names: list[str]) -> NoReturn:
     code = function.__code__
     raise NotDifferentiableError(
         f"{' or '.join(f'`{name}`' for name in names)} has changed since Numba compiled "

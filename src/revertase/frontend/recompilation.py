@@ -38,14 +38,14 @@ def holds_arrays(result: Any, arrays: Iterable[Any]) -> bool:
 
 def compiles_alike(dispatcher: Any, result: Any, fastmath_options: Iterable[Any]) -> bool:
     """A callee inherits `fastmath` from whichever caller first compiled it, so each is tried."""
-    wanted = _fingerprint(result)
+    wanted = fingerprint(result)
     for flags in dict.fromkeys(frozenset(getattr(o, "flags", ())) for o in fastmath_options):
         fresh = _copy_of(dispatcher, {"fastmath": set(flags)} if flags else {})
         with default_flags(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user has had them once
             declared = result.signature if not dispatcher._can_compile else result.signature.args
             fresh.compile(declared)
-        if _fingerprint(fresh.overloads[tuple(result.signature.args)]) == wanted:
+        if fingerprint(fresh.overloads[tuple(result.signature.args)]) == wanted:
             return True
     return False
 
@@ -66,7 +66,7 @@ def _copy_of(dispatcher: Any, defaults: dict[str, Any]) -> Any:
     return fresh
 
 
-def _fingerprint(result: Any) -> list[list[str]]:
+def fingerprint(result: Any) -> list[list[str]]:
     """The function, and the constants and callees that it uses, without names that may vary."""
     module = result.library._get_module_for_linking()
     functions = {f"@{f.name}": f for f in module.functions if not f.is_declaration}

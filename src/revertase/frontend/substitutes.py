@@ -21,6 +21,8 @@ _values: dict[object, tuple[object, object]] = {}
 _inlined: dict[Any, Any] = {}  # the `inline` option of each replaced dispatcher that has one
 _lowerings: dict[object, Callable[[Any], Any]] = {}
 _loops: dict[object, dict[str, Any]] = {}
+_values_by_class: dict[type, Callable[[Any], object]] = {}
+_lowerings_by_class: dict[type, Callable[[Any], Any]] = {}
 
 
 def substitute_value(original: object, replacement: object) -> None:
@@ -52,16 +54,30 @@ def substitute_loop(ufunc: object, loop: str, lowering: Any) -> None:
     _loops.setdefault(ufunc, {})[loop] = lowering
 
 
+def substitute_instances(kind: type, replace: Callable[[Any], object]) -> None:
+    """As `substitute_value`, for every instance of a class that has no substitute of its own."""
+    _values_by_class[kind] = replace
+
+
+def substitute_calls(kind: type, lowering_of: Callable[[Any], Any]) -> None:
+    """`lowering_of(function)` lowers the calls to each function of this class."""
+    _lowerings_by_class[kind] = lowering_of
+
+
 def value_for(original: object) -> object:
     _load_providers()
     found = _values.get(identity(original))
     if found is None and isinstance(original, CPUDispatcher):
         found = _values.get(id(original.py_func))
+    if found is None and type(original) in _values_by_class:
+        return _values_by_class[type(original)](original)
     return original if found is None else found[1]
 
 
 def lowering_for(key: object, signature: Any) -> Any:
     _load_providers()
+    if type(key) in _lowerings_by_class:
+        return _lowerings_by_class[type(key)](key)
     return _lowerings[key](signature) if key in _lowerings else None
 
 

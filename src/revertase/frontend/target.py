@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
 import llvmlite.binding as llvm
@@ -40,12 +40,14 @@ from numba.core import (
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
+from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
-from revertase.errors import NotDifferentiableError
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
 from revertase.frontend.substitutes import allow_inlining, loops_for, lowering_for, value_for
 from revertase.memory import byte_bounds
+
+T = TypeVar("T")
 
 TARGET = "revertase"
 FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
@@ -130,6 +132,14 @@ class RawContext(cpu.CPUContext):
             return base._wrap_impl(lowering, self, sig)
         return super().get_function(fn, sig, _firstcall)
 
+    def get_constant_generic(self, builder: Any, ty: Any, val: Any) -> Any:
+        lowering = lowering_for("constant", ty) or cpu.CPUContext.get_constant_generic
+        return lowering(self, builder, ty, val)
+
+    def cast(self, builder: Any, val: Any, fromty: Any, toty: Any) -> Any:
+        lowering = lowering_for("cast", (fromty, toty)) or cpu.CPUContext.cast
+        return lowering(self, builder, val, fromty, toty)
+
     def get_ufunc_info(self, ufunc_key: Any) -> dict[str, Any]:
         return loops_for(ufunc_key, super().get_ufunc_info(ufunc_key))
 
@@ -161,15 +171,6 @@ class RawContext(cpu.CPUContext):
 
 class _TypingContext(typing.Context):
     def resolve_value_type(self, val: Any) -> Any:
-        if isinstance(val, dispatcher.ObjModeLiftedWith):
-            where = val.func_ir.loc
-            raise NotDifferentiableError(
-                f"cannot differentiate a kernel with an `objmode` block, at "
-                f"{where.filename}:{where.line}: the block runs in the interpreter.\n"
-                "  Fix: move the block out of the kernel and pass its result in as an argument, "
-                "or into an @njit function of its own that has a rule: see `revertase.define_vjp` "
-                "and `revertase.inactive`."
-            )
         if not isinstance(val, registry.CPUDispatcher):
             val = value_for(val)
         if isinstance(val, registry.CPUDispatcher):
@@ -180,7 +181,6 @@ class _TypingContext(typing.Context):
         # `@vectorize` functions and jitclass constructors register with the CPU target only.
         if isinstance(gv, DUFunc) and super()._get_global_type(gv) is None:
             gv._install_type(self)
-            gv._install_cg(Twin.targetdescr.target_context)
         found = super()._get_global_type(gv)
         return registry.cpu_target.typing_context._get_global_type(gv) if found is None else found
 
@@ -226,7 +226,7 @@ def is_users(function: Any) -> bool:
     return package not in ("numba", "revertase")
 
 
-def _jit(*args: Any, **options: Any) -> Any:
+def private_jit(*args: Any, **options: Any) -> Any:
     ours = {
         "nopython": True,
         "cache": False,
@@ -244,10 +244,10 @@ class _Target(target_extension.CPU):
 
 target_extension.target_registry[TARGET] = _Target
 target_extension.dispatcher_registry[_Target] = Twin
-target_extension.jit_registry[_Target] = _jit
+target_extension.jit_registry[_Target] = private_jit
 
 # Twins of user code last for one extraction, so that none outlives the globals that it read.
-_user_twins: list[dict[Any, Twin]] = []
+_user_twins: list[dict[Any, Any]] = []
 _library_twins: dict[Any, Twin] = {}
 _all_twins: WeakSet[Twin] = WeakSet()
 
@@ -255,10 +255,10 @@ _all_twins: WeakSet[Twin] = WeakSet()
 def twin_of(original: Any) -> Twin:
     """The twin of a CPU dispatcher. Call it inside `private_target()`."""
     source: Any = value_for(original)
-    twins = _user_twins[-1] if is_users(source.py_func) else _library_twins
+    twins: dict[Any, Twin] = _user_twins[-1] if is_users(source.py_func) else _library_twins
     if original not in twins:
         pipeline = source._compiler.pipeline_class
-        make = _jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
+        make = private_jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
         twin = twins[original] = make(source.py_func)
         twin.original = original
         if not source._can_compile:
@@ -266,6 +266,14 @@ def twin_of(original: Any) -> Twin:
                 twin.compile(signature)
             twin.disable_compile()
     return twins[original]
+
+
+def per_extraction(key: object, make: Callable[[], T]) -> T:
+    """`make()`, once for each key until the present extraction ends."""
+    if key not in _user_twins[-1]:
+        _user_twins[-1][key] = make()
+    made: T = _user_twins[-1][key]
+    return made
 
 
 def forget_twin(original: Any) -> None:
@@ -307,6 +315,28 @@ class _TargetSwitch(event.Listener):
 
 
 @contextmanager
+def on_cpu() -> Iterator[None]:
+    """For a compilation of Numba's that announces no event, in the midst of one of ours."""
+    allow_inlining(True)
+    try:
+        with target_extension.target_override("cpu"):
+            yield
+    finally:
+        allow_inlining(target_extension.current_target() != TARGET)
+
+
+@contextmanager
+def _ufuncs_on_cpu() -> Iterator[None]:
+    """Typing a call to a `@vectorize` function may compile its kernel, for the user to keep."""
+    original = UFuncDispatcher._compile_core
+    UFuncDispatcher._compile_core = on_cpu()(original)
+    try:
+        yield
+    finally:
+        UFuncDispatcher._compile_core = original
+
+
+@contextmanager
 def default_flags() -> Iterator[None]:
     """Compile as if called from Python: inherit no `fastmath` from a function being compiled."""
     flags = compiler.Flags()
@@ -324,6 +354,7 @@ def private_target() -> Iterator[None]:
         scope.enter_context(default_flags())
         if not _user_twins:  # two listeners would undo their overrides in the wrong order
             scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
+            scope.enter_context(_ufuncs_on_cpu())
         scope.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", errors.NumbaDebugInfoWarning)  # source in no file
         warnings.simplefilter("ignore", errors.NumbaExperimentalFeatureWarning)  # Numba's to give

@@ -1,1 +1,29 @@
-"""NumPy functions whose implementations in Numba hide or falsify their slopes."""
+"""Substitutes for what Numba compiles in a way that hides or falsifies its slope.
+
+That is some of its NumPy, `math` and `random` functions, and the callees that are not dispatchers.
+"""
+
+from revertase.frontend import linalg
+from revertase.frontend.library import (
+    complex_numbers,
+    function_values,
+    gamma_variates,
+    interpolation,
+    objmode_blocks,
+    random_draws,
+    real_numbers,
+    stencils,
+    user_ufuncs,
+)
+
+__all__ = ["linalg"]
+
+real_numbers.install()
+complex_numbers.install()
+interpolation.install()
+gamma_variates.install()
+random_draws.install()
+user_ufuncs.install()
+stencils.install()
+function_values.install()
+objmode_blocks.install()
