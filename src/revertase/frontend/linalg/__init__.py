@@ -1,5 +1,12 @@
 """BLAS and LAPACK. Importing this gives NumPy's linear algebra its derivatives."""
 
-from revertase.frontend.linalg import products
-
-__all__ = ["products"]
+from revertase.frontend.linalg import (  # noqa: F401
+    determinants,
+    eigh,
+    least_squares,
+    products,
+    qr,
+    singular_values,
+    systems,
+    triangles,
+)

@@ -144,7 +144,7 @@ def _norm_adjoint(module: Any, name: str, kind: Kind, width: int) -> None:
 def _slopes(
     builder: Any, kind: Kind, n: Any, x: Any, dx: Any, norm: Any
 ) -> Iterator[tuple[Any, Any]]:
-    """A loop over each real's slope and shadow. At the origin it is empty, for a derivative of 0."""
+    """A loop over each real's slope and shadow. It is empty at 0, where the derivative is 0."""
     with (
         _if_present(builder, dx),
         builder.if_then(builder.fcmp_unordered("!=", norm, kind.real(0))),
