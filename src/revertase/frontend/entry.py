@@ -26,6 +26,7 @@ from revertase.frontend.glue import GlueLibrary
 from revertase.frontend.plan import Plan, facts_for
 from revertase.frontend.structure import reachable_types
 from revertase.frontend.target import default_flags
+from revertase.frontend.tuple_types import TupleTypes
 from revertase.frontend.versions import compile_version
 from revertase.report import Report
 
@@ -80,6 +81,10 @@ class _Entry(dispatcher._DispatcherBase):
         self.typingctx = registry.cpu_target.typing_context
         self._functions: dict[tuple[Any, ...], Any] = {}
         self._retired: list[Any] = []
+        self._tuple_types = TupleTypes(super().typeof_pyval)
+
+    def typeof_pyval(self, val: object) -> Any:
+        return self._tuple_types[val] if isinstance(val, tuple) else super().typeof_pyval(val)
 
     def _make_finalizer(self) -> Callable[[], None]:
         return lambda: None
@@ -162,7 +167,7 @@ def _type_of(label: str, value: object) -> Any:
         reason = str(problem).strip().splitlines()[0].rstrip(".")
         raise ActivityError(
             f"{label} has type {type(value).__name__}, and Numba cannot take it: {reason}. "
-            "Pass numbers, arrays of a native dtype, or tuples of them."
+            "Pass numbers, arrays of a native dtype, or tuples and typed containers of them."
         ) from None
     return kind
 

@@ -7,10 +7,11 @@ Each is a run of equal items behind a counted handle; an instance has exactly on
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import registry
 from numba.core.datamodel import default_manager, models
@@ -22,6 +23,7 @@ from revertase.frontend.structure import (
     is_differentiable,
     is_memory,
     leaves,
+    numpy_dtype,
     reachable_types,
 )
 
@@ -47,8 +49,17 @@ class Family(Enum):
 class Slot:
     suffix: str  # how the user reaches it from the item: `.weights`, `[1].bias`
     offset: int
-    type: Any
+    type: Any = field(hash=False)  # a Numba type is slow to hash
     flags: tuple[int, ...] = ()  # the offsets of the bytes that are zero if it is None
+
+    @functools.cached_property
+    def size(self) -> int:
+        return _measure(self.type, True)[0]
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """Of a float, or of an array's elements."""
+        return numpy_dtype(getattr(self.type, "dtype", self.type))
 
 
 @dataclass(frozen=True)
@@ -124,10 +135,6 @@ def handle_in(slot: Slot) -> Slot | None:
     return slot if is_counted or family_of(slot.type) else None
 
 
-def size_of(slot: Slot) -> int:
-    return _measure(slot.type, True)[0]
-
-
 def layouts_within(kind: Any) -> list[Layout]:
     """Those of a container type and of all that it leads to."""
     found = [kind]
@@ -158,7 +165,7 @@ def hides_floats_within(kind: Any) -> bool:
             if any(map(is_differentiable, held)):
                 return True
         elif isinstance(each, types.StructRef):
-            parts = (part for field in each.field_dict.values() for part in leaves(Part("", field)))
+            parts = (part for held in each.field_dict.values() for part in leaves(Part("", held)))
             if any(isinstance(p.type, types.Record) and floats_in(p.type) for p in parts):
                 return True
     return False

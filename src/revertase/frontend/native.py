@@ -27,7 +27,6 @@ from revertase.frontend.layouts import (
     Slot,
     handle_in,
     layout_of,
-    size_of,
 )
 from revertase.frontend.structure import numpy_dtype
 from revertase.memory import Array, address
@@ -139,10 +138,10 @@ class Container:
     def floats(self, count: int | None = None) -> list[Array]:
         """For each float that an item holds by value, a view of it in every item."""
         count = self.count if count is None else count
-        return [self._column(s.offset, numpy_dtype(s.type), count) for s in self.layout.floats]
+        return [self._column(s.offset, s.dtype, count) for s in self.layout.floats]
 
     def items_as(self, kind: Any) -> Array:
-        return self._column(0, _dtype(kind), self.count)
+        return self._column(0, numpy_dtype(kind), self.count)
 
     def make_room_like(self, primal: Container) -> None:
         if self.layout.family is Family.REFLECTED and _grow()(self.handle, primal._room):
@@ -160,11 +159,11 @@ class Container:
         )
 
     def contents(self, position: int, slot: Slot) -> bytes:
-        return ctypes.string_at(self._item(position) + slot.offset, size_of(slot))
+        return ctypes.string_at(self._item(position) + slot.offset, slot.size)
 
     def array(self, position: int, slot: Slot) -> Array | None:
         at = self.locate(position, slot)
-        return array_at(at, slot.type) if at and read(at + ARRAY_DATA) else None
+        return _array_at(at, slot) if at and read(at + ARRAY_DATA) else None
 
     def is_frozen(self, position: int, slot: Slot) -> bool:
         """Whether an array may not be written. One made as a shadow may, whatever its type says."""
@@ -196,7 +195,7 @@ class Container:
 
     def empty(self, position: int, slot: Slot) -> None:
         if self.locate(position, slot):
-            self._put(position, slot, [0] * (size_of(slot) // WORD))
+            self._put(position, slot, [0] * (slot.size // WORD))
 
     def copy(self) -> Container:
         """A new container of the same items, under the same positions."""
@@ -257,12 +256,13 @@ class Container:
             nrt.MemInfo(old)  # takes the reference with it
 
 
-def array_at(at: int, kind: Any) -> Array:
+def _array_at(at: int, slot: Slot) -> Array:
     """A writable view of the array whose structure is at an address. It keeps the memory alive."""
-    axes = (c_ssize_t * (2 * kind.ndim)).from_address(at + ARRAY_SHAPE)[:]
-    shape, strides = tuple(axes[: kind.ndim]), tuple(axes[kind.ndim :])
+    ndim = slot.type.ndim
+    axes = (c_ssize_t * (2 * ndim)).from_address(at + ARRAY_SHAPE)[:]
+    shape, strides = tuple(axes[:ndim]), tuple(axes[ndim:])
     owner = hold(read(at)) if read(at) else None
-    return _view(read(at + ARRAY_DATA), _dtype(kind.dtype), shape, strides, owner)
+    return _view(read(at + ARRAY_DATA), slot.dtype, shape, strides, owner)
 
 
 def container_in(value: object) -> Container | None:
@@ -300,9 +300,6 @@ def is_untyped(value: object) -> bool:
     return isinstance(value, List | Dict) and not value._typed
 
 
-_dtype = functools.cache(numpy_dtype)
-
-
 @functools.cache
 def _grow() -> Any:
     address = install_runtime().get_pointer_to_function("revertase_varsize_grow")
@@ -330,7 +327,9 @@ def _key_text(kind: Any, at: int, position: int) -> str:
         codes = np.frombuffer(ctypes.string_at(read(at), read(at + WORD) * width), f"u{width}")
         return repr("".join(map(chr, codes.tolist())))
     if hasattr(kind, "bitwidth"):
-        return repr(np.frombuffer(ctypes.string_at(at, kind.bitwidth // 8), _dtype(kind))[0].item())
+        return repr(
+            np.frombuffer(ctypes.string_at(at, kind.bitwidth // 8), numpy_dtype(kind))[0].item()
+        )
     return f"key {position}"
 
 

@@ -13,7 +13,7 @@ from revertase.frontend.facts import Usage
 from revertase.frontend.holdings import Held, Holding, Holdings
 from revertase.frontend.layouts import WORD, Family, Slot, holds_floats
 from revertase.frontend.native import Container, read
-from revertase.frontend.structure import is_float_array
+from revertase.memory import float_offsets
 
 
 @dataclass(eq=False)
@@ -157,7 +157,7 @@ class Survey:
     def _operand(
         self, name: str, held: Held, slot: Slot, items: list[tuple[Container, int]]
     ) -> Operand | None:
-        items = items if is_float_array(held.type) else items[:1]
+        items = items if float_offsets(slot.dtype) else items[:1]
         place = self._leaders.get(held.place, held.place)
         key = (place, *(container.contents(at, slot) for container, at in items))
         if key not in self._operands:

@@ -16,29 +16,39 @@ from numba.core.imputils import RefType, iternext_impl
 
 def copy_records_whole(module: Any) -> None:
     for function in list(module.functions):
-        for block in function.blocks:
-            for store, source in _record_moves(block):
-                builder = ir.IRBuilder(block)
-                builder.position_before(store)
-                builder.debug_metadata = store.metadata.get("dbg")
-                size = cgutils.intp_t(source.type.pointee.count)
-                cgutils.raw_memmove(builder, store.operands[1], source, size, 1)
-                block.instructions.remove(store)
+        moves = [move for block in function.blocks for move in _record_moves(block)]
+        for load, store in moves:
+            builder = ir.IRBuilder(store.parent)
+            builder.position_before(store)
+            builder.debug_metadata = store.metadata.get("dbg")
+            size = cgutils.intp_t(load.type.count)
+            cgutils.raw_memmove(builder, store.operands[1], load.operands[0], size, 1)
+            store.parent.instructions.remove(store)
+        # Even an unused load makes LLVM split a stack slot into bytes.
+        used = _used_values(function) if moves else set()
+        for load in {id(load): load for load, _ in moves if id(load) not in used}.values():
+            load.parent.instructions.remove(load)
+
+
+def _used_values(function: Any) -> set[int]:
+    instructions = [each for block in function.blocks for each in block.instructions]
+    incoming = (value for each in instructions for value, _ in getattr(each, "incomings", ()))
+    return {*map(id, incoming), *(id(value) for each in instructions for value in each.operands)}
 
 
 def _record_moves(block: Any) -> list[tuple[Any, Any]]:
-    """Each store of bytes that were loaded since anything was last written, with their source."""
+    """Each store of bytes that were loaded since anything was last written, after its load."""
     moves = []
-    sources: dict[int, Any] = {}
+    loads: set[int] = set()
     for instruction in block.instructions:
         if isinstance(instruction, ir.LoadInstr):
             kind = instruction.type
             if isinstance(kind, ir.ArrayType) and kind.element == cgutils.int8_t:
-                sources[id(instruction)] = instruction.operands[0]
+                loads.add(id(instruction))
         elif isinstance(instruction, ir.StoreInstr | ir.CallInstr):
-            if isinstance(instruction, ir.StoreInstr) and id(instruction.operands[0]) in sources:
-                moves.append((instruction, sources[id(instruction.operands[0])]))
-            sources.clear()
+            if isinstance(instruction, ir.StoreInstr) and id(instruction.operands[0]) in loads:
+                moves.append((instruction.operands[0], instruction))
+            loads.clear()
     return moves
 
 

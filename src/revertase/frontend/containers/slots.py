@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numba import types
 from numba.core import cgutils
 from numba.typed.typedobjectutils import _get_incref_decref
 
@@ -25,6 +26,17 @@ def counting_callbacks(context: Any, builder: Any, kind: Any, label: str) -> lis
     if not model.contains_nrt_meminfo():
         return [NULL, NULL]
     return list(_get_incref_decref(context, builder.module, model, label))
+
+
+def detached(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """A value that stays valid when its slot moves or goes. A record is a pointer, so is copied."""
+    if not isinstance(kind, types.Record):
+        return value
+    with builder.goto_entry_block():  # Numba's own helper would clear it byte by byte
+        copy = builder.alloca(value.type.pointee)
+        copy.align = 8
+    context.pack_value(builder, kind, value, copy)
+    return copy
 
 
 def replace(context: Any, builder: Any, kind: Any, slot: Any, value: Any) -> None:

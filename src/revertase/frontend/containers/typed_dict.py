@@ -73,25 +73,19 @@ class _Entries:
     def take(self, position: Any) -> Any:
         """A new reference that stays valid when the entry is removed."""
         context, builder, kind = self._context, self._builder, self._kind.value_type
-        value = _detached(context, builder, kind, self.value(position))
+        value = slots.detached(context, builder, kind, self.value(position))
         context.nrt.incref(builder, kind, value)
         return value
 
     def remove(self, position: Any, *, is_popped: bool) -> Any:
         """C code would clear and release the value too, but the passes must see that happen."""
         old, slot = self.value(position), self.slot(position)
-        self._builder.store(slot.type.pointee(None), slot)
+        if isinstance(self._kind.value_type, types.Record):
+            cgutils.memset(self._builder, slot, _WORD(self._kind.value_type.size), 0)
+        else:
+            self._builder.store(slot.type.pointee(None), slot)
         self._context.nrt.decref(self._builder, self._kind.value_type, old)
         return self.call("remove", _STATUS, position, _WORD(int(is_popped)))
-
-
-def _detached(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    """A record is a pointer into its entry, where Numba gives a copy."""
-    if not isinstance(kind, types.Record):
-        return value
-    copy = cgutils.alloca_once(builder, value.type.pointee)
-    context.pack_value(builder, kind, value, copy)
-    return copy
 
 
 def _may_be_active(key: Any) -> bool:
@@ -179,7 +173,7 @@ def _popitem(typing: Any, table: Any) -> Any:
         status = cgutils.alloca_once_value(builder, _STATUS(int(Status.ERR_DICT_EMPTY)))
         found = cgutils.alloca_once_value(builder, context.make_optional_none(builder, pair))
         with builder.if_then(builder.icmp_signed(">=", position, _WORD(0))):
-            key = _detached(context, builder, table.key_type, entries.key(position))
+            key = slots.detached(context, builder, table.key_type, entries.key(position))
             context.nrt.incref(builder, table.key_type, key)
             item = context.make_tuple(builder, pair, [key, entries.take(position)])
             builder.store(context.make_optional_value(builder, pair, item), found)

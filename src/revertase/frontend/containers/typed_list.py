@@ -127,11 +127,7 @@ def _set_is_mutable(typing: Any, items: Any, flag: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def _append(typing: Any, items: Any, item: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, new = args
-        if isinstance(items.item_type, types.Record):  # it may lie in the storage that moves
-            copy = cgutils.alloca_once(builder, new.type.pointee)
-            context.pack_value(builder, items.item_type, new, copy)
-            new = copy
+        value, new = args[0], slots.detached(context, builder, items.item_type, args[1])
         with _if_mutable(builder, value) as status:
             size = builder.load(_field(builder, value, _SIZE))
             builder.store(_resize(builder, value, builder.add(size, _WORD(1))), status)
