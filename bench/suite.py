@@ -1,11 +1,11 @@
 """The benchmarks and their targets. Nothing is allocated or compiled until one is built."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench import comparisons, problems
+from bench import comparisons, linalg, problems
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ BENCHMARKS = (
     Benchmark(REVERSE, "matmul_ijk", problems.matmul_ijk),
     Benchmark(REVERSE, "matmul_ikj", problems.matmul_ikj),
     Benchmark(CLOSURE, "neural_ode", problems.network),
+    Benchmark(replace(REVERSE, target=3.3), "gemm", linalg.product),
+    Benchmark(replace(REVERSE, target=3.5), "gemv_narrow", linalg.narrow_layer),
+    Benchmark(replace(REVERSE, target=3.5), "gemv_wide", linalg.wide_layer),
+    Benchmark(replace(REVERSE, target=3.0), "solve", linalg.solve),
+    Benchmark(replace(REVERSE, target=6.0), "cholesky", linalg.cholesky),
     Benchmark(FORWARD, "mixture", problems.flat_mixture),
     Benchmark(FORWARD, "garch", problems.garch),
     Benchmark(BATCH, "mixture", problems.flat_mixture),

@@ -2,6 +2,7 @@
 
 from revertase.frontend.linalg import (  # noqa: F401
     determinants,
+    eig,
     eigh,
     least_squares,
     products,
