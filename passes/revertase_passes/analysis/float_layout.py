@@ -31,10 +31,16 @@ class Run(NamedTuple):
 
 def _is_all(holder: Object, type: Type, activity: Activity) -> bool:
     """Whether nothing shows that `holder` is anything but an array of `type`."""
+    if holder.pointers or holder in activity.varied.packed:
+        return False
     region = holder.region
     if region and len(region.floats) * type.size != region.stride:
         return False
-    return not holder.pointers and all(c[2] is type for c in activity.varied.cells[holder])
+    # A view's stride in bytes is unknown, but a whole number of elements unless they are packed.
+    return all(
+        held is type and (span.stride == 1 or gcd(*span) % type.size == 0)
+        for span, _, held in activity.varied.cells[holder]
+    )
 
 
 def float_runs(call: Instruction, activity: Activity) -> list[Run]:

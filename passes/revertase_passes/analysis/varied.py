@@ -10,6 +10,7 @@ has a `double` derivative. Once integer arithmetic touches it, it has none that 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import gcd
 
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
@@ -45,6 +46,7 @@ class Varied:
         self.types: dict[Value, Type] = {}
         self.cells: dict[Object, Cells[Type]] = {}
         self.source: dict[Value | Object, str] = {}  # one argument that each depends on
+        self.packed: set[Object] = set()  # whose floats may lie at any byte, as in packed records
         self.custom_calls: dict[Instruction, str] = {}  # with varied inputs, and their source
         self._work = Worklist(program.live)
         for each in aliases.regions:
@@ -53,6 +55,8 @@ class Varied:
                 for offset, name in each.region.floats:
                     span = START.moved(offset, each.region.stride)
                     self._fill(each, span, FLOATS[name], each.region.name)
+                    if gcd(*span) % FLOATS[name].size:
+                        self.packed.add(each)
         parameters = zip(program.entry.arguments, program.request.parameters, strict=True)
         for argument, parameter in parameters:
             if argument.type.is_float and parameter.activity is Activity.ACTIVE:
@@ -87,6 +91,12 @@ class Varied:
             self.source.setdefault(holder, source)
             self._work.notify(holder)
 
+    def _pack(self, objects: Iterable[Object]) -> None:
+        for each in objects:
+            if each not in self.packed:
+                self.packed.add(each)
+                self._work.notify(each)
+
     def _inherit(self, value: Value, operands: Iterable[Value], type: Type | None) -> None:
         """`value` depends on `operands`; with no `type`, it moves their bits unchanged."""
         for operand in operands:
@@ -101,6 +111,9 @@ class Varied:
             self._load(instruction)
         elif opcode == "store":
             self._store(operands[0], operands[1])
+            if operands[0] in self.types and 0 < instruction.align < operands[0].type.align:
+                places = self.aliases.places(operands[1]).items()
+                self._pack(each for each, span in places if span.stride == 1 and not each.region)
         elif kind is Call.ACCUMULATE:
             self._store(operands[1], operands[0])
         elif kind is Call.COPY:
@@ -179,6 +192,8 @@ class Varied:
             self._work.watch(source, copy)
             if source not in self.cells:
                 continue
+            if source in self.packed:
+                self._pack(self.aliases.places(copy.operands[0]))
             for cell, width, type in self.cells[source].overlapping(start, size):
                 # A float that straddles the start or the end is copied only in part.
                 is_whole = (
