@@ -135,3 +135,19 @@ def test_an_active_key_is_refused():
 
     with pytest.raises(NotDifferentiableError, match="dictionary_key"):
         autodiff(Reverse, first_key, Duplicated(np.ones(1), np.zeros(1)))
+
+
+def test_copies_of_packed_records_move_every_field():
+    @njit
+    def product(x):
+        records = np.zeros(1, RECORD)
+        records[0].mass, records[0].position[1] = x[0], x[1]
+        items = List()
+        items.append(records[0])
+        items.append(records[0])
+        items[1].mass *= x[2]
+        return items[0].mass * items[1].mass * items[0].position[1]
+
+    shadow = np.zeros(3)
+    autodiff(Reverse, product, Duplicated(np.array([2.0, 3.0, 5.0]), shadow))
+    assert list(shadow) == [60.0, 20.0, 12.0]
