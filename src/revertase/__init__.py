@@ -14,6 +14,7 @@ from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_gr
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
 from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
 from revertase.shadows import make_zero, zero_
+from revertase.testing import check_forward, check_reverse, rand_tangent
 
 __all__ = [
     "Active",
@@ -32,6 +33,8 @@ __all__ = [
     "RevertaseError",
     "RuleError",
     "autodiff",
+    "check_forward",
+    "check_reverse",
     "define_jvp",
     "define_vjp",
     "explain",
@@ -42,6 +45,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "make_zero",
+    "rand_tangent",
     "stop_gradient",
     "testing",
     "value_and_grad",
