@@ -200,3 +200,14 @@ def test_statistics_of_equal_values():
         assert found[0, 0] == 0
         assert sorted(found[0, 1:]) == [0, 0.5, 0.5]
         assert_array_equal(found[1:3], 0)
+
+
+def test_the_slope_in_a_trimmed_coefficient_is_nan():
+    @njit
+    def kernel(point, out):
+        out[0] = np.polynomial.polynomial.polyint(point).sum()
+
+    for found in jacobians(kernel, np.array([3.0, 0.0]), 1):
+        assert_array_equal(found, [[1, np.nan]])
+    for found in jacobians(kernel, np.array([0.0, 3.0]), 1):
+        assert_array_equal(found, [[1, 0.5]])

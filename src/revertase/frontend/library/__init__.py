@@ -10,6 +10,7 @@ from revertase.frontend.library import (
     gamma_variates,
     interpolation,
     objmode_blocks,
+    polynomials,
     random_draws,
     real_numbers,
     stencils,
@@ -21,6 +22,7 @@ __all__ = ["linalg"]
 real_numbers.install()
 complex_numbers.install()
 interpolation.install()
+polynomials.install()
 gamma_variates.install()
 random_draws.install()
 user_ufuncs.install()
