@@ -16,7 +16,7 @@ from revertase.errors import NotDifferentiableError
 from revertase.frontend.linalg.boxes import black_box, jit, tie
 from revertase.frontend.linalg.matrices import (
     add,
-    first_columns,
+    columns,
     hermitian,
     oriented,
     rounding,
@@ -133,7 +133,7 @@ def _prepare_solution(operands: Any, solution: Any) -> Any:
     inverses = np.empty(rank, s.dtype)
     for j in range(rank):
         inverses[j] = 1 / s[j]
-    x = scaled_columns(oriented(vh, True), inverses) @ hermitian(first_columns(u, rank))
+    x = scaled_columns(oriented(vh, True), inverses) @ hermitian(columns(u, 0, rank))
     x = _tie_pinv((a, truncated), x)
     return _prepare_pinv((a, truncated), x), x, b
 
@@ -164,12 +164,12 @@ _tie_to_equal = tie("residuals", _unchanged, _unchanged)
 def _tie_lstsq(a: Any, b: Any, value: Any, truncated: Any) -> Any:
     """Each result has its own tie, so that one that is not used costs nothing."""
     given, residuals, rank, s = value
-    columns = b.copy().reshape(len(b), b.size // len(b))
-    operands = a, columns, rank, truncated
-    x = _tie_solution(operands, given.reshape(len(given), columns.shape[1]))
+    sides = b.copy().reshape(len(b), b.size // len(b))
+    operands = a, sides, rank, truncated
+    x = _tie_solution(operands, given.reshape(len(given), sides.shape[1]))
     squares = np.zeros_like(residuals)
     if len(residuals):
-        errors = add(a @ x, -1.0, columns)
+        errors = add(a @ x, -1.0, sides)
         for i in range(len(errors)):
             for j in range(len(squares)):
                 squares[j] += errors[i, j].real ** 2 + errors[i, j].imag ** 2

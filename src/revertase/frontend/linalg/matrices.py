@@ -157,10 +157,10 @@ def diagonal_of_product(a: Any, b: Any) -> Any:
 
 
 @jit
-def first_columns(a: Any, count: int) -> Any:
-    """A row-major copy."""
-    result = np.empty((len(a), count), a.dtype)
+def columns(a: Any, start: int, stop: int) -> Any:
+    """A row-major copy of `a[:, start:stop]`."""
+    result = np.empty((len(a), stop - start), a.dtype)
     for i in range(len(a)):
-        for j in range(count):
-            result[i, j] = a[i, j]
+        for j in range(stop - start):
+            result[i, j] = a[i, start + j]
     return result

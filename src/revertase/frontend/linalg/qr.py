@@ -9,7 +9,7 @@ import numpy as np
 from revertase.frontend.linalg.boxes import black_box, jit, tie
 from revertase.frontend.linalg.matrices import (
     add,
-    first_columns,
+    columns,
     hermitian,
     is_used,
     missing_slope,
@@ -30,7 +30,7 @@ def _prepare(a: Any, factors: Any) -> Any:
     """
     q, r = oriented(factors[0], False), oriented(factors[1], False)
     k = count = len(r)
-    lower = oriented(first_columns(r, k), True)
+    lower = oriented(columns(r, 0, k), True)
     for j in range(k):
         size = 0.0
         for i in range(j + 1):
@@ -55,7 +55,7 @@ def _push(point: Any, da: Any) -> Any:
     """`turns = q^H dq` is skew, and differs from `q^H da r^-1` by an upper triangle."""
     q, r, lower, count = point
     k = len(r)
-    image = apply_lower(lower, first_columns(da, k), INVERSE | HERMITIAN | ON_THE_RIGHT)
+    image = apply_lower(lower, columns(da, 0, k), INVERSE | HERMITIAN | ON_THE_RIGHT)
     inner, turns = hermitian(q) @ image, np.empty((k, k), q.dtype)
     for i in range(k):
         for j in range(i):

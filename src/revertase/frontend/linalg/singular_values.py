@@ -13,8 +13,8 @@ from numba.np import linalg
 from revertase.frontend.linalg.boxes import black_box, jit, tie
 from revertase.frontend.linalg.matrices import (
     add,
+    columns,
     diagonal_of_product,
-    first_columns,
     hermitian,
     is_used,
     missing_slope,
@@ -61,7 +61,7 @@ def _is_unique(u: Any, s: Any) -> bool:
 def _push_vectors(basis: Any, s: Any, image: Any, is_left: bool, is_moved: bool) -> Any:
     """The tangent of `u` from `image = da v`, or that of `v` from `da^H u`, but for their phase."""
     k, noise = len(s), rounding(s) * s[0]
-    u = first_columns(basis, k)
+    u = columns(basis, 0, k)
     inner, turns, inverses = hermitian(u) @ image, np.empty((k, k), u.dtype), np.zeros_like(s)
     for j in range(k):
         for i in range(k):
@@ -75,7 +75,7 @@ def _push_vectors(basis: Any, s: Any, image: Any, is_left: bool, is_moved: bool)
         outward = scaled_columns(add(image, -1.0, u @ inner), inverses)
         add(tangent, 1.0, outward)
         if basis.shape[1] > k and _is_unique(u, s):
-            last = u @ (hermitian(outward) @ basis[:, k:].copy())
+            last = u @ (hermitian(outward) @ columns(basis, k, k + 1))
             add(tangent[:, k:], -1.0, last)
         else:
             tangent[:, k:] = missing_slope(is_moved)
@@ -86,7 +86,7 @@ def _push_vectors(basis: Any, s: Any, image: Any, is_left: bool, is_moved: bool)
 def _pull_vectors(basis: Any, s: Any, seeds: Any, is_left: bool) -> Any:
     """The adjoint of `_push_vectors` in `image`."""
     k, noise, used = len(s), rounding(s) * s[0], used_columns(seeds)
-    u, outward = first_columns(basis, k), first_columns(seeds, k)
+    u, outward = columns(basis, 0, k), columns(seeds, 0, k)
     turns, inner, inverses = hermitian(u) @ outward, np.zeros((k, k), u.dtype), np.zeros_like(s)
     is_last_used = basis.shape[1] > k and used[k]
     for j in range(k):
@@ -100,7 +100,7 @@ def _pull_vectors(basis: Any, s: Any, seeds: Any, is_left: bool) -> Any:
     image = u @ inner
     if len(u) > k:
         if basis.shape[1] > k and _is_unique(u, s):
-            add(outward, -1.0, basis[:, k:].copy() @ (hermitian(seeds[:, k:].copy()) @ u))
+            add(outward, -1.0, columns(basis, k, k + 1) @ (hermitian(columns(seeds, k, k + 1)) @ u))
         elif is_used(seeds[:, k:]):
             scale(image, missing_slope(True))
         outward = scaled_columns(outward, inverses)
@@ -115,7 +115,7 @@ def _push_svd(point: Any, da: Any) -> Any:
     is_moved, image = is_used(change), change @ v
     ds = diagonal_of_product(u, image).real
     du = _push_vectors(u, s, image, True, is_moved)
-    dv = _push_vectors(v, s, hermitian(change) @ first_columns(u, len(s)), False, is_moved)
+    dv = _push_vectors(v, s, hermitian(change) @ columns(u, 0, len(s)), False, is_moved)
     for j in range(len(s) if np.iscomplexobj(v) else 0):
         phase = push_phase(v, dv, j, _FIRST_ROW, is_moved)
         add_multiple(du, phase, u, j)
@@ -131,7 +131,7 @@ def _pull_svd(point: Any, seed: Any) -> Any:
         left, right = column_product(u, u_bar, j), column_product(v, v_bar, j)
         pull_phase(v, v_bar, j, _FIRST_ROW, left[0] + right[0], left[1] + right[1])
     image = add(_pull_vectors(u, s, u_bar, True), 1.0, scaled_columns(u, s_bar))
-    through_v = first_columns(u, len(s)) @ hermitian(_pull_vectors(v, s, v_bar, False))
+    through_v = columns(u, 0, len(s)) @ hermitian(_pull_vectors(v, s, v_bar, False))
     return oriented(add(image @ hermitian(v), 1.0, through_v), is_wide)
 
 

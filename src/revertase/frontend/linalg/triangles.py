@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from revertase.frontend.linalg.boxes import black_box, jit, tie
+from revertase.frontend.linalg.boxes import black_box, jit
 from revertase.frontend.linalg.matrices import (
     add,
-    fold,
+    columns,
     hermitian,
     keep_lower,
     oriented,
@@ -22,6 +22,7 @@ from revertase.frontend.linalg.routines import trmm, trsm
 # Flags for `apply_lower`, which by default gives `lower @ b`.
 INVERSE, HERMITIAN, ON_THE_RIGHT = 1, 2, 4
 
+_PANEL = 64
 _LEFT, _RIGHT, _UPPER, _NORMAL, _CONJUGATE = np.frombuffer(b"LRUNC", np.uint8)
 
 
@@ -84,16 +85,66 @@ def _push_cholesky(lower: Any, da: Any) -> Any:
 
 
 @jit
-def _pull_cholesky(lower: Any, seed: Any) -> Any:
+def _pull_corner(lower: Any, seed: Any) -> Any:
+    """The adjoint of `_push_cholesky`, before it is folded into one triangle."""
     inner = keep_lower(apply_lower(lower, keep_lower(seed, 1.0), HERMITIAN), 0.5)
     inner = apply_lower(lower, inner, INVERSE | ON_THE_RIGHT)
-    return fold(apply_lower(lower, inner, INVERSE | HERMITIAN))
+    return apply_lower(lower, inner, INVERSE | HERMITIAN)
 
 
-_numbas_cholesky = black_box(np.linalg.cholesky, "a")
-_tie_cholesky = tie("cholesky", _push_cholesky, _pull_cholesky)
+@jit
+def _pull_cholesky(lower: Any, seed: Any) -> Any:
+    """Undoes a panel of columns at a time, with a third of the arithmetic of one large corner.
+
+    From the last panel back, `total` turns from the seed into the adjoint plus its conjugate
+    transpose. What is left of the seed meets only the zeros above a panel's corner.
+    """
+    n, total = len(lower), keep_lower(seed, 1.0)
+    for stop in range(n, 0, -_PANEL):
+        start = max(stop - _PANEL, 0)
+        panel, bar = columns(lower, start, stop), columns(total, start, stop)
+        total[start:, start:stop] = 0
+        corner, below_bar = panel[start:stop], add(bar[stop:], -1.0, total[stop:] @ panel)
+        below_bar = apply_lower(corner, below_bar, INVERSE | ON_THE_RIGHT)
+        corner_bar = add(bar[start:stop], -1.0, hermitian(below_bar) @ panel[stop:])
+        _add_both_ways(total, start, start, _pull_corner(corner, corner_bar))
+        _add_both_ways(total, stop, start, below_bar)
+    return keep_lower(total, 0.5)
+
+
+@jit
+def _add_both_ways(total: Any, row: int, column: int, block: Any) -> None:
+    for i in range(block.shape[0]):
+        for j in range(block.shape[1]):
+            total[row + i, column + j] += block[i, j]
+    for j in range(block.shape[1]):
+        for i in range(block.shape[0]):
+            total[column + j, row + i] += block[i, j].conjugate()
+
+
+@jit
+def _cholesky_jvp(primals: Any, tangents: Any) -> Any:
+    lower = _factor(primals[0])
+    return lower, _push_cholesky(lower, tangents[0])
+
+
+@jit
+def _cholesky_forward(a: Any) -> Any:
+    lower = _factor(a)
+    return lower, lower
+
+
+@jit
+def _cholesky_backward(lower: Any, seed: Any) -> Any:
+    return (_pull_cholesky(lower, seed),)
+
+
+# Not a tie, whose extra copy of the factor would cost a third as much as the factorisation.
+_factor = black_box(
+    np.linalg.cholesky, "a", jvp=_cholesky_jvp, vjp=(_cholesky_forward, _cholesky_backward)
+)
 
 
 @private_overload(np.linalg.cholesky)
 def _cholesky(a: Any) -> Any:
-    return (lambda a: _tie_cholesky(a, _numbas_cholesky(a))) if is_operand(a, 2) else None
+    return (lambda a: _factor(a)) if is_operand(a, 2) else None
