@@ -102,7 +102,7 @@ def _installed(dtype: Any) -> Kind:
     return kind
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _contiguous(typing_context: Any, array: Any) -> Any:
     """Without compiling `copy` for the types that do not need it."""
 
@@ -116,7 +116,7 @@ def _contiguous(typing_context: Any, array: Any) -> Any:
     return (copy if array.layout == "A" else array)(array), emit
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _overlap(typing_context: Any, first: Any, second: Any) -> Any:
     """Of two contiguous arrays."""
 
@@ -135,7 +135,7 @@ def _overlap(typing_context: Any, first: Any, second: Any) -> Any:
     return types.boolean(first, second), emit
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _multiply(typing_context: Any, a: Any, b: Any, out: Any) -> Any:
     """Of contiguous arrays whose shapes fit. Without an `out`, it returns the product."""
     kind, is_scalar = _installed(a.dtype), out == types.none
@@ -162,7 +162,7 @@ def _multiply(typing_context: Any, a: Any, b: Any, out: Any) -> Any:
     return (a.dtype if is_scalar else types.none)(a, b, out), emit
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _norm(typing_context: Any, vector: Any) -> Any:
     kind = _installed(vector.dtype)
 
