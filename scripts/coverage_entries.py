@@ -7,6 +7,7 @@ Statements may come before it, each ended by a semicolon.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -37,8 +38,8 @@ def _add(status: Status, prefix: str, names: str, *expressions: str, **options: 
         callee = name if prefix == "ndarray" else spelled
         assert full not in ENTRIES, full
         if refused := options.get("refused"):
-            refused = str(refused).replace("F", callee)
-        texts = tuple(text.replace("F", callee) for text in expressions)
+            refused = re.sub(r"\bF\b", callee, str(refused))
+        texts = tuple(re.sub(r"\bF\b", callee, text) for text in expressions)
         ENTRIES[full] = Entry(status, texts, **{**options, "refused": refused})
 
 
