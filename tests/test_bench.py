@@ -6,14 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bench import cli, comparisons, problems, suite, table, timing
 from scipy import ndimage, signal, stats
 
 import revertase as rv
 
 ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT))  # bench is not installed
-
-from bench import cli, comparisons, problems, suite, table, timing  # noqa: E402
 
 
 def tiny(problem):
