@@ -131,7 +131,7 @@ def _cholesky_jvp(primals: Any, tangents: Any) -> Any:
 @jit
 def _cholesky_forward(a: Any) -> Any:
     lower = _factor(a)
-    return lower, lower
+    return lower, np.broadcast_to(lower, lower.shape)  # read-only, so the pullback gets no copy
 
 
 @jit
