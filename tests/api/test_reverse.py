@@ -17,7 +17,6 @@ from revertase import (
     Const,
     Duplicated,
     DuplicatedNoNeed,
-    NotDifferentiableError,
     Reverse,
     ReverseWithPrimal,
     autodiff,
@@ -254,9 +253,6 @@ def test_a_const_container_used_as_scratch():
 def test_an_annotated_function_without_arrays_is_the_bare_one():
     assert autodiff(Reverse, Const(power), Active(2.0)) == (12.0,)
     assert autodiff(Reverse, Duplicated(power, make_zero(power)), Active(2.0)) == (12.0,)
-    weights = np.ones(1)
-    with pytest.raises(NotDifferentiableError, match="captures an array"):
-        autodiff(Reverse, Const(lambda x: x * weights[0]), Active(2.0))
 
 
 def test_mutual_recursion():

@@ -3,6 +3,8 @@
 import ctypes
 import ctypes.util
 import math
+import subprocess
+import sys
 
 import cffi
 import numpy as np
@@ -21,8 +23,6 @@ from revertase import (
     ReverseWithPrimal,
     autodiff,
 )
-from revertase.frontend.substitutes import substitute_value
-from revertase.frontend.target import forget_twins
 from revertase.rules import RuleError, define_jvp, define_vjp, inactive
 
 X = np.array([0.5, 1.0, 2.0])
@@ -95,9 +95,10 @@ def test_a_function_of_pointers_takes_its_rule_through_a_wrapper():
 
 
 def test_a_numpy_function():
-    define_jvp(np.sinc, lambda p, t: (np.sinc(p[0]), 5 * t[0]))
-    try:
-        assert autodiff(Forward, njit(lambda x: np.sinc(x)), Duplicated(0.5, 1.0)) == 5.0
-    finally:
-        substitute_value(np.sinc, np.sinc)
-        forget_twins(numbas_too=True)
+    """In a process of its own, as the rule would hold for every later test."""
+    script = """
+import numpy as np, revertase as rv
+rv.define_jvp(np.sinc, lambda p, t: (np.sinc(p[0]), 5 * t[0]))
+print(rv.autodiff(rv.Forward, lambda x: np.sinc(x), rv.Duplicated(0.5, 1.0)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "5.0"

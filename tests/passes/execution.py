@@ -1,6 +1,7 @@
 """Run IR, to compare what a function does before and after a pass."""
 
 import ctypes
+import sys
 from pathlib import Path
 
 import llvmlite.binding as ll
@@ -48,3 +49,21 @@ def assert_same_behaviour(before, after, arguments=range(-1, 7)):
     for a in arguments:
         for b in arguments:
             assert new.outcome(a, b) == old.outcome(a, b), f"f({a}, {b}) differs in:\n{after}"
+
+
+def lines_run(function, *arguments):
+    """The lines of Python that a call executes: a measure of work that, unlike time, repeats."""
+    count = 0
+
+    def trace(frame, event, argument):
+        nonlocal count
+        count += event == "line"
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(previous)
+    return count

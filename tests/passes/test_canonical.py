@@ -1,8 +1,6 @@
-import time
-
 import pytest
 import random_programs
-from execution import EXAMPLES, assert_same_behaviour, examples, verified_text
+from execution import EXAMPLES, assert_same_behaviour, examples, lines_run, verified_text
 from filecheck import check
 
 from revertase_passes import llvm
@@ -139,14 +137,11 @@ def deep_nest(depth):
 
 
 @pytest.mark.parametrize(("generate", "size"), [(many_loops, 500), (deep_nest, 1200)])
-def test_time_is_near_linear(generate, size):
-    def seconds(size):
+def test_work_is_near_linear(generate, size):
+    def work(size):
         fn = parse_module(generate(size)).functions["f"]
-        start = time.process_time()
-        canonicalise(fn)
-        elapsed = time.process_time() - start
+        lines = lines_run(canonicalise, fn)
         assert violations(fn) == []
-        return elapsed
+        return lines
 
-    small = seconds(size // 8)
-    assert seconds(size) < 24 * small + 0.2  # quadratic would be 64 times
+    assert work(size) < 24 * work(size // 8)  # quadratic would be 64 times

@@ -1,8 +1,6 @@
-import time
-
 import pytest
 import random_programs
-from execution import assert_same_behaviour, examples, verified_text
+from execution import assert_same_behaviour, examples, lines_run, verified_text
 from filecheck import check
 
 from revertase_passes.ir.graph import Dominators, postorder
@@ -27,8 +25,8 @@ def test_example(path):
     assert_same_behaviour(source, text)
 
 
-def test_thousands_of_slots_take_near_linear_time():
-    def seconds(count):
+def test_thousands_of_slots_take_near_linear_work():
+    def work(count):
         lines = ["define void @f(ptr %memory, i1 %c) {"]
         lines += [f"%s{k} = alloca i64\n store i64 0, ptr %s{k}" for k in range(count)]
         for k in range(count):
@@ -37,13 +35,11 @@ def test_thousands_of_slots_take_near_linear_time():
         lines += [
             f"%v{k} = load i64, ptr %s{k}\n store i64 %v{k}, ptr %memory" for k in range(count)
         ]
-        start = time.process_time()
-        fn = promoted("\n".join([*lines, "ret void", "}"])).functions["f"]
-        assert sum(len(block.phis) for block in fn.blocks) == count
-        return time.process_time() - start
+        source = "\n".join([*lines, "ret void", "}"])
+        assert sum(len(block.phis) for block in promoted(source).functions["f"].blocks) == count
+        return lines_run(promoted, source)
 
-    small = seconds(250)
-    assert seconds(2000) < 24 * small + 0.2  # quadratic would be 64 times
+    assert work(2000) < 24 * work(250)  # quadratic would be 64 times
 
 
 def test_repair_adds_no_phi_to_the_header_of_a_loop_around_the_definition():

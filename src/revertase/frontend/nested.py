@@ -33,7 +33,7 @@ from revertase.frontend.frame import (
 )
 from revertase.frontend.jit import raw_library
 from revertase.frontend.plan import Plan
-from revertase.frontend.structure import Part, floats_in, nodes
+from revertase.frontend.structure import Part, float_alignment, floats_in, nodes
 from revertase_passes.request import OUT_OF_MEMORY
 
 _MEMINFO = types.MemInfoPointer(types.voidptr)
@@ -145,7 +145,7 @@ class Shadows:
     def _copy(self, each: _Shadow, source: Any, target: Any) -> None:
         context, builder = self._frame.context, self._frame.builder
         kind = self._frame.plan.array_types[each.place].copy(layout="A")
-        shape = cgutils.unpack_tuple(builder, each.given.shape)
+        shape, align = cgutils.unpack_tuple(builder, each.given.shape), float_alignment(kind)
         with cgutils.loop_nest(builder, shape, WORD) as index:
             elements = [
                 builder.bitcast(cgutils.get_item_pointer(context, builder, kind, a, index), POINTER)
@@ -154,7 +154,7 @@ class Shadows:
             for offset, name in floats_in(kind.dtype):
                 real = (ir.FloatType() if name == "float" else ir.DoubleType()).as_pointer()
                 old, new = (builder.bitcast(builder.gep(e, [WORD(offset)]), real) for e in elements)
-                builder.store(builder.load(old, align=1), new, align=1)
+                builder.store(builder.load(old, align=align), new, align=align)
 
     def _staged_overlap(self) -> Any:
         """The usual check sees only the copies, so this is for the shadows that they replace."""

@@ -18,6 +18,7 @@ from revertase.frontend.invocation import FRAME_HANDLE, call_address
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
     Part,
+    float_alignment,
     floats_in,
     is_differentiable,
     is_float_array,
@@ -205,4 +206,4 @@ def _add_array(frame: Frame, part: Part, lane: int, kind: Any, value: Any) -> No
                 for pointer in (target, source)
             )
             total = builder.fadd(builder.load(into, align=1), builder.load(term, align=1))
-            builder.store(total, into, align=1)
+            builder.store(total, into, align=float_alignment(part.type))

@@ -188,3 +188,8 @@ def flatten(nested: Any) -> list[Any]:
         else:
             flat.append(item)
     return flat
+
+
+def float_alignment(array: Any) -> int | None:
+    """For a store to an array: natural (None) if that is certain, as 1 reads as packed records."""
+    return None if array.aligned and not isinstance(array.dtype, types.Record) else 1
