@@ -65,6 +65,23 @@ def reverse_postorder(fn: Function) -> list[Block]:
     return postorder([fn.entry], lambda block: reversed(block.successors))[::-1]
 
 
+def _only_loops_lead_back(parent: list[int], sources: list[list[int]]) -> bool:
+    """Whether each edge to an earlier node goes to an ancestor, and so cannot change the tree."""
+    size, first = [1] * len(parent), [0] * len(parent)
+    for node in range(len(parent) - 1, 0, -1):
+        size[parent[node]] += size[node]
+    free = [1] * len(parent)
+    for node in range(1, len(parent)):
+        first[node] = first[parent[node]] + free[parent[node]]
+        free[parent[node]] += size[node]
+    return all(
+        0 <= first[source] - first[node] < size[node]
+        for node, others in enumerate(sources)
+        for source in others
+        if source > node
+    )
+
+
 class Dominators:
     """The dominator tree of the reachable blocks, which `order` lists in reverse postorder."""
 
@@ -110,6 +127,8 @@ class Dominators:
                             common = parent[common]
                 if parent[index] != common:
                     parent[index], changed = common, True
+            # Confirming by another sweep would climb from every latch: quadratic in a deep nest.
+            changed = changed and not _only_loops_lead_back(parent, sources)
         return {b: self.order[parent[i]] if i else None for i, b in enumerate(self.order)}
 
     def dominates(self, a: Block, b: Block) -> bool:
