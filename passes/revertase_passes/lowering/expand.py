@@ -11,11 +11,10 @@ from revertase_passes.ir.values import (
     Module,
     Value,
     constant,
-    number_of,
     zero,
 )
 from revertase_passes.lowering.allocators import define_allocators
-from revertase_passes.rules.expressions import PRODUCT_FLAGS, SUM_FLAGS, Emitter
+from revertase_passes.rules.expressions import PRODUCT_FLAGS, SUM_FLAGS, Emitter, is_ordinary
 
 
 def expand_intrinsics(module: Module) -> None:
@@ -51,17 +50,12 @@ def _expand(module: Module, builder: Builder, call: Instruction) -> Value | None
     return _guarded(module, builder, guard, *operands) if guard in intrinsics.GUARDED else None
 
 
-def _is_ordinary(value: Value) -> bool:
-    number = number_of(value)
-    return bool(number and math.isfinite(number))
-
-
 def _guarded(module: Module, builder: Builder, guard: str, left: Value, right: Value) -> Value:
     nothing = zero(left.type)
     result = builder.binary(
         "fdiv" if guard == "quotient" else "fmul", left, right, "", PRODUCT_FLAGS
     )
-    if _is_ordinary(left) or _is_ordinary(right):
+    if is_ordinary(left) or is_ordinary(right):
         return result
     vanishes = builder.fcmp("oeq", left, nothing)
     if guard == "product":

@@ -30,6 +30,12 @@ PRODUCT_FLAGS = ("nsz", "contract")
 _LLVM_HAS = frozenset({"sin", "cos", "exp", "log", "pow", "sqrt", "fabs", "copysign", "rint"})
 
 
+def is_ordinary(value: Value) -> bool:
+    """Whether this is a finite constant other than zero, so that a product needs no guard."""
+    number = number_of(value)
+    return bool(number and math.isfinite(number))
+
+
 class Emitter:
     """Where expressions go, and how they reach a primal value from there."""
 
@@ -145,8 +151,7 @@ class Linear:
 
     def _by(self, opcode: str, guard: str, slope: Primal | float) -> Linear:
         factor = slope.value if isinstance(slope, Primal) else constant(self.lanes[0].type, slope)
-        number = number_of(factor)
-        if number and math.isfinite(number):
+        if is_ordinary(factor):
             builder = self.emitter.builder
             return self.map(lambda lane: builder.binary(opcode, lane, factor, flags=PRODUCT_FLAGS))
         return self.map(lambda lane: self.emitter.guarded(guard, lane, factor))

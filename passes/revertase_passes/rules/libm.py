@@ -9,6 +9,7 @@ import math
 
 from revertase_passes.ir.types import DOUBLE
 from revertase_passes.ir.values import Function, Instruction
+from revertase_passes.rules.arithmetic import INSTRUCTIONS
 from revertase_passes.rules.expressions import Linear, Primal
 from revertase_passes.rules.rule import Rule, cheap, same, singular, smooth
 
@@ -82,7 +83,6 @@ _EXTREMUM = cheap(
     lambda d, r, a, b: d.unless(r.compare("oeq", a)),
 )
 _MULTIPLY_ADD = cheap(lambda d, r, a, b, c: d * b, lambda d, r, a, b, c: d * a, same)
-_REMAINDER = smooth(same, lambda d, r, a, b: -d * ((a - r) / b).apply("rint"))
 
 FUNCTIONS: dict[str, Rule] = {
     "sqrt": Rule((lambda d, r, a: d / (r + r),), singular=True, cheap=True),
@@ -133,7 +133,7 @@ FUNCTIONS: dict[str, Rule] = {
     ),
     "nextafter": smooth(same),
     "canonicalize": cheap(same),
-    **dict.fromkeys(("fmod", "remainder"), _REMAINDER),
+    **dict.fromkeys(("fmod", "remainder"), INSTRUCTIONS["frem"]),
     **dict.fromkeys(("fma", "fmuladd"), _MULTIPLY_ADD),
     **dict.fromkeys(("fmin", "fmax", "minnum", "maxnum", "minimum", "maximum"), _EXTREMUM),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint", "nearbyint", "round", "roundeven"), _STEP),
