@@ -5,10 +5,14 @@ from __future__ import annotations
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import REUSE_ENTRIES, REUSE_ENTRY_SIZE
-from revertase_passes.ir.types import I64, PTR
+from revertase_passes.ir.types import I64, PTR, VOID
 from revertase_passes.ir.values import Function, Module, i64, zero
 
 _ALIGNMENT = 16
+_MARK, _REWIND = "revertase.tape.mark", "revertase.tape.rewind"
+
+# What a mark holds, in order, by its offset in the runtime's tape.
+_CURSOR, _LIMIT, _KEPT, _CHUNK = _MARKED = (0, 8, 56, 24)
 
 
 def define_allocators(module: Module) -> None:
@@ -16,6 +20,10 @@ def define_allocators(module: Module) -> None:
         _define_reuse(module, module.functions[intrinsics.TAPE_REUSE])
     if intrinsics.TAPE_ALLOC in module.functions:
         _define_bump(module, module.functions[intrinsics.TAPE_ALLOC])
+    if _MARK in module.functions:
+        _define_mark(module.functions[_MARK])
+    if _REWIND in module.functions:
+        _define_rewind(module, module.functions[_REWIND])
 
 
 def _define_bump(module: Module, function: Function) -> None:
@@ -31,6 +39,36 @@ def _define_bump(module: Module, function: Function) -> None:
     fits.store(fits.offset(cursor, rounded), tape)
     fits.ret(cursor)
     full.ret(full.call(intrinsics.tape_function(module, intrinsics.TAPE_GROW), (tape, rounded)))
+
+
+def _define_mark(function: Function) -> None:
+    function.linkage, function.attributes = "internal", "alwaysinline nounwind"
+    tape, mark = function.arguments
+    entry = Builder(function.add_block("entry"))
+    for position, offset in enumerate(_MARKED):
+        field = entry.load(I64 if offset == _KEPT else PTR, entry.offset(tape, i64(offset)))
+        entry.store(field, entry.offset(mark, i64(8 * position)))
+    entry.ret()
+
+
+def _define_rewind(module: Module, function: Function) -> None:
+    """In the same chunk and with nothing kept since, only the cursor has moved."""
+    function.linkage, function.attributes = "internal", "alwaysinline nounwind"
+    tape, mark = function.arguments
+    entry, near, far = (Builder(function.add_block(name)) for name in ("entry", "near", "far"))
+    unchanged = [
+        entry.icmp(
+            "eq",
+            entry.load(type, entry.offset(tape, i64(offset))),
+            entry.load(type, entry.offset(mark, i64(8 * _MARKED.index(offset)))),
+        )
+        for type, offset in ((PTR, _LIMIT), (I64, _KEPT))
+    ]
+    entry.branch(entry.binary("and", unchanged[0], unchanged[1]), near.block, far.block)
+    near.store(near.load(PTR, mark), tape)
+    near.ret()
+    far.call(module.declare("revertase_tape_rewind", VOID, (PTR, PTR), "nounwind"), (tape, mark))
+    far.ret()
 
 
 def _define_reuse(module: Module, function: Function) -> None:

@@ -7,6 +7,8 @@
 
 %chunk = type { ptr, i64 }  ; next, capacity; the bytes follow, 16-aligned as malloc's are
 
+%mark = type { ptr, ptr, i64, ptr }  ; the tape's cursor, limit, entries in `kept`, newest chunk
+
 %tape = type {
   ptr,  ; 0 cursor
   ptr,  ; 1 limit
@@ -209,6 +211,63 @@ done:
   ret void
 }
 
+; Chunks taken since the mark become the first spares, so the next iteration takes them again.
+define void @revertase_tape_rewind(ptr %tape, ptr %mark) {
+entry:
+  %marked = load %mark, ptr %mark
+  %cursor = extractvalue %mark %marked, 0
+  %limit = extractvalue %mark %marked, 1
+  %entries = extractvalue %mark %marked, 2
+  %chunk = extractvalue %mark %marked, 3
+  store ptr %cursor, ptr %tape
+  %limit.at = getelementptr %tape, ptr %tape, i64 0, i32 1
+  store ptr %limit, ptr %limit.at
+  %used.at = getelementptr %tape, ptr %tape, i64 0, i32 3
+  %spare.at = getelementptr %tape, ptr %tape, i64 0, i32 4
+  %in_use.at = getelementptr %tape, ptr %tape, i64 0, i32 5
+  %kept.at = getelementptr %tape, ptr %tape, i64 0, i32 6
+  %count.at = getelementptr %tape, ptr %tape, i64 0, i32 7
+  br label %next_chunk
+next_chunk:
+  %used = load ptr, ptr %used.at
+  %reached = icmp eq ptr %used, %chunk
+  br i1 %reached, label %next_entry, label %move
+move:
+  %older = load ptr, ptr %used
+  store ptr %older, ptr %used.at
+  %newer = load ptr, ptr %spare.at
+  store ptr %newer, ptr %used
+  store ptr %used, ptr %spare.at
+  %capacity.at = getelementptr %chunk, ptr %used, i64 0, i32 1
+  %capacity = load i64, ptr %capacity.at
+  %in_use = load i64, ptr %in_use.at
+  %less = sub i64 %in_use, %capacity
+  store i64 %less, ptr %in_use.at
+  br label %next_chunk
+next_entry:
+  %count = load i64, ptr %count.at
+  %finished = icmp ule i64 %count, %entries
+  br i1 %finished, label %done, label %inspect
+inspect:
+  %last = sub i64 %count, 1
+  store i64 %last, ptr %count.at
+  %kept = load ptr, ptr %kept.at
+  %item.at = getelementptr ptr, ptr %kept, i64 %last
+  %item = load ptr, ptr %item.at
+  %address = ptrtoint ptr %item to i64
+  %is_tape = trunc i64 %address to i1
+  br i1 %is_tape, label %adopted, label %meminfo
+meminfo:
+  call void @NRT_decref(ptr %item)
+  br label %next_entry
+adopted:
+  %other = getelementptr i8, ptr %item, i64 -1
+  call void @revertase_tape_close(ptr %other)
+  br label %next_entry
+done:
+  ret void
+}
+
 ; Frees every pooled tape.
 define void @revertase_tape_drain() {
 entry:
@@ -307,7 +366,7 @@ fail:
 }
 
 ; Makes every chunk spare, and frees those past the pool's limit. Returns the bytes left.
-define internal i64 @rewind(ptr %tape, i64 %limit) {
+define internal i64 @trim(ptr %tape, i64 %limit) {
 entry:
   %used.at = getelementptr %tape, ptr %tape, i64 0, i32 3
   %spare.at = getelementptr %tape, ptr %tape, i64 0, i32 4
@@ -354,7 +413,7 @@ done:
 define internal void @retire(ptr %tape) {
 entry:
   %limit = load i64, ptr @revertase_tape_pool_limit
-  %bytes = call i64 @rewind(ptr %tape, i64 %limit)
+  %bytes = call i64 @trim(ptr %tape, i64 %limit)
   %bytes.at = getelementptr %tape, ptr %tape, i64 0, i32 9
   store i64 %bytes, ptr %bytes.at
   %before = atomicrmw add ptr @revertase_tape_pool_bytes, i64 %bytes monotonic
@@ -408,7 +467,7 @@ nothing:
 
 define internal void @destroy(ptr %tape) noinline {
 entry:
-  call i64 @rewind(ptr %tape, i64 0)
+  call i64 @trim(ptr %tape, i64 0)
   %kept.at = getelementptr %tape, ptr %tape, i64 0, i32 6
   %kept = load ptr, ptr %kept.at
   %no_list = icmp eq ptr %kept, null

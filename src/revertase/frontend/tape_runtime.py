@@ -17,7 +17,7 @@ from revertase.frontend.glue import GlueLibrary
 
 POOL_BYTES = 512 * 2**20  # closed tapes are kept for reuse up to this much in all
 
-_FUNCTIONS = ("open", "grow", "keep", "adopt", "close", "drain")
+_FUNCTIONS = ("open", "grow", "keep", "adopt", "rewind", "close", "drain")
 
 
 def install_tape_runtime() -> None:
