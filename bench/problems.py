@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from examples import gaussian_mixture, neural_ode
 
-from bench import kernels
+from bench.kernels import basic
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,22 @@ def flat_mixture(rng, tiny):
 
 def dot(rng, tiny):
     n = 37 if tiny else 100_000
-    return Problem(f"n={n:,}", kernels.dot, (rng.standard_normal(n), rng.standard_normal(n)))
+    return Problem(f"n={n:,}", basic.dot, (rng.standard_normal(n), rng.standard_normal(n)))
 
 
 def heat(rng, tiny):
     n, steps = (7, 4) if tiny else (256, 100)
     field = rng.random((n, n))
     size = f"{n}x{n}, {steps} steps"
-    return Problem(size, kernels.heat, (field, field.copy()), (0.2, steps), written=(0, 1))
+    return Problem(size, basic.heat, (field, field.copy()), (0.2, steps), written=(0, 1))
 
 
 def matmul_ijk(rng, tiny):
-    return _matrix_product(kernels.matmul_ijk, rng, tiny)
+    return _matrix_product(basic.matmul_ijk, rng, tiny)
 
 
 def matmul_ikj(rng, tiny):
-    return _matrix_product(kernels.matmul_ikj, rng, tiny)
+    return _matrix_product(basic.matmul_ikj, rng, tiny)
 
 
 def _matrix_product(kernel, rng, tiny):
@@ -83,7 +83,7 @@ def garch(rng, tiny):
         variance = omega + alpha * shock**2 + beta * variance
     # Away from the generating parameters, where the gradient would be too small to check.
     theta = np.array([0.1, 0.2, 0.15, 0.6])
-    return Problem(f"n={n:,}", kernels.garch_log_likelihood, (theta,), (returns,))
+    return Problem(f"n={n:,}", basic.garch_log_likelihood, (theta,), (returns,))
 
 
 def network(rng, tiny):

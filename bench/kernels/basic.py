@@ -1,4 +1,4 @@
-"""Kernels as a Numba user would write them. The mixture is in examples/gaussian_mixture.py."""
+"""Small kernels for timing each mode against its baseline."""
 
 import math
 

@@ -1,0 +1,40 @@
+"""Whether a derivative is right. Nothing is timed before it has passed."""
+
+import numpy as np
+
+STEP = 1e-6
+TOLERANCE = 1e-6
+
+
+def slope(function, arguments, directions, step=STEP):
+    """The derivative along `directions`, one for each leading argument, by five-point differences."""
+
+    def at(distance):
+        moved = [x + distance * d for x, d in zip(arguments, directions, strict=False)]
+        return function(*moved, *arguments[len(moved) :])
+
+    return (8.0 * (at(step) - at(-step)) - (at(2 * step) - at(-2 * step))) / (12.0 * step)
+
+
+def assert_close(actual, expected, reference):
+    """Errors count relative to the largest expected entry, however small that is."""
+    np.testing.assert_allclose(
+        actual,
+        expected,
+        rtol=0.0,
+        atol=TOLERANCE * np.abs(expected).max(),
+        equal_nan=False,
+        err_msg=f"revertase disagrees with {reference}",
+    )
+
+
+def verify_gradient(primal, arguments, gradients):
+    """Check the gradient in each leading argument along a direction of its own."""
+    rng = np.random.default_rng(0)
+    for position, gradient in enumerate(gradients):
+        directions = [np.zeros_like(x) for x in arguments[:position]]
+        # With the gradient's signs, no two terms cancel and hide the differences' accuracy.
+        directions.append(np.copysign(rng.random(gradient.shape), gradient))
+        expected = slope(primal, arguments, directions)
+        actual = np.vdot(gradient, directions[-1])
+        assert_close(actual, expected, f"finite differences in argument {position}")

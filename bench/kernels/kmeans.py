@@ -1,0 +1,44 @@
+"""GradBench's k-means: the Newton direction of the cost, whose Hessian is diagonal."""
+
+import numpy as np
+from numba import njit
+from scipy.cluster.vq import vq
+
+import revertase as rv
+from bench.checks import assert_close
+
+
+@njit
+def primal(centroids, points):
+    total = 0.0
+    for i in range(len(points)):
+        nearest = np.inf
+        for c in range(len(centroids)):
+            distance = 0.0
+            for j in range(points.shape[1]):
+                distance += (points[i, j] - centroids[c, j]) ** 2
+            nearest = min(nearest, distance)
+        total += nearest
+    return total
+
+
+gradient = rv.grad(primal)
+
+
+def derivative(centroids, points):
+    # This is `hvp`, spelled so that the same sweep gives the gradient too.
+    slope, curvature = rv.jvp(gradient, (centroids, points), (np.ones_like(centroids), None))
+    return (slope / curvature,)
+
+
+def inputs(rng, k, n, d):
+    points = rng.random((n, d))
+    return points[-k:].copy(), points  # so no cluster is empty
+
+
+def verify(arguments, result):
+    """A Newton step lands on the mean of each cluster."""
+    centroids, points = arguments
+    labels, _ = vq(points, centroids)
+    means = [points[labels == c].mean(axis=0) for c in range(len(centroids))]
+    assert_close(result[0], centroids - means, "the means of the clusters")
