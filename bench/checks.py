@@ -2,12 +2,12 @@
 
 import numpy as np
 
-STEP = 1e-6
+STEP = 1e-5
 TOLERANCE = 1e-6
 
 
 def slope(function, arguments, directions, step=STEP):
-    """The derivative along `directions`, one for each leading argument, by five-point differences."""
+    """Five-point differences along `directions`, which has one for each leading argument."""
 
     def at(distance):
         moved = [x + distance * d for x, d in zip(arguments, directions, strict=False)]

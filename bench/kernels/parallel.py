@@ -43,7 +43,7 @@ def nbody(positions, masses, softening):
 
 @njit(parallel=True)
 def logistic(weights, features, labels):
-    """The loss of a logistic regression, for labels of -1 and 1. Every iteration reads `weights`."""
+    """The loss for labels of -1 and 1. Every iteration reads `weights`."""
     total = 0.0
     for i in prange(len(features)):
         score = 0.0
