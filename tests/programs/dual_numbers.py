@@ -1,45 +1,105 @@
 """An oracle that shares no code with revertase: dual numbers, run by the interpreter."""
 
+import cmath
 import math
+import random
+from types import SimpleNamespace
 
 import numpy as np
 
 
+class Unfit(Exception):
+    """These inputs can prove nothing: they are near a kink, or overflow, or take too long."""
+
+
+class Arithmetic:
+    """The settings of one run. `noise` stands for rounding, and shows how much that matters."""
+
+    margin = 0.0  # how near to a kink is too near
+    noise = 0.0
+    operations_left = math.inf
+
+
 def _binary(rule):
     def method(self, other):
-        if isinstance(other, np.ndarray):
-            return NotImplemented
-        return rule(self, other if isinstance(other, Dual) else Dual(other))
+        return NotImplemented if isinstance(other, np.ndarray) else rule(self, lift(other))
 
     return method
 
 
+def _gap(a, b):
+    if abs(a.value - b.value) < Arithmetic.margin:
+        raise Unfit("near a kink")
+    return a.value - b.value
+
+
 class Dual:
-    """A value, and its gradient with respect to every input at once."""
+    """A real or complex value, and its gradient with respect to every real input at once."""
+
+    __slots__ = ("slope", "value")
 
     def __init__(self, value, slope=0.0):
+        Arithmetic.operations_left -= 1
+        if Arithmetic.operations_left < 0 or not abs(value) < 1e6:
+            raise Unfit("too long, or too large")
+        if Arithmetic.noise:
+            value = value * (1 + Arithmetic.noise * random.uniform(-1, 1))
+            slope = slope * (1 + Arithmetic.noise * random.uniform(-1, 1))
         self.value, self.slope = value, slope
 
     __add__ = __radd__ = _binary(lambda a, b: Dual(a.value + b.value, a.slope + b.slope))
-    __sub__ = _binary(lambda a, b: a + -1.0 * b)
+    __sub__ = _binary(lambda a, b: Dual(a.value - b.value, a.slope - b.slope))
     __rsub__ = _binary(lambda a, b: b - a)
     __mul__ = __rmul__ = _binary(
         lambda a, b: Dual(a.value * b.value, a.slope * b.value + a.value * b.slope)
     )
     __truediv__ = _binary(lambda a, b: a * b**-1)
     __rtruediv__ = _binary(lambda a, b: b / a)
-    __lt__ = _binary(lambda a, b: a.value < b.value)
-    __gt__ = _binary(lambda a, b: a.value > b.value)
+    __lt__ = _binary(lambda a, b: _gap(a, b) < 0)
+    __gt__ = _binary(lambda a, b: _gap(a, b) > 0)
+
+    def __neg__(self):
+        return Dual(-self.value, -self.slope)
 
     def __pow__(self, power):
-        return Dual(self.value**power, power * self.value ** (power - 1) * self.slope)
+        if isinstance(power, Dual):
+            return FUNCTIONS["exp"](power * FUNCTIONS["log"](self))
+        slope = power * self.value ** (power - 1) * self.slope if power else 0.0
+        return Dual(self.value**power, slope)
+
+    def __rpow__(self, base):
+        return lift(base) ** self
+
+    def __abs__(self):
+        if isinstance(self.value, complex):
+            _gap(Dual(abs(self.value)), Dual(0.0))
+            return (self.real**2 + self.imag**2) ** 0.5
+        return -self if self < 0.0 else self
+
+    def __int__(self):
+        _gap(self, Dual(round(self.value)))
+        return int(self.value)
+
+    @property
+    def real(self):
+        return Dual(self.value.real, self.slope.real)
+
+    @property
+    def imag(self):
+        return Dual(self.value.imag, self.slope.imag)
+
+    def conjugate(self):
+        return Dual(self.value.conjugate(), self.slope.conjugate())
+
+
+def lift(number):
+    return number if isinstance(number, Dual) else Dual(number)
 
 
 def _lifted(function, derivative):
     def lifted(x):
-        if isinstance(x, Dual):
-            return Dual(function(x.value), derivative(x.value) * x.slope)
-        return function(x)
+        x = lift(x)
+        return Dual(function(x.value), derivative(x.value) * x.slope)
 
     return lifted
 
@@ -48,6 +108,31 @@ FUNCTIONS = {
     "sin": _lifted(math.sin, math.cos),
     "cos": _lifted(math.cos, lambda x: -math.sin(x)),
     "tanh": _lifted(math.tanh, lambda x: 1 - math.tanh(x) ** 2),
+    "exp": _lifted(math.exp, math.exp),
+    "log": _lifted(math.log, lambda x: 1 / x),
+    "log1p": _lifted(math.log1p, lambda x: 1 / (1 + x)),
+    "atan": _lifted(math.atan, lambda x: 1 / (1 + x * x)),
     "sqrt": _lifted(math.sqrt, lambda x: 0.5 / math.sqrt(x)),
-    "zeros": lambda n: np.full(n, 0.0, dtype=object),
+}
+
+
+# What a kernel's globals mean to the oracle. Reading what `empty` made raises `TypeError`.
+GLOBALS = {
+    **FUNCTIONS,
+    "cmath": SimpleNamespace(exp=_lifted(cmath.exp, cmath.exp)),
+    "complex": lambda real, imaginary: real + 1j * imaginary,
+    "np": SimpleNamespace(
+        zeros=lambda shape: np.full(shape, 0.0, dtype=object),
+        empty=lambda shape: np.empty(shape, dtype=object),
+        sin=np.frompyfunc(FUNCTIONS["sin"], 1, 1),
+        float32=lift,
+    ),
+    "List": list,
+    "Dict": SimpleNamespace(empty=lambda key_type, value_type: {}),
+    "int64": int,
+    "float64": float,
+    "njit": lambda **options: lambda function: function,
+    "prange": range,
+    "checkpoint": lambda function: function,
+    "checkpointed_range": lambda n, snapshots: range(n),
 }

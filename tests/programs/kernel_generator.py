@@ -1,135 +1,151 @@
-"""Seeded random kernels: loops, early exits, calls, aliased views, overwrites and allocations."""
+"""A Hypothesis strategy for programs: a random kernel, and a way to differentiate it."""
 
 import random
+import re
+from dataclasses import dataclass
 
-LENGTH = 6  # of every array, so that any of them can stand in for any other
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from kernel_statements import Statements
 
-CALLEES = """
+import revertase as rv
+
+# The percentage of programs that may use each feature. Each has only a few, which keeps it quick
+# to compile, and lets those few meet often.
+FEATURES = {
+    "branches": 50, "exits": 50, "while": 25, "matrix": 25, "integers": 22, "views": 20,
+    "single": 14, "calls": 12, "allocations": 12, "complex": 8, "tuple": 7, "whole": 6, "list": 5,
+    "recursion": 3, "choice": 3, "dict": 2, "rows": 2,
+    "checkpoints": 12 * hasattr(rv, "checkpointed_range"), "parallel": 0,
+}  # fmt: skip
+ARRAYS = ("x", "y", "w", "m", "g", "z", "out")
+SCALARS = ("a", "b")
+LOCALS = {
+    "s": "0.3",
+    "t": "a * x[0]",
+    "k": "0",
+    "p": "w",
+    "q": "y",
+    "c": "complex(a, 0.4)",
+    "pair": "a, x[1]",
+    "items": "[a, x[1]]",
+    "table": "Dict.empty(int64, float64)",
+    "rows": "List([y])",
+}
+CALLEES = {
+    "fold": """
+@njit()
 def fold(v, i, s):
     if i <= 0:
         return s * v[0]
     v[i] = sin(v[i] * s + v[i - 1])
     return fold(v, i - 1, s * 0.9) * cos(v[i]) + 0.1 * s
-
+""",
+    "either": """
+@njit()
 def either(first, second, take_first):
     return first if take_first else second
-
-def squashed(v):
-    out = zeros(len(v))
-    for i in range(len(v)):
-        out[i] = tanh(v[i] * v[i - 1])
-    return out
-"""
+""",
+}
+OPTIONS = ("", "", "", "fastmath=True", "fastmath=True", "error_model='numpy'", "boundscheck=True")
 
 
-class _Writer:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.lines = []
-        self.counters = []
-        self.names = 0
+@dataclass(frozen=True)
+class Program:
+    source: str  # defines `kernel`
+    activities: dict  # by parameter: "active", "const" or, for an array, "no need"
+    reverse: str = "ReverseWithPrimal"
+    forward: str = "ForwardWithPrimal"
+    is_result_active: bool = True
+    width: int = 1
+    is_strided: bool = False
+    is_y_x: bool = False  # the same array is passed as both
+    is_public: bool = True  # goes through `autodiff`, whose checks take as long again to compile
 
-    def pick(self, *options):
-        return self.random.choice(options)
 
-    def scalar(self):
-        return self.pick("s", "t", "a")
+def _mentions(lines, name):
+    return any(re.search(rf"\b{name}\b", line) for line in lines)
 
-    def array(self):
-        return self.pick("x", "y", "w", "p", "q")
 
-    def index(self):
-        i, j = (self.pick(*self.counters[-2:], *self.counters[-1:], "2") for _ in "ij")
-        return self.pick(i, i, f"{i} - 1", f"({i} + {j}) % n", f"order[{i}]", f"n - 1 - {i}")
+def _function(writer, name, options, result, parameters=None):
+    lines = [*writer.lines, f"    return {result}"]
+    lines[:0] = [f"    {key} = {value}" for key, value in LOCALS.items() if _mentions(lines, key)]
+    lines.insert(0, "    n = len(x)")
+    parameters = parameters or [p for p in (*ARRAYS, "order", *SCALARS) if _mentions(lines, p)]
+    header = [f"@njit({options})", f"def {name}({', '.join(parameters)}):"]
+    return "\n".join([*header, *lines, ""]), parameters
 
-    def element(self):
-        return f"{self.array()}[{self.index()}]"
 
-    def value(self, depth=2):
-        if depth == 0:
-            return self.pick(self.scalar(), self.element(), self.element(), "0.7")
-        a, b = self.value(depth - 1), self.value(self.random.randrange(depth))
-        return self.pick(
-            f"({a} + {b})",
-            f"({a} - 0.5 * {b})",
-            f"{a} * {b}",
-            f"sin({a}) * {b}",
-            f"{a} / (2.0 + cos({b}))",
-            f"sqrt(1.5 + ({a}) ** 2)",
-            f"max({a}, {b} + 0.013)",
-            f"({a} if {self.condition()} else {b})",
-            f"({a}, {b}, s)[({self.index()}) % 3]",
+def _callee(draw, features):
+    writer = Statements(draw, features & {"branches", "exits", "while", "tuple"})
+    writer.arrays = ["x", "y"]
+    writer.block(writer.pick(1, 2))
+    options = writer.pick("", "", "inline='always'", "fastmath=True")
+    source, _ = _function(writer, "callee", options, "s + t * y[2]", ["x", "y", "a"])
+    if "checkpoints" in features and writer.chance(70):
+        source = f"@checkpoint\n{source}"
+    return source
+
+
+@st.composite
+def programs(draw):
+    writer = Statements(draw, set())
+    features = {name for name, percent in FEATURES.items() if writer.chance(percent)}
+    if features & {"allocations", "whole", "choice"}:
+        features.add("views")
+    if "checkpoints" in features and writer.chance(40):
+        features.add("calls")
+    writer = Statements(draw, features)
+    if "parallel" in features or writer.chance(40):
+        writer.block(writer.pick(0, 0, 1))
+        writer.summation()
+        writer.pick(
+            lambda: None, lambda: None, writer.statement, writer.sweep, lambda: writer.block(1)
         )
+    else:
+        writer.loop()
+        writer.block(writer.pick(0, 1, 2))
+    result = writer.pick("s", "s + t", "2.0 * s - t", "s * t", lambda: f"s + t * {writer.atom()}")
+    options = "parallel=True" if "parallel" in features else writer.pick(*OPTIONS)
+    source, parameters = _function(writer, "kernel", options, result)
+    callees = [text for name, text in CALLEES.items() if _mentions([source], name)]
+    callees += [_callee(draw, features)] if _mentions([source], "callee") else []
 
-    def condition(self):
-        return self.pick(f"{self.value(0)} > 0.11", f"({self.index()}) % 2 == 0")
-
-    def emit(self, depth, *lines):
-        self.lines += ["    " * depth + line for line in lines]
-
-    def block(self, depth, size):
-        for _ in range(size):
-            choice = self.random.random()
-            if choice < 0.3 and depth < 4:
-                self.loop(depth)
-            elif choice < 0.42 and depth < 5:
-                self.emit(depth, f"if {self.condition()}:")
-                self.block(depth + 1, self.random.randint(1, 2))
-                exits = ["return s * t"] + ["break", "continue"] * 2 * bool(self.counters)
-                if self.random.random() < 0.4:
-                    self.emit(depth + 1, self.pick(*exits))
-                elif self.random.random() < 0.5:
-                    self.emit(depth, "else:")
-                    self.block(depth + 1, 1)
-            else:
-                self.emit(depth, self.statement())
-
-    def loop(self, depth):
-        self.names += 1
-        i, outer = f"i{self.names}", self.pick(*self.counters, "3")
-        if self.random.random() < 0.15:
-            self.emit(depth, f"{i} = 0", f"while {i} < n - 1 and {self.value(0)} < 0.9:")
-            self.emit(depth + 1, f"{i} += 1")
-        elif self.random.random() < 0.2:
-            to, source = self.array(), self.array()
-            stencil = f"0.3 * {source}[{i} - 1] - {self.scalar()} * 0.2 * {source}[{i} + 1]"
-            self.emit(depth, f"for {i} in range(1, n - 1):")
-            self.emit(depth + 1, f"{to}[{i}] {self.pick('=', '+=')} {stencil}")
-            return
-        else:
-            bounds = self.pick("n", "n", "1, n", "n - 1, -1, -1", outer, f"{outer}, n, 2", "3")
-            self.emit(depth, f"for {i} in range({bounds}):")
-        self.counters.append(i)
-        self.block(depth + 1, self.random.randint(1, 3))
-        self.counters.pop()
-
-    def statement(self):
-        if self.random.random() < 0.7:
-            target = self.pick(self.scalar(), self.element())
-            return self.pick(
-                f"{target} = tanh({self.value()})", f"{target} += 0.1 * sin({self.value()})"
-            )
-        local, u, v = self.pick("p", "q"), self.array(), self.array()
-        return self.pick(
-            "p, q = q, p",
-            f"{local} = {u}",
-            f"{local} = {u}.copy()",
-            f"{local} = zeros(n)",
-            f"{local} = squashed({u})",
-            f"{local} = 0.5 * ({u} + {v} * {u}[::-1])",
-            f"{local} = either({u}, {v}, {self.condition()})",
-            f"{u}[1:] = {v}[:-1]",
-            f"{u}[2:4] = {self.pick('0.0', self.scalar())}",
-            f"{self.element()} = {self.pick('0.0', self.element())}",
-            f"{self.scalar()} = tanh(fold({u}, {self.random.randrange(4)}, {self.scalar()}))",
-        )
+    choices = dict.fromkeys(ARRAYS, ("active",) * 4 + ("const", "no need"))
+    choices |= dict.fromkeys(SCALARS, ("active", "active", "const"))
+    choices |= {"x": ("active",) * 9 + ("const",), "w": ("const", "active"), "order": ("const",)}
+    activities = {name: writer.pick(*choices[name]) for name in parameters}
+    if set(activities.values()) == {"const"}:
+        activities["x"] = "active"
+    is_y_x = "y" in parameters and "parallel" not in features and writer.chance(3)
+    if is_y_x:
+        activities["x"] = activities["y"] = "active"
+    reverse = "ReverseSplit" if writer.chance(6) else writer.pick("ReverseWithPrimal", "Reverse")
+    return Program(
+        source="\n".join([*callees, source]),
+        activities=activities,
+        reverse=reverse,
+        forward=writer.pick("ForwardWithPrimal", "Forward"),
+        is_result_active=not writer.chance(6),
+        width=2 if writer.chance(8) else 1,
+        is_strided="rows" not in features and writer.chance(10),
+        is_y_x=is_y_x,
+        is_public=is_y_x or reverse == "ReverseSplit" or "parallel" in features or writer.chance(3),
+    )
 
 
-def random_kernel(seed):
-    """The source of `kernel(x, y, w, order, a)`, whose arrays all have `LENGTH` elements."""
-    writer = _Writer(seed)
-    writer.emit(0, "def kernel(x, y, w, order, a):")
-    writer.emit(1, "n = len(x)", "s, t = 0.3, a * x[0]", "p, q = zeros(n), y")
-    writer.block(1, 5)
-    writer.emit(1, "return s + t * p[1] + q[2] * w[3]")
-    return "\n".join(writer.lines)
+def entropy(number):
+    return random.Random(number).randbytes(8192)
+
+
+def numbered_program(number):
+    """What the strategy makes of seeded random bytes, so that any program can be had alone."""
+    found = []
+
+    @settings(database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(programs())
+    def keep(program):
+        found.append(program)
+
+    keep.hypothesis.fuzz_one_input(entropy(number))
+    return found[0]
