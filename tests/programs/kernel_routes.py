@@ -29,7 +29,7 @@ GLOBALS = {
     **{name: getattr(math, name) for name in FUNCTIONS},
     **{name: getattr(numba, name) for name in ("njit", "prange", "int64", "float64")},
     **{name: getattr(rv, name, None) for name in ("checkpoint", "checkpointed_range")},
-    **{"np": np, "cmath": cmath, "List": List, "Dict": Dict, "__name__": "random_kernel"},
+    **{"np": np, "cmath": cmath, "List": List, "Dict": Dict},
 }
 
 
