@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,7 +12,8 @@ from revertase.differentiation import forget_derivatives
 from revertase.errors import RuleError
 from revertase.frontend.derived.dispatcher import forget_derived
 from revertase.frontend.rules.linking import forget_adaptors
-from revertase.frontend.rules.registry import define
+from revertase.frontend.rules.registry import define, define_like
+from revertase.frontend.rules.rule import Rule
 
 __all__ = ["RuleError", "define_jvp", "define_vjp", "inactive", "stop_gradient"]
 
@@ -56,11 +58,21 @@ def stop_gradient(x: T) -> T:
     return x
 
 
+def adopt(f: object, rule: Rule) -> None:
+    """For unpickling: `rule` was defined in another process, for the counterpart of `f`."""
+    define_like(f, rule)
+    _forget()
+
+
 def _define(f: object, mutates: Mutates, **rule: Any) -> None:
-    define(f, mutates, **rule)
+    define(f, mutates, token=uuid.uuid4().hex, **rule)
+    _forget()
+
+
+def _forget() -> None:
     forget_adaptors()
     forget_derivatives()
     forget_derived()
 
 
-inactive(register_jitable(stop_gradient), mutates=())
+define(register_jitable(stop_gradient), mutates=())

@@ -30,7 +30,7 @@ class Snapshot:
             if isinstance(item, tuple):
                 items.extend(item)
                 contents.append((type(item), len(item)))
-            elif isinstance(item, np.ndarray | np.void) and _is_copied(np.asarray(item)):
+            elif isinstance(item, np.ndarray | np.void) and is_copied(np.asarray(item)):
                 self.copied.append(item)
                 contents.append((item.dtype, item.shape, item.strides, item.tobytes("A")))
             else:
@@ -87,5 +87,5 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-def _is_copied(array: np.ndarray) -> bool:
+def is_copied(array: np.ndarray) -> bool:
     return bool(array.flags.forc and array.nbytes <= FROZEN_BYTES)

@@ -22,7 +22,7 @@ def as_dispatcher(function: object) -> Any:
         )
     if isinstance(function, FunctionType):
         if function not in _dispatchers:
-            _dispatchers[function] = numba.njit(function)
+            _dispatchers.setdefault(function, numba.njit(function))  # another thread's may win
         return _dispatchers[function]
     if not isinstance(function, registry.CPUDispatcher):
         raise ActivityError(

@@ -44,6 +44,12 @@ def allow_inlining(is_allowed: bool) -> None:
         dispatcher.targetoptions["inline"] = inline if is_allowed else "never"
 
 
+def declared_options(dispatcher: Any) -> dict[str, Any]:
+    """A dispatcher's options, whether or not inlining is allowed at the moment."""
+    inline = {"inline": _inlined[dispatcher]} if dispatcher in _inlined else {}
+    return {**dispatcher.targetoptions, **inline}
+
+
 def substitute_lowering(key: object, choose: Callable[[Any], Any]) -> None:
     """`choose(signature)` gives a lowering for the function `key`, or None to keep Numba's."""
     _lowerings[key] = choose

@@ -42,6 +42,11 @@ class Recipe:
                 f"`argnums` is {self.argnums!r}. Pass an integer, or a tuple of at least one."
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from revertase.frontend.derived.pickling import reduce_recipe  # which imports this
+
+        return reduce_recipe(self)
+
     @property
     def name(self) -> str:
         return f"{self.operation}({self.kernel.py_func.__qualname__})"

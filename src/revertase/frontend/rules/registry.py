@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
@@ -15,15 +16,13 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.errors import RuleError
 from revertase.frontend.foreign import address_of, signature_of
-from revertase.frontend.rules.rule import Rule
+from revertase.frontend.rules.rule import RULES, Rule
 from revertase.frontend.rules.stubs import stub_for
 from revertase.frontend.substitutes import identity, substitute_value, value_for
 from revertase.frontend.target import forget_twins
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _ANY_ARGUMENTS = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
-
-_rules: dict[object, Rule] = {}
 
 
 def define(
@@ -32,6 +31,7 @@ def define(
     *,
     vjp: tuple[Any, Any] | None = None,
     jvp: tuple[Any] | None = None,
+    token: str | None = None,
 ) -> None:
     """Keeps the function's rule for the other mode. With neither, makes the function inactive."""
     if config.DISABLE_JIT:  # the user's module must still import, and `autodiff` will refuse
@@ -43,9 +43,7 @@ def define(
     vjp = vjp and (_compilable(vjp[0], "fwd", title), _compilable(vjp[1], "bwd", title))
     forward = jvp and _compilable(jvp[0], "rule", title)
     with global_compiler_lock:
-        if _is_from_library(function):
-            value_for(function)  # loads our own rules, which must not replace this one later
-        old = _rules.get(identity(function))
+        old = _rule_of(function)
         if old and ((vjp and old.jvp) or (jvp and old.vjp)):
             if written is not None and old.mutates is not None and written != old.mutates:
                 raise RuleError(
@@ -54,9 +52,26 @@ def define(
                 )
             vjp, forward = vjp or old.vjp, forward or old.jvp
             written = old.mutates if written is None else written
-        rule = _rules[identity(function)] = Rule(function, title, names, written, vjp, forward)
-        substitute_value(function, stub_for(rule, signature))
-        forget_twins(numbas_too=_is_from_library(function))
+        _install(Rule(function, title, names, written, vjp, forward, token=token), signature)
+
+
+def define_like(function: Any, rule: Rule) -> None:
+    """Gives a function the rule that its counterpart has in another process."""
+    with global_compiler_lock:
+        _rule_of(function)
+        _install(replace(rule, function=function), _signature(function, rule.title))
+
+
+def _rule_of(function: Any) -> Rule | None:
+    if _is_from_library(function):
+        value_for(function)  # loads our own rules, which must not replace the user's later
+    return RULES.get(identity(function))
+
+
+def _install(rule: Rule, signature: inspect.Signature) -> None:
+    RULES[identity(rule.function)] = rule
+    substitute_value(rule.function, stub_for(rule, signature))
+    forget_twins(numbas_too=_is_from_library(rule.function))
 
 
 def _title(function: Any) -> str:

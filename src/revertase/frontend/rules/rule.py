@@ -27,10 +27,14 @@ class Rule:
     vjp: tuple[Any, Any] | None = None  # dispatchers
     jvp: Any = None
     is_graft: bool = False  # see `transposition`
+    token: str | None = None  # names a user's definition in every process that it is sent to
 
     @property
     def is_inactive(self) -> bool:
         return self.vjp is None and self.jvp is None and not self.is_graft
+
+
+RULES: dict[object, Rule] = {}  # by the function's `identity`
 
 
 @dataclass(frozen=True, eq=False)

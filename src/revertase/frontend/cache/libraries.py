@@ -1,0 +1,106 @@
+"""Tells library code, which its name and version identify, from code that has to be read."""
+
+from __future__ import annotations
+
+import random
+import sys
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+# Every key holds their versions. The rest of the standard library may read files or the clock.
+_PACKAGES = frozenset(
+    """
+    numba llvmlite numpy revertase revertase_passes
+    abc builtins cmath collections _collections contextlib copy copyreg dataclasses enum functools
+    _functools heapq _heapq inspect itertools logging math numbers operator _operator random _random
+    re reprlib textwrap types typing warnings _warnings
+    """.split()  # noqa: SIM905
+)
+_DESCRIPTORS = (
+    ClassMethodDescriptorType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+
+
+def is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _PACKAGES
+
+
+def is_standard(module: object) -> bool:
+    return str(module).partition(".")[0] in sys.stdlib_module_names
+
+
+def home_of(function: FunctionType) -> object:
+    """Not `__module__`, which a wrapper copies from what it wraps."""
+    return function.__globals__.get("__name__")
+
+
+def has_users_code(value: object) -> bool:
+    """Whether a value is a function from outside the libraries, or a library's wrapper of one."""
+    functions = [value]
+    for function in functions:
+        if isinstance(function, FunctionType):
+            if not is_library(home_of(function)):
+                return True
+            functions += [v for v in captured(function).values() if _is_new(v, functions)]
+    return False
+
+
+def _is_new(value: object, functions: list[object]) -> bool:
+    return isinstance(value, FunctionType) and value not in functions
+
+
+def captured(function: FunctionType) -> dict[str, object]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    return found
+
+
+def library_name(value: Any) -> str | None:
+    """The full name of a library's module, class or function. None for anything else."""
+    if isinstance(value, ModuleType):
+        return value.__name__ if is_library(value.__name__) else None
+    if isinstance(value, _DESCRIPTORS):
+        return f"descriptor {value.__name__}"
+    if not callable(value):
+        return None
+    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
+        return f"numpy.{value.__name__}"
+    module = getattr(value, "__module__", None)
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    if isinstance(value, BuiltinFunctionType | MethodType):
+        owner = value.__self__
+        if isinstance(owner, random.Random | np.random.RandomState):  # as `np.random.rand` is
+            return f"{type(owner).__module__}.{name}"
+        if isinstance(value, BuiltinFunctionType) and isinstance(owner, type):
+            module = owner.__module__
+        elif not isinstance(owner, ModuleType | None):
+            return None
+        return f"{module}.{name}" if is_library(module) else None
+    if not isinstance(name, str) or not is_library(module) or has_users_code(value):
+        return None
+    is_fixed = isinstance(value, type) and value.__flags__ & _IMMUTABLE_TYPE
+    found = sys.modules.get(str(module))
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return f"{module}.{name}" if is_fixed or found is value else None
