@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,9 +14,28 @@ class Location:
     line: int
     function: str
     caller: Location | None = None
+    is_one_of_several: bool = False  # whether another call may have led there in its place
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line} in {self.function}"
+
+    def chain(self) -> list[Location]:
+        """This line, and then each call that led to it."""
+        links = [self]
+        while links[-1].caller:
+            links.append(links[-1].caller)
+        return links
+
+    def alone(self) -> Location:
+        return replace(self, caller=None)
+
+    @staticmethod
+    def joined(links: Sequence[Location]) -> Location | None:
+        """The inverse of `chain`."""
+        location = None
+        for link in reversed(links):
+            location = replace(link, caller=location)
+        return location
 
 
 class PassError(Exception):

@@ -2,17 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.program import Program
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.analysis.varied import Varied
+from revertase_passes.errors import Location
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.printer import Names
 from revertase_passes.ir.values import Function, Instruction, Module, Value
+
+_OPERATIONS = {
+    **dict.fromkeys(("fmul", "scale", "product"), "a product"),
+    **dict.fromkeys(("fdiv", "quotient"), "a division"),
+    **dict.fromkeys(("pow", "powi"), "a power"),
+    **dict.fromkeys(("fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui"), "a conversion"),
+    **dict.fromkeys(("fcmp", "icmp"), "a comparison"),
+    "fadd": "a sum",
+    "fsub": "a difference",
+    "fneg": "a negation",
+    "frem": "a remainder",
+    "select": "a choice",
+    "load": "a read",
+    "store": "an assignment",
+    "with_slope": "a NumPy function",
+}
+
+
+@dataclass(frozen=True)
+class Remark:
+    """What a pass has to say of one Python line, for the report."""
+
+    location: Location | None
+    topic: str  # a word or two, such as "checkpoint"
+    text: str
+    number: int = 0  # for "tape", bytes per iteration; for "loop", its label
+
+
+def operation_of(instruction: Instruction) -> str:
+    """What an instruction does, as somebody who wrote it in Python would say."""
+    name = instruction.callee_name or instruction.opcode
+    if name.startswith(("llvm.", "revertase.")):
+        name = name.split(".")[1]
+    if name in _OPERATIONS or not (instruction.callee and instruction.type.is_float):
+        return _OPERATIONS.get(name, "an operation")
+    return f"`{name.removeprefix('numba_')}`"
+
+
+def remarks_on_activity(activity: Activity) -> Iterator[Remark]:
+    """Each line that has a derivative, with an argument that it depends on."""
+    source = activity.varied.source
+    for each in filter(activity.is_active, activity.program.live):
+        data = [each] if each in source else activity.varied.data_in(each.operands)
+        if data and each.opcode != "phi":
+            yield Remark(locate(activity.program, each), "active", source[data[0]])
+
+
+def remarks_on_plans(program: Program, plans: Iterable[TapePlan]) -> Iterator[Remark]:
+    for plan in plans:
+        for value, ((_, user), obstacle) in plan.taped.items():
+            location = locate(program, value) or locate(program, user)
+            text = f"{_value_in_words(value)}, because it {obstacle}"
+            yield Remark(location, "tape", text, value.type.size)
+        for each in plan.retained:
+            text = "an array that the reverse sweep reads is kept until then"
+            yield Remark(locate(program, each), "kept", text)
+
+
+def _value_in_words(value: Instruction) -> str:
+    if value.type.is_pointer:
+        return "an address"
+    if value.type.is_int:
+        return "the way that a branch went" if value.type.bits == 1 else "an integer"
+    kind = f"a float{value.type.bits}" if value.type.is_float else "a value"
+    return kind if value.opcode in ("phi", "load") else f"{kind} from {operation_of(value)}"
 
 
 def _line(names: Names, value: Value) -> str:
@@ -95,3 +163,24 @@ def describe_plans(module: Module, plans: Mapping[Function, tuple[TapePlan, Rout
                 lines.append(f"    stored once for each iteration of {changing}")
         lines += [f"  keeps alive the memory of {_line(names, each)}" for each in plan.retained]
     return "\n".join(lines)
+
+
+def locate(
+    program: Program, at: Instruction, may_lead: Callable[[Instruction], object] = lambda call: True
+) -> Location | None:
+    """A function that is not inlined may have several calls. `may_lead` narrows them down."""
+    links: list[Location] = []
+    seen, is_uncertain = set(), False
+    while True:
+        if location := location_of(program.module, at):
+            first, *rest = location.chain()
+            links += [replace(first, is_one_of_several=is_uncertain), *rest]
+            is_uncertain = False
+        function = program.owner.get(at.block)
+        seen.add(function)
+        outer = program.callers[function] if function else []
+        calls = [call for call in outer if program.owner[call.block] not in seen]
+        if not calls:
+            return Location.joined(links)
+        calls = list(filter(may_lead, calls)) or calls
+        at, is_uncertain = calls[0], is_uncertain or len(calls) > 1

@@ -9,7 +9,6 @@ from revertase_passes.analysis.spans import length_of
 from revertase_passes.analysis.varied import OPAQUE
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.intrinsics import REFUSED
-from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import Instruction, Value, Variable
 from revertase_passes.request import Mode
 
@@ -62,9 +61,7 @@ def _check_custom_call(activity: Activity, call: Instruction) -> None:
         cause = "it is marked inactive, but overwrites an array that holds active data"
     if cause:
         data = activity.varied.data_in(activity.program.calls.custom_inputs(call))
-        location = location_of(activity.program.module, call)
-        sources = (activity.varied.source[data[0]],)
-        raise NoRuleError(f"the call to `{rule.title}`", cause, location, sources)
+        raise activity.refuse(call, f"the call to `{rule.title}`", cause, (data or [call])[0])
 
 
 def _check_reshape(activity: Activity, call: Instruction) -> None:

@@ -2,6 +2,7 @@
 
 A call's *shape* is its mode and function, then for each argument: its annotation class; for
 BatchDuplicated, its width; and for a class that stands in an argument's place, a tuple of it.
+Last comes `CHECK_FINITE`, if that was asked for.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from revertase.frontend.kernels import as_dispatcher
 from revertase.modes import Mode
 
 Shape = tuple[Any, ...]
+
+CHECK_FINITE = "check_finite"
 
 
 class Bound(NamedTuple):
@@ -34,7 +37,8 @@ def check_function_annotation(kind: type) -> None:
 
 
 def describe(shape: Shape) -> Call:
-    mode, f, *entries = shape
+    check_finite = len(shape) > 2 and shape[-1] == CHECK_FINITE
+    mode, f, *entries = shape[:-1] if check_finite else shape
     if not isinstance(mode, Mode):
         modes = ", ".join(map(str, Mode))
         raise ActivityError(f"`mode` is {mode!r}. The first argument must be one of {modes}.")
@@ -49,10 +53,11 @@ def describe(shape: Shape) -> Call:
             )
     kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
     counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
+    flags = [True] * check_finite
     if not isinstance(f, Bound):
-        return Call(mode, kernel, result, kinds, counts)
+        return Call(mode, kernel, result, kinds, counts, *flags)
     check_annotations(_AsWritten(mode, kernel, result, kinds[1:], counts[1:]))
-    return BoundCall(mode, kernel, result, kinds, counts)
+    return BoundCall(mode, kernel, result, kinds, counts, *flags)
 
 
 class _AsWritten(Call):

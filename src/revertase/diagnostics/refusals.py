@@ -1,16 +1,13 @@
-"""Puts the passes' errors in the user's terms."""
+"""Puts what the passes refuse in the user's terms."""
 
 from __future__ import annotations
 
-import linecache
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
-from revertase.errors import InternalError, NotDifferentiableError, RuleError
-from revertase_passes.errors import NoRuleError, PassFailedError
+from revertase.diagnostics.lines import describe_chain
+from revertase.errors import NotDifferentiableError, RuleError
+from revertase_passes.errors import NoRuleError
 from revertase_passes.request import Request
-from revertase_passes.request_file import write_request
 
 _FIX = "\n  Fix: "
 _HOW_TO_ADD_A_RULE = """\
@@ -29,12 +26,7 @@ def not_differentiable(
         error.cause.rpartition(_FIX) if _FIX in error.cause else (error.cause, "", "")
     )
     lines = [f"cannot differentiate {error.operation} in `{kernel}`: {cause}"]
-    location, lead = error.location, "at"
-    while location is not None:
-        lines.append(f"  {lead} {location}")
-        if source := linecache.getline(location.file, location.line).strip():
-            lines.append(f"      {source}")
-        location, lead = location.caller, "called from"
+    lines += describe_chain(error.location)
     names = [name for source in error.sources for name in source.split(", ")]  # shared regions
     fix = "write this step with arithmetic, `math` functions and loops over arrays"
     if names:
@@ -50,17 +42,3 @@ def not_differentiable(
     if "no rule" in cause:
         lines.append(_HOW_TO_ADD_A_RULE)
     return NotDifferentiableError("\n".join(lines))
-
-
-def internal_error(error: Exception, kernel: str, request: Request) -> InternalError:
-    """Saves the request, which holds the kernel's code and constants but none of its arguments."""
-    message = f"revertase failed to differentiate `{kernel}`, through no fault of yours: {error}"
-    try:
-        directory = Path(tempfile.mkdtemp(prefix="revertase-"))
-        write_request(request, directory / "request.json")
-        (directory / "error.txt").write_text(f"{error}\n", encoding="utf-8", errors="replace")
-        if isinstance(error, PassFailedError):
-            (directory / "failing-pass-input.ll").write_text(error.ir, encoding="utf-8")
-    except OSError as problem:
-        return InternalError(f"{message}\n  A reproducer could not be saved: {problem}")
-    return InternalError(f"{message}\n  Please report it, with the files in {directory}", directory)

@@ -12,12 +12,23 @@ from revertase_passes.pipeline import Stage
 DUMP_VARIABLE = "REVERTASE_DUMP"
 
 
+@dataclass(frozen=True)
+class Listing:
+    """The source of one of the user's functions."""
+
+    name: str
+    file: str
+    first_line: int
+    lines: tuple[str, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """`passes` runs from the IR that Numba lowers to the module after LLVM's optimiser."""
 
     title: str
     passes: tuple[Stage, ...]
+    listings: tuple[Listing, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Report of {self.title}: {len(self.passes)} passes>"

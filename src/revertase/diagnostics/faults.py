@@ -1,0 +1,77 @@
+"""Tells a fault of ours from every other exception, and turns it into `InternalError`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from numba import NumbaError
+
+from revertase.diagnostics.reproducers import save_reproducer
+from revertase.errors import InternalError, RevertaseError
+from revertase_passes.request import Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_OURS = ("revertase", "revertase_passes")
+_LIBRARIES = ("numba", "llvmlite", "numpy", "scipy", *sys.stdlib_module_names)
+_NUMBAS_PIPELINE = "numba.core.compiler_machinery"
+_NEVER_OURS = (RevertaseError, NumbaError, MemoryError, Warning)
+
+
+def reports_faults(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that compiles, and runs no kernel."""
+
+    @functools.wraps(function)
+    def reporting(*args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not _is_ours(error):
+                raise
+            raise internal_error(error) from error
+
+    return reporting
+
+
+def internal_error(
+    error: Exception, title: str = "", request: Request | None = None
+) -> InternalError:
+    """`title` names the kernel and its annotations."""
+    try:
+        directory = Path(tempfile.mkdtemp(prefix="revertase-"))
+        problem = save_reproducer(directory, error, title, request)
+    except OSError as obstacle:
+        return InternalError(
+            f"revertase failed, through no fault of yours: {type(error).__name__}\n"
+            f"  A reproducer could not be saved: {obstacle}\n"
+            "  Fix: set TMPDIR to a directory that can be written, run again, and report it."
+        )
+    lines = [
+        f"revertase failed{f' on {title}' if title else ''}, through no fault of yours: {problem}",
+        f"  Please report it, with the files in {directory}",
+    ]
+    if request is not None:
+        lines += [
+            "  They hold the kernel's code, file names and scalar constants. They hold no argument",
+            "  data, and frozen arrays are zeroed. `revertase reduce DIRECTORY` cuts them down.",
+        ]
+    return InternalError("\n".join(lines), directory)
+
+
+def _is_ours(error: Exception) -> bool:
+    """Whether our code raised it, or misused a library, and Numba was not compiling the user's."""
+    if isinstance(error, _NEVER_OURS):
+        return False
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        module = str(frame.f_globals.get("__name__"))
+        package = module.partition(".")[0]
+        if package not in _LIBRARIES or module == _NUMBAS_PIPELINE:
+            return package in _OURS
+    return False

@@ -1,0 +1,23 @@
+"""How an error shows a line of the user's source, and the calls that led to it."""
+
+from __future__ import annotations
+
+import linecache
+
+from revertase_passes.errors import Location
+
+_MOST_CALLS = 12  # a longer chain loses its middle
+
+
+def describe_chain(location: Location | None) -> list[str]:
+    links, lines = location.chain() if location else [], []
+    left_out = range(_MOST_CALLS // 2, len(links) - _MOST_CALLS // 2)
+    for position, link in enumerate(links):
+        if position in left_out:
+            lines += [f"  ... {len(left_out)} more call(s) ..."] * (position == left_out.start)
+            continue
+        lead = "called from" if position else "at"
+        lines.append(f"  {lead} {link}{', among other places' * link.is_one_of_several}")
+        if source := linecache.getline(link.file, link.line).strip():
+            lines.append(f"      {source}")
+    return lines

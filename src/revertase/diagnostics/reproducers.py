@@ -1,0 +1,74 @@
+"""A directory from which a fault can be repeated without the user's code or data.
+
+| file                         | holds                                                           |
+| ---------------------------- | --------------------------------------------------------------- |
+| `request.ll`, `request.json` | what the passes were given; absent if the fault came before them |
+| `failure.json`               | the call's annotations and types, the failing pass, the versions |
+| `error.txt`                  | the error, and its traceback without any of the user's frames    |
+"""
+
+from __future__ import annotations
+
+import json
+import platform
+import re
+import traceback
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from revertase_passes.errors import PassError, PassFailedError
+from revertase_passes.request import Request
+from revertase_passes.request_file import write_request
+
+REQUEST, FAILURE, ERROR = "request.json", "failure.json", "error.txt"
+
+_PACKAGES = ("revertase", "numba", "llvmlite", "numpy", "scipy")
+# Numba spells the contents of a frozen array as bytes, under a name of this form.
+_FROZEN_ARRAY = re.compile(r'(@"?\.const\.array\.data[^=\n]*=[^\n]*?\[\d+ x i8\]) c"[^"\n]*"')
+
+
+def save_reproducer(
+    directory: Path, error: Exception | None, title: str, request: Request | None
+) -> str:
+    """Returns the error in a line or two, as free of the user's data as the files are."""
+    if request is not None:
+        write_request(replace(request, ir=_blanked(request.ir)), directory / REQUEST)
+    failure = {
+        "call": title,
+        "pass": error.name if isinstance(error, PassFailedError) else None,
+        "versions": versions(),
+    }
+    (directory / FAILURE).write_text(json.dumps(failure, indent=2) + "\n", encoding="utf-8")
+    if error is None:
+        return ""
+    problem = _blanked(summary(error))
+    text = f"{problem}\n\n{_traceback(error)}"
+    (directory / ERROR).write_text(text, encoding="utf-8", errors="backslashreplace")
+    return problem
+
+
+def summary(error: BaseException) -> str:
+    return str(error) if isinstance(error, PassError) else f"{type(error).__name__}: {error}"
+
+
+def versions() -> dict[str, str]:
+    return {
+        **{name: version(name) for name in _PACKAGES},
+        "llvm": ".".join(map(str, llvm.llvm_version_info)),
+        "python": platform.python_version(),
+        "target": f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()}",
+    }
+
+
+def _blanked(text: str) -> str:
+    return _FROZEN_ARRAY.sub(r"\1 zeroinitializer", text)
+
+
+def _traceback(error: BaseException) -> str:
+    """From where it was caught inwards. Exceptions that the user was handling are left out."""
+    errors = [error, *filter(None, [error.__cause__])]
+    frames = [line for each in errors for line in traceback.format_tb(each.__traceback__)]
+    return "Traceback (most recent call last):\n" + "".join(frames)
