@@ -26,6 +26,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 OUT_OF_MEMORY = -100
+NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocated
 
 
 class Mode(StrEnum):
