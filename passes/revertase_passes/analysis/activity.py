@@ -12,6 +12,7 @@ from revertase_passes.analysis.aliases import Object, reachable
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Worklist, defined_callee
 from revertase_passes.analysis.spans import length_of
+from revertase_passes.analysis.timing import Timing
 from revertase_passes.analysis.varied import Varied, scalar_of
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.locations import location_of
@@ -47,7 +48,9 @@ class Activity:
         self.objects = [o for o in aliases.objects if self._is_active(o)]
         self.effects = {i for i in program.live if self._changes_active_memory(i)}
         busy = (i for i in program.live if i in self.values or i in self.effects)
-        self.functions = program.with_callers(program.owner[i.block] for i in busy)
+        taped = (each for i in busy if (each := program.owner[i.block]) not in program.untaped)
+        self.functions = program.with_callers(taped)
+        self.may_fail_in_reverse = bool(self.custom_calls or program.timed_calls(Timing.DEFERRED))
 
     def is_active(self, instruction: Instruction) -> bool:
         return (

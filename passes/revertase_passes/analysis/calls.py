@@ -52,6 +52,8 @@ _BY_PREFIX = {
     intrinsics.TAPE_KEEP: Call.TAPE_KEEP,
     intrinsics.TAPE_ADOPT: Call.INERT,
     intrinsics.TAPE_CLOSE: Call.INERT,
+    intrinsics.TAPE_MARK: Call.INERT,
+    intrinsics.TAPE_REWIND: Call.INERT,
 }
 
 

@@ -9,6 +9,7 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.timing import timing_of
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.values import Block, Function, Instruction, Value, Variable
 from revertase_passes.request import Mode
@@ -85,9 +86,10 @@ class Overwrites:
         places = self._aliases.places(pointer)
         if not places or (load.flags and not load.callee):
             return "reads memory that may change"
-        later = self._later[load] | self._after_return[self._program.owner[load.block]]
+        function = self._program.owner[load.block]
+        later = self._later[load] | self._after_return[function]
         for each in places:
-            if reason := self._is_unstable(each):
+            if reason := self._is_unstable(each, function):
                 return reason
             if later >> each.number & 1 and not self._is_only_refilled(each, load):
                 return f"reads `{_name(each)}`, which is overwritten later"
@@ -113,7 +115,7 @@ class Overwrites:
         )
         return bool(places) and is_private and not load.flags and not _mask(places) & written
 
-    def _is_unstable(self, each: Object) -> str | None:
+    def _is_unstable(self, each: Object, reader: Function) -> str | None:
         if isinstance(each.site, Variable) and each.site.is_constant:
             return None
         if each.origin is Origin.STACK:
@@ -126,7 +128,9 @@ class Overwrites:
             or (each.whole and each.whole in self._created)
         ):
             return "reads a container that may grow or be freed"
-        if self._program.request.mode is Mode.SPLIT and each in self._aliases.outliving:
+        is_split = self._program.request.mode is Mode.SPLIT
+        is_exposed = is_split and reader not in self._program.reversed_at_once
+        if is_exposed and each in self._aliases.outliving:
             return f"reads `{_name(each)}`, which the caller may overwrite before the pullback"
         if each.region and self._may_be_dropped(each):
             return f"reads `{_name(each)}`, which its owner may let go of"
@@ -183,7 +187,8 @@ class Overwrites:
         for group in strong_components(program.functions, self._callers):
             mask = 0
             for call in (call for function in group for call in program.callers[function]):
-                mask |= self._later[call] | after[program.owner[call.block]]
+                if timing_of(call) is None:
+                    mask |= self._later[call] | after[program.owner[call.block]]
             after.update(dict.fromkeys(group, mask))
         return after
 
@@ -203,8 +208,10 @@ class Overwrites:
     def _blocks_before_writes(self, each: Object) -> set[Block] | None:
         """The blocks from whose end a write to `each` is reached without allocating it anew."""
         program, site, writers = self._program, each.site, self._writers[each]
-        if not isinstance(site, Instruction) or program.callers[program.owner[site.block]]:
+        if not isinstance(site, Instruction):
             return None
+        if not all(map(timing_of, program.callers[program.owner[site.block]])):
+            return None  # another call of the same function may come before the reverse sweep
         for writer in writers:
             for pointer in program.calls.written_operands(writer):
                 is_direct = program.direct_allocation(pointer) is site

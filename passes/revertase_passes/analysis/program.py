@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.cfg import raising_blocks
-from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.analysis.timing import Timing, timing_of
+from revertase_passes.ir.graph import postorder, reverse_postorder
 from revertase_passes.ir.values import Block, Function, Instruction, Module, Value
 from revertase_passes.request import Request
 
@@ -41,6 +42,19 @@ class Program:
                 for instruction in block.instructions:
                     self._add(instruction)
         self.live = [i for i in self.instructions if i.block not in self.raising]
+        self.untaped = self._reached_by(Timing.UNTAPED)
+        # Nothing happens between the two sweeps of these, but what their own caller does.
+        self.reversed_at_once = self._reached_by(Timing.AT_ONCE, Timing.DEFERRED)
+
+    def timed_calls(self, *timings: Timing) -> list[Instruction]:
+        return [c for calls in self.callers.values() for c in calls if timing_of(c) in timings]
+
+    def _reached_by(self, *timings: Timing) -> set[Function]:
+        def callees(function: Function) -> list[Function]:
+            return [each for i in function.instructions() if (each := defined_callee(i))]
+
+        roots = filter(None, map(defined_callee, self.timed_calls(*timings)))
+        return set(postorder(roots, callees))
 
     def _add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)

@@ -27,11 +27,19 @@ def retained_by(
             loop = loop.parent
         return position[loop.header if loop else block]
 
+    def is_held(each: Object, reader: Instruction) -> bool:
+        """What is older than a call that is reversed at once outlives both of its sweeps."""
+        assert isinstance(each.site, Instruction)
+        brief, owner = aliases.program.reversed_at_once, aliases.program.owner
+        return owner[reader.block] in brief and owner[each.site.block] not in brief
+
     first_read: dict[Object, int] = {}
     for reader, pointer in reads:
         start = start_of_nest(reader.block)
-        for each in aliases.places(pointer):
-            if each.origin in (Origin.HEAP, Origin.TAPE):
+        places = aliases.places(pointer)
+        handles = (each for each in places if each.origin is Origin.HANDLE)
+        for each in (*places, *(payload for each in handles for payload in each.parts.values())):
+            if each.origin in (Origin.HEAP, Origin.TAPE) and not is_held(each, reader):
                 first_read[each] = min(start, first_read.get(each, start))
 
     stored = {cell[2][0] for each in aliases.objects for cell in each.pointers}

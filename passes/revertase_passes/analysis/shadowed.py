@@ -16,6 +16,7 @@ from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.interleaving import interleaved_objects
 from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.analysis.timing import Timing, timing_of
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.request import Activity as Annotation
@@ -41,7 +42,10 @@ class Shadowed:
         self.recycled = self._recycled_allocations()
 
     def has_adjoint(self, instruction: Instruction) -> bool:
-        return self.activity.is_active(instruction) or instruction in self.recycled
+        """Whether the reverse sweep of its function has anything to do for it."""
+        if self.activity.is_active(instruction):
+            return timing_of(instruction) is not Timing.AT_ONCE
+        return instruction in self.recycled
 
     def has_shadow(self, value: Value) -> bool:
         return any(each in self.objects for each in self.aliases.places(value))
@@ -52,6 +56,9 @@ class Shadowed:
         Otherwise the handle has no shadow, and its payload's is a block of the tape.
         """
         return any(self._class[each] in self._counted for each in self.aliases.places(handle))
+
+    def holds_pointers(self, handle: Value) -> bool:
+        return any(p.pointers for each in self.aliases.places(handle) for p in each.parts.values())
 
     def interleaved_type(self, value: Value) -> Type | None:
         """The element type, if this points into interleaved memory or is its very allocation."""
@@ -150,8 +157,7 @@ class Shadowed:
         for call in self.program.live:
             if self.program.calls.kind(call) is Call.ALLOCATE and self.has_shadow(call):
                 forest = forests.get(self.program.owner[call.block])
-                payloads = [p for each in self.aliases.places(call) for p in each.parts.values()]
-                is_plain = not self.is_counted(call) and not any(p.pointers for p in payloads)
+                is_plain = not self.is_counted(call) and not self.holds_pointers(call)
                 if is_plain and forest and forest.loop_of(call.block):
                     found.add(call)
         return found

@@ -13,6 +13,8 @@ accumulations commute.
 | `tape.alloc(tape, bytes)`       | fresh memory that lives until the tape closes, or null       |
 | `tape.reuse(tape, bytes, k, c)` | zeros, or null; may be the block that cache `c` gave for `k` |
 | `tape.table(base, offset, id)`  | `base + offset`, never reached from a table of another `id`  |
+| `tape.mark(tape, mark)`         | notes in `MARK_SIZE` bytes how full the tape is              |
+| `tape.rewind(tape, mark)`       | gives back all that the tape has taken or kept since         |
 
 A front end may use two more, where code has the right value but not the right slope.
 
@@ -20,6 +22,13 @@ A front end may use two more, where code has the right value but not the right s
 | ------------------------------------- | ------------------------------------------------------ |
 | `with_slope(x, model)`                | `x`, with the derivative of `model`                    |
 | `refused.TYPE.OPERATION: CAUSE(x)`    | `x`; an error in those words if the result is active   |
+
+Two more steer synthesis, which removes them: they would be false of the derivative itself.
+
+| intrinsic                     | meaning                                                        |
+| ----------------------------- | -------------------------------------------------------------- |
+| `provisional_slope(x, model)` | as `with_slope`                                                |
+| `accumulate.seed(p, x)`       | nothing, but `x` gets the adjoint of `*p`, as if added to that |
 
 The functions named `revertase_tape_*` are the runtime, which the front end provides.
 """
@@ -35,6 +44,10 @@ GUARDED = ("scale", "product", "quotient")
 MARKERS = ("with_slope", "refused")
 REFUSED = "revertase.refused."
 ACCUMULATE = "revertase.accumulate."
+SEED = "revertase.accumulate.seed."
+PROVISIONAL = "provisional_slope"
+TAPE_MARK = "revertase.tape.mark"
+TAPE_REWIND = "revertase.tape.rewind"
 TAPE_ALLOC = "revertase.tape.alloc"
 TAPE_REUSE = "revertase.tape.reuse"
 TAPE_TABLE = "revertase.tape.table"
@@ -45,6 +58,7 @@ TAPE_ADOPT = "revertase_tape_adopt"
 TAPE_CLOSE = "revertase_tape_close"
 
 REUSE_ENTRIES, REUSE_ENTRY_SIZE = 8, 24  # a cache holds (key, size, block), and starts zeroed
+MARK_SIZE = 32
 
 PURE = "nounwind speculatable willreturn memory(none)"
 _THROUGH_ARGUMENTS = "nounwind willreturn memory(argmem: readwrite)"
@@ -53,6 +67,8 @@ _TAPE_FUNCTIONS: dict[str, tuple[Type, tuple[Type, ...], str]] = {
     TAPE_ALLOC: (PTR, (PTR, I64), _THROUGH_ARGUMENTS),
     TAPE_REUSE: (PTR, (PTR, I64, PTR, PTR), _THROUGH_ARGUMENTS),
     TAPE_TABLE: (PTR, (PTR, I64, I32), PURE),
+    TAPE_MARK: (VOID, (PTR, PTR), _THROUGH_ARGUMENTS),
+    TAPE_REWIND: (VOID, (PTR, PTR), "nounwind"),
     TAPE_OPEN: (PTR, (), "nounwind"),
     TAPE_GROW: (PTR, (PTR, I64), "cold nounwind"),
     TAPE_KEEP: (I32, (PTR, PTR), "nounwind"),
@@ -86,8 +102,10 @@ def is_accumulation(instruction: Instruction) -> bool:
     return (instruction.callee_name or "").startswith(ACCUMULATE)
 
 
-def accumulate(module: Module, builder: Builder, address: Value, amount: Value) -> Instruction:
-    name = ACCUMULATE + mangle(amount.type)
+def accumulate(
+    module: Module, builder: Builder, address: Value, amount: Value, prefix: str = ACCUMULATE
+) -> Instruction:
+    name = prefix + mangle(amount.type)
     function = module.declare(name, VOID, (PTR, amount.type), _THROUGH_ARGUMENTS)
     return builder.call(function, (address, amount))
 

@@ -29,4 +29,5 @@ INTRINSICS: dict[str, Rule] = {
     "product": _PRODUCT,
     "quotient": _QUOTIENT,
     "with_slope": cheap(None, same),
+    "provisional_slope": cheap(None, same),
 }

@@ -14,16 +14,33 @@ from functools import partial
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.infinities import possibly_infinite
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.tape_plan import TapePlan
+from revertase_passes.analysis.timing import Timing, timing_of
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I64, PTR, VOID
-from revertase_passes.ir.values import Argument, Block, Function, Instruction, Value, i64
+from revertase_passes.ir.values import (
+    Argument,
+    Block,
+    Function,
+    Instruction,
+    Value,
+    constant,
+    i64,
+    zero,
+)
 from revertase_passes.transforms.adjoint_instructions import BlockAdjoint
 from revertase_passes.transforms.adjoint_values import AdjointValues
 from revertase_passes.transforms.bookmarks import Bookmarks
-from revertase_passes.transforms.frames import Frame, exception_in
+from revertase_passes.transforms.frames import Frame, exception_in, location_of_copy
 from revertase_passes.transforms.recall import Recall, Site
+from revertase_passes.transforms.round_trips import (
+    adjoint_outputs,
+    declare_round_trip,
+    define_round_trip,
+    uses_tape,
+)
 from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.ssa import promote_slots
 from revertase_passes.transforms.tape import Tape
@@ -47,15 +64,46 @@ def synthesise_adjoints(
         )
         for function, plan in plans.items()
     }
+    timed = shadows.program.timed_calls(Timing.AT_ONCE, Timing.DEFERRED)
+    callees = dict.fromkeys(filter(None, map(defined_callee, timed)))
+    trips = {each: declare_round_trip(each, shadows) for each in callees if each in sweeps}
     infinite = possibly_infinite(shadows.activity)
     for function in sweeps:
         for call, record in bookmarks[function].records.items():
             assert isinstance(call.callee, Function)
             record.operands[1] = i64(sweeps[call.callee].tape.record_type.size)
-        _Reversal(function, shadows, bookmarks[function], sweeps, infinite).write()
+        _Reversal(function, shadows, bookmarks[function], sweeps, trips, infinite).write()
     for allocation in dict.fromkeys(site for plan in plans.values() for site in plan.retained):
         _retain(allocation, shadows)
+    for callee, trip in reversed(trips.items()):  # an inner one may relieve its caller of the tape
+        forward, sweep = shadows.frames[callee], sweeps[callee]
+        define_round_trip(trip, forward, sweep.frame.function, sweep.tape.record_type, shadows)
+        for call in shadows.program.callers[callee]:
+            call.callee = trip
+            if not uses_tape(forward):
+                call.operands[callee.arguments.index(forward.tape)] = zero(PTR)
+    _remove_steering(shadows, timed)
     return sweeps
+
+
+def _remove_steering(shadows: Shadows, timed: list[Instruction]) -> None:
+    """What told synthesis when to reverse what would be false of the derivative."""
+    program = shadows.program
+    deferred = {call for call in timed if timing_of(call) is Timing.DEFERRED}
+    for call in program.timed_calls(*Timing):
+        call.metadata = location_of_copy(call)
+    for function in program.module.definitions() if timed else ():
+        plain: dict[Value, Value] = {}
+        for block in function.blocks:
+            kept = []
+            for each in block.instructions:
+                name = each.callee_name or ""
+                if name.startswith(intrinsics.PREFIX + intrinsics.PROVISIONAL):
+                    plain[each] = each.operands[0]
+                elif each not in deferred and not name.startswith(intrinsics.SEED):
+                    kept.append(each)
+            block.instructions = kept
+        function.replace_uses(plain)
 
 
 def _declare_reverse(function: Function, shadows: Shadows) -> Frame:
@@ -90,8 +138,10 @@ class _Reversal:
         shadows: Shadows,
         bookmarks: Bookmarks,
         sweeps: Mapping[Function, Sweep],
+        trips: Mapping[Function, Function],
         infinite: Container[object],
     ) -> None:
+        self._trips = trips
         self._primal = primal
         self._shadows = shadows
         self._activity = shadows.activity
@@ -117,6 +167,10 @@ class _Reversal:
         if routes.last is None:  # it always raises
             entry.unreachable()
             return
+        start = Site(entry, None, None)
+        for value, total in self._bookmarks.totals.items():
+            self._adjoints.add(entry, value, [self._recall.value(each, start) for each in total])
+        self._adjoints.flush(entry)
         for loop in routes.loops:
             self._open_loop(loop)
         entry.jump(self._entrance(routes.last))
@@ -198,20 +252,42 @@ class _Reversal:
         if call in self._bookmarks.rule_records:
             self._reverse_rule(site, call)
             return
-        types, builder = self._activity.values, site.builder
+        builder = site.builder
         outputs = [
-            (operand, types[argument], self._adjoints.scratch(types[argument], "output"))
-            for argument, operand in zip(call.callee.arguments, call.operands, strict=True)
-            if argument in types
+            (operand, type, self._adjoints.scratch(type, "output"))
+            for operand, type in adjoint_outputs(call, self._shadows)
         ]
-        record = self._recall.value(self._bookmarks.records[call], site)
         slots = [slot for *_, lanes in outputs for slot in lanes]
-        reverse = self._sweeps[call.callee].frame.function
-        reversed_call = builder.call(reverse, (record, self._frame.failure, *slots))
-        if self._activity.custom_calls:  # nothing else can fail in a reverse sweep
-            self._frame.derived_call(reversed_call)
+        if timing_of(call) is Timing.DEFERRED:
+            self._run_deferred(site, call, slots)
+        else:
+            record = self._recall.value(self._bookmarks.records[call], site)
+            reverse = self._sweeps[call.callee].frame.function
+            reversed_call = builder.call(reverse, (record, self._frame.failure, *slots))
+            if self._activity.may_fail_in_reverse:
+                self._frame.derived_call(reversed_call)
         for operand, type, lanes in outputs:
             self._adjoints.add(builder, operand, [builder.load(type, slot) for slot in lanes])
+
+    def _run_deferred(self, site: Site, call: Instruction, totals: list[Instruction]) -> None:
+        """It may raise, if only for want of memory; the forward sweep's exception slot is gone."""
+        assert isinstance(call.callee, Function)
+        builder, failure, aliases = site.builder, self._frame.failure, self._activity.aliases
+        request = aliases.program.request
+        own: dict[Value, Value] = {self._shadows.frames[self._primal].failure: failure}
+        if request.exception is not None:
+            exception = aliases.places(aliases.program.entry.arguments[request.exception])
+            slots = (each for each in call.operands if aliases.places(each) == exception)
+            own |= dict.fromkeys(slots, exception_in(builder, failure))
+        for total in totals:
+            builder.store(zero(total.element), total)
+        operands = [own.get(each) or self._recall.value(each, site) for each in call.operands]
+        status = builder.call(self._trips[call.callee], (*operands, *totals))
+        self._frame.derived_call(status)
+        if status.type is not VOID:
+            succeeded = builder.icmp("eq", status, constant(status.type, request.success[0]))
+            outcome = builder.select(succeeded, zero(status.type), status)
+            self._frame.derived_call(builder.store(outcome, failure))
 
     def _reverse_rule(self, site: Site, call: Instruction) -> None:
         builder, failure = site.builder, self._frame.failure

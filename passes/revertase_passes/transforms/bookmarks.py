@@ -1,7 +1,8 @@
 """Make values of what the reverse sweep must know to find its way, so that they can be planned.
 
 These are the path taken at a join, the length of a loop that is not counted, and the record in
-which a callee leaves what its own reverse sweep needs.
+which a callee leaves what its own reverse sweep needs. The adjoints that the forward sweep has
+already found are such values too.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from revertase_passes.analysis.cfg import deciding_branch
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
+from revertase_passes.analysis.timing import Timing, timing_of
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
 from revertase_passes.ir.values import (
@@ -24,6 +26,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.request import CustomRule
 from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.round_trips import adjoint_outputs, zeroed_slots
 from revertase_passes.transforms.shadows import Shadows
 
 
@@ -36,19 +39,42 @@ class Bookmarks:
         function.arguments.append(self.record)
         self.paths = {fork: self._path(fork) for fork in routes.forks}
         self.trips = {loop: loop.trips or _count(loop) for loop in routes.loops}
+        calls = [i for i in function.instructions() if i.callee in shadows.activity.functions]
         self.records = {
             call: _allocate_record(shadows.frames[function], call)
-            for call in list(function.instructions())
-            if call.callee in shadows.activity.functions
+            for call in calls
+            if timing_of(call) is None
         }
+        self.at_once = [call for call in calls if timing_of(call) is Timing.AT_ONCE]
+        self.totals = self._total_adjoints(function, shadows)
         self.rule_records: dict[Instruction, Instruction] = {}
-        self.reread: list[
-            tuple[Instruction, Value]
-        ] = []  # pointers that rules were told are intact
+        # Pointers through which a deferred call reads, or that a rule was told are intact.
+        self.reread: list[tuple[Instruction, Value]] = [
+            (call, operand)
+            for call in calls
+            if timing_of(call) is Timing.DEFERRED
+            for operand in call.operands
+        ]
         for call in shadows.activity.custom_calls:
             if shadows.program.owner[call.block] is function:
                 hints = self._intact(call, shadows.program.calls.custom_rule(call), overwrites)
                 self.rule_records[call] = _call_rule(shadows, shadows.frames[function], call, hints)
+
+    def _total_adjoints(self, function: Function, shadows: Shadows) -> dict[Value, list[Value]]:
+        """What the calls that are reversed at once add, in all, to the adjoint of each operand."""
+        slots: dict[Value, list[Instruction]] = {}
+        for call in self.at_once:
+            for operand, type in adjoint_outputs(call, shadows):
+                if operand not in slots:
+                    slots[operand] = zeroed_slots(Builder(function.entry, 0), type, shadows.width)
+                call.operands += slots[operand]
+        if not slots or self.routes.last is None:
+            return {}
+        end = Builder.before_terminator(self.routes.last)
+        return {
+            operand: [end.load(slot.element, slot, f"{operand.name}.total") for slot in lanes]
+            for operand, lanes in slots.items()
+        }
 
     def _intact(self, call: Instruction, rule: CustomRule, overwrites: Overwrites) -> list[Value]:
         if not rule.asks_intact:

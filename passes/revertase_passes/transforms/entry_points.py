@@ -9,6 +9,7 @@ from revertase_passes.ir.values import Argument, Block, Function, Value, constan
 from revertase_passes.request import OUT_OF_MEMORY, Activity, Mode, Request
 from revertase_passes.transforms.adjoint import Sweep
 from revertase_passes.transforms.frames import FAILURE_CELL, exception_in
+from revertase_passes.transforms.round_trips import uses_tape
 from revertase_passes.transforms.shadows import Shadows
 
 
@@ -92,8 +93,7 @@ def add_reverse_entry(shadows: Shadows, sweep: Sweep) -> None:
     """The record is a local variable, so once both sweeps are inlined it is only registers."""
     entry = _Entry(shadows)
     record = entry.builder.alloca(sweep.tape.record_type, "record")
-    own_tape = shadows.frames[entry.body].tape
-    has_tape = any(own_tape in each.operands for each in entry.body.instructions())
+    has_tape = uses_tape(shadows.frames[entry.body])
     tape = entry.call_runtime(intrinsics.TAPE_OPEN) if has_tape else zero(PTR)
     if has_tape:
         entry.require(tape)
@@ -140,7 +140,7 @@ def add_split_entries(shadows: Shadows, sweep: Sweep) -> None:
 
 
 def _pass_exception(builder: Builder, entry: _Entry, failure: Value, target: Value) -> None:
-    if entry.shadows.activity.custom_calls:
+    if entry.shadows.activity.may_fail_in_reverse:
         builder.store(builder.load(PTR, exception_in(builder, failure)), target)
 
 

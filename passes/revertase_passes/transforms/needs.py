@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.tape_plan import Need
+from revertase_passes.analysis.timing import Timing, timing_of
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.values import Block, Instruction, Module, Value, undef
 from revertase_passes.rules.expressions import Emitter, Linear
@@ -24,8 +25,14 @@ def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
                 instruction
             ):
                 need([record], "the reverse sweep of", instruction)
+            elif timing_of(instruction) is Timing.DEFERRED:
+                failure = shadows.frames[shadows.program.owner[block]].failure
+                operands = [each for each in instruction.operands if each is not failure]
+                need(operands, "the recomputation of", instruction)
             elif instruction.opcode != "phi":
                 need(_used_by_adjoint(instruction, shadows), "the adjoint of", instruction)
+    for total in bookmarks.totals.values():
+        need(total, "the adjoint found early by", bookmarks.at_once[0])
     for fork, (selector, _) in bookmarks.paths.items():
         need([selector], "the path that led to", fork.instructions[0])
     for loop, trips in bookmarks.trips.items():

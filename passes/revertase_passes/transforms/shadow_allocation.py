@@ -25,11 +25,13 @@ class ShadowAllocator:
         self._request = shadowed.program.request
         self._lanes = range(self._request.width)
         self._is_forward = self._request.mode is Mode.FORWARD
+        self._is_untaped = frame.function in shadowed.program.untaped
+        self._has_reverse = not (self._is_forward or self._is_untaped)
 
     def slot(self, builder: Builder, slot: Instruction) -> list[Value]:
         count = builder.cast("zext", slot.operands[0], I64) if slot.operands else i64(1)
         size, name = builder.mul(count, i64(slot.element.size)), f"{slot.name}.shadow"
-        if not self._is_forward:  # the reverse sweep runs after this frame is gone
+        if self._has_reverse:  # the reverse sweep runs after this frame is gone
             return [self._zeroed_block(builder, size, name) for _ in self._lanes]
         lanes = [builder.emit(slot.copy()) for _ in self._lanes]
         for lane in lanes:
@@ -56,6 +58,8 @@ class ShadowAllocator:
         name = f"{call.name}.shadow"
         if self._shadowed.is_counted(call):
             return self._counted_block(builder, call, size, name)
+        if self._is_untaped and not self._shadowed.holds_pointers(call):
+            return zero(PTR)  # no adjoint will reach it
         if call in self._shadowed.recycled:
             return self._recycled_block(builder, call, size, name)
         return self._zeroed_block(builder, size, name)
@@ -82,7 +86,7 @@ class ShadowAllocator:
         arguments[externals[call.callee.name].size] = size
         handle = frame.allocation(builder.call(call.callee, arguments, name))
         intrinsics.clear(frame.module, builder, builder.call(payload, (handle,)), size)
-        if not self._is_forward:
+        if self._has_reverse:
             frame.keep(builder, handle)
         return handle
 

@@ -1,0 +1,32 @@
+"""Marks on calls whose adjoints do not run in the usual order. They last until synthesis.
+
+A function that a marked call reaches must be reached in no other way. What a call that is `AT_ONCE`
+or `DEFERRED` takes from the tape is given back as soon as it is reversed.
+"""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from revertase_passes.ir.values import Instruction, Module
+
+
+class Timing(StrEnum):
+    # The callee's reverse sweep runs as soon as it returns, so the adjoints of what it writes must
+    # be in place. Its active float operands are defined outside all loops.
+    AT_ONCE = "revertase.at_once"
+    # The call does not run in the forward sweep. It runs, at once, when the reverse sweep reaches
+    # it, so its operands cannot be stack slots.
+    DEFERRED = "revertase.deferred"
+    # The callee has no reverse sweep, though it keeps shadow pointers up to date.
+    UNTAPED = "revertase.untaped"
+
+
+def timing_of(call: Instruction) -> Timing | None:
+    if call.callee is None or not call.metadata:
+        return None
+    return next((each for each in Timing if each in call.metadata), None)
+
+
+def set_timing(module: Module, call: Instruction, timing: Timing) -> None:
+    call.metadata[timing] = module.add_metadata("!{}")
