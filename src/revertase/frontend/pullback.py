@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.np.arrayobj import load_item
 
 from revertase.errors import ActivityError
-from revertase.frontend import guards, nested, outputs
+from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import POINTER, WORD, Frame, Outcome, extract
 from revertase.frontend.invocation import FRAME_HANDLE, call_address
@@ -130,7 +130,9 @@ def emit_pullback(
         outcome.set(sweep.call(_arguments(frame, adjoints)))
     sweep.store(outcome)
     with outcome.if_ok():
-        builder.store(adjoints.gradients(kept)[1], returned)
+        gradients = adjoints.gradients(kept)
+        finite.emit_check(frame, outcome, kept, gradients)
+        builder.store(gradients[1], returned)
     outcome.raise_if_failed(context, frame.get("exception", None))
     return builder.load(returned)
 
