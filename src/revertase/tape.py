@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ _entries: dict[tuple[int, int], PullbackEntry] = {}
 class Tape:
     """A finished forward sweep. It owns what its pullbacks need, and frees that when it goes."""
 
-    __slots__ = ("__weakref__", "_frame", "_is_batched", "_token", "primal")
+    __slots__ = ("__weakref__", "_frame", "_is_batched", "_lock", "_token", "primal")
 
     def __init__(self, frame: object, token: int, primal: Any, is_batched: bool) -> None:
         self._frame = frame
         self._token = token
         self._is_batched = is_batched
+        self._lock = threading.RLock()  # a pullback writes to the frame
         self.primal = primal
 
     def __repr__(self) -> str:
@@ -49,5 +51,6 @@ class Tape:
         entry = _entries.get(key)
         if entry is None:
             entry = _entries.setdefault(key, PullbackEntry(*key))
-        gradients: tuple[Any, ...] = entry(self._frame, *seeds)
+        with self._lock:
+            gradients: tuple[Any, ...] = entry(self._frame, *seeds)
         return gradients
