@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from numba.core.runtime import _nrt_python, nrt
 
-from revertase.frontend.tape_runtime import POOL_BYTES, install_tape_runtime, pooled_bytes
+from revertase.frontend.tape_runtime import POOL_BYTES, pooled_bytes, variable
+from revertase.tape_memory import set_tape_limit
 
 POINTER = ctypes.c_void_p
 SIGNATURES = {
@@ -18,6 +19,8 @@ SIGNATURES = {
     "grow": (POINTER, POINTER, ctypes.c_uint64),
     "keep": (ctypes.c_int32, POINTER, POINTER),
     "adopt": (ctypes.c_int32, POINTER, POINTER),
+    "lane": (POINTER, POINTER, ctypes.c_uint64),
+    "rewind": (None, POINTER, POINTER),
     "close": (None, POINTER),
     "drain": (None,),
 }
@@ -25,7 +28,7 @@ SIGNATURES = {
 
 @pytest.fixture
 def runtime():
-    install_tape_runtime()
+    set_tape_limit(4 * POOL_BYTES)
     functions = SimpleNamespace(
         **{
             name: ctypes.CFUNCTYPE(*types)(llvm.address_of_symbol(f"revertase_tape_{name}"))
@@ -33,9 +36,20 @@ def runtime():
         }
     )
     functions.drain()
+    before = held()
     yield functions
+    set_tape_limit(None)
     functions.drain()
-    assert pooled_bytes() == 0
+    assert (pooled_bytes(), held()) == (0, before)
+
+
+def held():
+    return variable("held").value
+
+
+def mark(tape):
+    words = (ctypes.c_size_t * 8).from_address(tape)
+    return (ctypes.c_size_t * 4)(words[0], words[1], words[7], words[3])
 
 
 def cursor_and_limit(tape):
@@ -124,3 +138,70 @@ def test_threads_never_share_a_tape(runtime):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
+
+
+def test_a_rewind_gives_back_bytes_arrays_and_tapes(runtime):
+    meminfo = _nrt_python.meminfo_alloc(1_000_000)
+    owner = nrt.MemInfo(meminfo)
+    tape = runtime.open()
+    runtime.grow(tape, 60_000)
+    position, before, blocks = mark(tape), held(), set()
+    for _ in range(3):
+        blocks.add(runtime.grow(tape, 100_000))  # past the end of the chunk
+        other = runtime.open()
+        runtime.keep(other, meminfo)
+        runtime.adopt(tape, other)
+        runtime.close(other)
+        assert held() > before + 1_100_000
+        runtime.rewind(tape, position)
+        assert (held(), owner.refcount, mark(tape)[:]) == (before, 1, position[:])
+    assert len(blocks) == 1
+    runtime.close(tape)
+
+
+def test_requests_that_grow_between_rewinds_leave_one_spare(runtime):
+    tape = runtime.open()
+    position = mark(tape)
+    for megabytes in range(1, 21):
+        runtime.grow(tape, megabytes * 10**6)
+        runtime.rewind(tape, position)
+    runtime.close(tape)
+    assert pooled_bytes() < 21 * 10**6
+
+
+def test_an_array_is_charged_for_once_however_often_it_is_kept(runtime):
+    meminfos = [_nrt_python.meminfo_alloc(1_000_000) for _ in range(100)]
+    owners = [nrt.MemInfo(each) for each in meminfos]
+    tape, before = runtime.open(), held()
+    assert not any(runtime.keep(tape, each) for each in meminfos * 10)
+    assert held() - before == pytest.approx(100_000_000, rel=0.001)
+    runtime.close(tape)
+    assert {owner.refcount for owner in owners} == {1}
+
+
+def test_the_limit_is_on_all_tapes_together(runtime):
+    set_tape_limit(held() + 1_000_000)
+    first, second = runtime.open(), runtime.open()
+    assert runtime.grow(first, 400_000) and runtime.grow(runtime.lane(first, 2), 400_000)
+    assert runtime.grow(second, 400_000) is None
+    runtime.close(first)
+    assert runtime.grow(second, 900_000)
+    runtime.close(second)
+
+
+def test_lanes_are_rewound_and_pooled_with_their_tape(runtime):
+    runs = []
+    for _ in range(2):
+        tape = runtime.open()
+        lanes = [runtime.lane(tape, index) for index in (3, 0, 300)]
+        blocks = [runtime.grow(lane, 100_000) for lane in lanes]
+        position, before, in_lane = mark(tape), held(), mark(lanes[0])
+        for _ in range(2):
+            assert runtime.lane(tape, 3) == lanes[0]
+            runtime.grow(lanes[0], 200_000)
+        runtime.rewind(tape, position)
+        assert (held(), mark(lanes[0])[:]) == (before, in_lane[:])
+        runtime.close(tape)
+        runs.append((lanes, blocks))
+    assert runs[0] == runs[1]
+    assert len({*lanes, *blocks}) == 6

@@ -2,69 +2,80 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import REUSE_ENTRIES, REUSE_ENTRY_SIZE
 from revertase_passes.ir.types import I64, PTR, VOID
-from revertase_passes.ir.values import Function, Module, i64, zero
+from revertase_passes.ir.values import Function, Module, Value, i64, zero
+from revertase_passes.lowering.tape_sites import ALLOC_AT
 
 _ALIGNMENT = 16
-_MARK, _REWIND = "revertase.tape.mark", "revertase.tape.rewind"
 
 # What a mark holds, in order, by its offset in the runtime's tape.
-_CURSOR, _LIMIT, _KEPT, _CHUNK = _MARKED = (0, 8, 56, 24)
+_CURSOR, _LIMIT, _ENTRIES, _CHUNK = _MARKED = (0, 8, 56, 24)
 
 
 def define_allocators(module: Module) -> None:
-    if intrinsics.TAPE_REUSE in module.functions:
-        _define_reuse(module, module.functions[intrinsics.TAPE_REUSE])
-    if intrinsics.TAPE_ALLOC in module.functions:
-        _define_bump(module, module.functions[intrinsics.TAPE_ALLOC])
-    if _MARK in module.functions:
-        _define_mark(module.functions[_MARK])
-    if _REWIND in module.functions:
-        _define_rewind(module, module.functions[_REWIND])
+    definers = {
+        intrinsics.TAPE_REUSE: _define_reuse,  # first, as it allocates
+        intrinsics.TAPE_ALLOC: _define_bump,
+        intrinsics.TAPE_MARK: _define_mark,
+        intrinsics.TAPE_REWIND: _define_rewind,
+    }
+    for prefix, define in definers.items():
+        for function in [f for name, f in module.functions.items() if name.startswith(prefix)]:
+            if function.is_declaration:
+                define(module, function)
 
 
 def _define_bump(module: Module, function: Function) -> None:
-    """A tape starts with its cursor and its limit. Only a full chunk needs the runtime."""
+    """Only a request that reaches the tape's limit needs the runtime, or says what it is for."""
     function.linkage, function.attributes = "internal", "alwaysinline nounwind"
-    tape, size = function.arguments
-    entry, fits, full = (Builder(function.add_block(name)) for name in ("entry", "fits", "full"))
+    tape, size, *sites = function.arguments
+    names = ("entry", "fits", "full", "given", "failed")
+    entry, fits, full, given, failed = (Builder(function.add_block(name)) for name in names)
     rounded = entry.binary("and", entry.add(size, i64(_ALIGNMENT - 1)), i64(-_ALIGNMENT))
-    cursor, limit = entry.load(PTR, tape), entry.load(PTR, entry.offset(tape, i64(PTR.size)))
+    cursor, limit = entry.load(PTR, tape), entry.load(PTR, entry.offset(tape, i64(_LIMIT)))
     room = entry.sub(entry.cast("ptrtoint", limit, I64), entry.cast("ptrtoint", cursor, I64))
     branch = entry.branch(entry.icmp("ult", rounded, room), fits.block, full.block)
     branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 2000, i32 1}')
     fits.store(fits.offset(cursor, rounded), tape)
     fits.ret(cursor)
-    full.ret(full.call(intrinsics.tape_function(module, intrinsics.TAPE_GROW), (tape, rounded)))
+
+    grow = module.declare(f"{intrinsics.TAPE_GROW}_at", PTR, (PTR, I64, PTR), "cold nounwind")
+    block = full.call(grow, (tape, size, _site(sites)))
+    full.branch(full.icmp("eq", block, zero(PTR)), failed.block, given.block)
+    failed.ret(block)
+    for start, site in zip(sites[1::2], sites[2::2], strict=True):
+        share = module.declare("revertase_tape_share", VOID, (PTR, I64, PTR), "cold nounwind")
+        given.call(share, (tape, given.sub(size, start), site))
+    given.ret(block)
 
 
-def _define_mark(function: Function) -> None:
+def _site(arguments: Sequence[Value]) -> Value:
+    return arguments[0] if arguments else zero(PTR)
+
+
+def _define_mark(module: Module, function: Function) -> None:
     function.linkage, function.attributes = "internal", "alwaysinline nounwind"
     tape, mark = function.arguments
     entry = Builder(function.add_block("entry"))
     for position, offset in enumerate(_MARKED):
-        field = entry.load(I64 if offset == _KEPT else PTR, entry.offset(tape, i64(offset)))
+        field = entry.load(I64 if offset == _ENTRIES else PTR, entry.offset(tape, i64(offset)))
         entry.store(field, entry.offset(mark, i64(8 * position)))
     entry.ret()
 
 
 def _define_rewind(module: Module, function: Function) -> None:
-    """In the same chunk and with nothing kept since, only the cursor has moved."""
+    """If the runtime has entered nothing in the ledger since, only the cursor has moved."""
     function.linkage, function.attributes = "internal", "alwaysinline nounwind"
     tape, mark = function.arguments
     entry, near, far = (Builder(function.add_block(name)) for name in ("entry", "near", "far"))
-    unchanged = [
-        entry.icmp(
-            "eq",
-            entry.load(type, entry.offset(tape, i64(offset))),
-            entry.load(type, entry.offset(mark, i64(8 * _MARKED.index(offset)))),
-        )
-        for type, offset in ((PTR, _LIMIT), (I64, _KEPT))
-    ]
-    entry.branch(entry.binary("and", unchanged[0], unchanged[1]), near.block, far.block)
+    now = entry.load(I64, entry.offset(tape, i64(_ENTRIES)))
+    then = entry.load(I64, entry.offset(mark, i64(8 * _MARKED.index(_ENTRIES))))
+    entry.branch(entry.icmp("eq", now, then), near.block, far.block)
     near.store(near.load(PTR, mark), tape)
     near.ret()
     far.call(module.declare("revertase_tape_rewind", VOID, (PTR, PTR), "nounwind"), (tape, mark))
@@ -76,7 +87,7 @@ def _define_reuse(module: Module, function: Function) -> None:
     is still zero, as only the reverse sweep writes to it.
     """
     function.linkage, function.attributes = "internal", "noinline nounwind"
-    tape, size, key, cache = function.arguments
+    tape, size, key, cache, *sites = function.arguments
     names = ("entry", "look", "next", "seen", "hit", "unseen", "miss", "fresh", "failed")
     entry, look, step, seen, hit, unseen, miss, fresh, failed = (
         Builder(function.add_block(name)) for name in names
@@ -103,7 +114,8 @@ def _define_reuse(module: Module, function: Function) -> None:
     chosen = miss.phi(PTR)
     chosen.add_incoming(slot, seen.block)
     chosen.add_incoming(cache, unseen.block)
-    block = miss.call(intrinsics.tape_function(module, intrinsics.TAPE_ALLOC), (tape, size))
+    allocate = module.declare(f"{ALLOC_AT}0", PTR, (PTR, I64, PTR))
+    block = miss.call(allocate, (tape, size, _site(sites)))
     miss.branch(miss.icmp("eq", block, zero(PTR)), failed.block, fresh.block)
     failed.ret(block)
     intrinsics.clear(module, fresh, block, size)

@@ -22,10 +22,11 @@ from revertase_passes.ir.values import (
     constant,
     zero,
 )
-from revertase_passes.request import OUT_OF_MEMORY
+from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
 from revertase_passes.transforms.cfg_edits import split_block
 
 FAILURE_CELL = struct((I32, PTR))  # a status, and what a custom rule raised
+_TAPE_PREFIXES = ("revertase.tape.", "revertase_tape_")
 
 
 def exception_in(builder: Builder, failure: Value) -> Value:
@@ -71,12 +72,18 @@ class Frame:
     def insert_checks(self) -> None:
         if not self._allocations and not self._calls:
             return
-        out_of_memory = self.function.add_block("out.of.memory")
         failed = self.function.add_block("failed")
-        Builder(out_of_memory).store(constant(I32, OUT_OF_MEMORY), self.failure)
-        Builder(out_of_memory).jump(failed)
         Builder(failed).ret(None if self.function.result is VOID else zero(self.function.result))
-        exits = dict.fromkeys(self._calls, failed) | dict.fromkeys(self._allocations, out_of_memory)
+        exits = dict.fromkeys(self._calls, failed)
+        by_status: dict[int, Block] = {}
+        for call in self._allocations:
+            is_of_tape = (call.callee_name or "").startswith(_TAPE_PREFIXES)
+            status = OUT_OF_MEMORY if is_of_tape else NO_SHADOW_MEMORY
+            if status not in by_status:
+                by_status[status] = self.function.add_block("out.of.memory")
+                Builder(by_status[status]).store(constant(I32, status), self.failure)
+                Builder(by_status[status]).jump(failed)
+            exits[call] = by_status[status]
         for block in list(self.function.blocks):
             for position, call in reversed(list(enumerate(block.instructions))):
                 if call in exits:

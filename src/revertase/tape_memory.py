@@ -1,0 +1,72 @@
+"""Limit the memory that tapes take, and see which lines take it."""
+
+from __future__ import annotations
+
+import linecache
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from revertase import tape_limits
+from revertase.frontend import tape_accounts, tape_runtime
+from revertase.tape_limits import spell_bytes
+
+_measuring = threading.Lock()
+
+
+def tape_limit() -> int:
+    """The bytes that all the open tapes of this process may hold together."""
+    tape_runtime.install_tape_runtime()
+    return tape_runtime.variable("allowed").value
+
+
+def set_tape_limit(size: float | str | None) -> None:
+    """A derivative whose tape would pass the limit raises `MemoryError`.
+
+    `size` is a number of bytes, a size such as "500MB" or "2GiB", or a share of the available
+    memory such as "50%". None restores the default: `REVERTASE_TAPE_LIMIT`, or else "75%".
+    """
+    tape_limits.choose(size)
+    tape_runtime.install_tape_runtime()
+
+
+@dataclass
+class TapeUsage:
+    """The bytes that tapes held at their peak, by (file, line), with the largest first."""
+
+    lines: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    @property
+    def peak(self) -> int:
+        return sum(self.lines.values())
+
+    def __str__(self) -> str:
+        rows = [f"peak tape: {spell_bytes(self.peak)}"]
+        for (file, line), size in self.lines.items():
+            source = linecache.getline(file, line).strip()
+            rows.append(f"{spell_bytes(size):>9}  {file}:{line}  {source}".rstrip())
+        return "\n".join(rows)
+
+
+@contextmanager
+def measure_tape() -> Iterator[TapeUsage]:
+    """Measure the tapes that any thread opens within the block. The result is filled in after it.
+
+    >>> with measure_tape() as usage:
+    ...     grad(f)(x)
+    >>> print(usage)
+    """
+    if not _measuring.acquire(blocking=False):
+        raise RuntimeError("tapes are being measured already, and one measurement runs at a time")
+    usage, lines = TapeUsage(), Counter[tuple[str, int]]()
+    try:
+        tape_accounts.start_measuring()
+        yield usage
+    finally:
+        held = tape_accounts.stop_measuring()
+        _measuring.release()
+        for location, size in held:
+            lines[location.file, location.line] += size
+        usage.lines = dict(lines.most_common())
