@@ -54,7 +54,7 @@ def test_options_and_files_give_the_same_request_and_notes_become_comments(opt, 
         observe(Stage("activity", ir, 0.0, "x is active\ny too"))
         return ir
 
-    monkeypatch.setattr(cli, "run_passes", run_passes)
+    monkeypatch.setattr(cli.opt, "run_passes", run_passes)
     write_request(request_from_names(SQUARE, "square", ["x"], [], Mode.FORWARD, 2), "saved.json")
     by_options = opt("in.ll --entry square --active x --mode forward --width 2")
     assert by_options == (0, "; activity:\n; x is active\n; y too\n\n" + SQUARE, "")

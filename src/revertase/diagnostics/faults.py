@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 
 from numba import NumbaError
 
-from revertase.diagnostics.reproducers import save_reproducer
+from revertase.diagnostics.reproducers import save_reproducer, summary
 from revertase.errors import InternalError, RevertaseError
 from revertase_passes.request import Request
 
@@ -44,19 +44,17 @@ def internal_error(
     error: Exception, title: str = "", request: Request | None = None
 ) -> InternalError:
     """`title` names the kernel and its annotations."""
+    subject = f" on {title}" if title else ""
+    headline = f"revertase failed{subject}, through no fault of yours: {summary(error)}"
     try:
         directory = Path(tempfile.mkdtemp(prefix="revertase-"))
-        problem = save_reproducer(directory, error, title, request)
+        save_reproducer(directory, error, title, request)
     except OSError as obstacle:
         return InternalError(
-            f"revertase failed, through no fault of yours: {type(error).__name__}\n"
-            f"  A reproducer could not be saved: {obstacle}\n"
+            f"{headline}\n  A reproducer could not be saved: {obstacle}\n"
             "  Fix: set TMPDIR to a directory that can be written, run again, and report it."
         )
-    lines = [
-        f"revertase failed{f' on {title}' if title else ''}, through no fault of yours: {problem}",
-        f"  Please report it, with the files in {directory}",
-    ]
+    lines = [headline, f"  Please report it, with the files in {directory}"]
     if request is not None:
         lines += [
             "  They hold the kernel's code, file names and scalar constants. They hold no argument",

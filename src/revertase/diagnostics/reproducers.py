@@ -32,26 +32,31 @@ _FROZEN_ARRAY = re.compile(r'(@"?\.const\.array\.data[^=\n]*=[^\n]*?\[\d+ x i8\]
 
 def save_reproducer(
     directory: Path, error: Exception | None, title: str, request: Request | None
-) -> str:
-    """Returns the error in a line or two, as free of the user's data as the files are."""
+) -> None:
     if request is not None:
         write_request(replace(request, ir=_blanked(request.ir)), directory / REQUEST)
-    failure = {
-        "call": title,
-        "pass": error.name if isinstance(error, PassFailedError) else None,
-        "versions": versions(),
-    }
+    stage = error.name if isinstance(error, PassFailedError) else None
+    write_failure(directory, title, stage, describe(error) if error else None)
+
+
+def write_failure(directory: Path, title: str, stage: str | None, details: str | None) -> None:
+    failure = {"call": title, "pass": stage, "versions": versions()}
     (directory / FAILURE).write_text(json.dumps(failure, indent=2) + "\n", encoding="utf-8")
-    if error is None:
-        return ""
-    problem = _blanked(summary(error))
-    text = f"{problem}\n\n{_traceback(error)}"
-    (directory / ERROR).write_text(text, encoding="utf-8", errors="backslashreplace")
-    return problem
+    if details is not None:
+        (directory / ERROR).write_text(details, encoding="utf-8", errors="backslashreplace")
 
 
 def summary(error: BaseException) -> str:
-    return str(error) if isinstance(error, PassError) else f"{type(error).__name__}: {error}"
+    """LLVM quotes the line that it rejects, which may be a frozen array's."""
+    kind = "" if isinstance(error, PassError) else f"{type(error).__name__}: "
+    return _blanked(f"{kind}{error}")
+
+
+def describe(error: BaseException) -> str:
+    """The traceback runs inwards from where it was caught, so it has none of the user's lines."""
+    errors = [error, *filter(None, [error.__cause__])]
+    frames = [line for each in errors for line in traceback.format_tb(each.__traceback__)]
+    return f"Traceback (most recent call last):\n{''.join(frames)}{summary(error)}"
 
 
 def versions() -> dict[str, str]:
@@ -65,10 +70,3 @@ def versions() -> dict[str, str]:
 
 def _blanked(text: str) -> str:
     return _FROZEN_ARRAY.sub(r"\1 zeroinitializer", text)
-
-
-def _traceback(error: BaseException) -> str:
-    """From where it was caught inwards. Exceptions that the user was handling are left out."""
-    errors = [error, *filter(None, [error.__cause__])]
-    frames = [line for each in errors for line in traceback.format_tb(each.__traceback__)]
-    return "Traceback (most recent call last):\n" + "".join(frames)

@@ -50,7 +50,12 @@ def with_marks(step: Step, is_forward: bool) -> Step:
 
 
 def mark_in_place(builder: Any, address: Any, origin: int) -> None:
-    builder.store(_mark(builder, builder.load(address, align=1), origin), address, align=1)
+    """A finite derivative is not written back, so other threads may read it meanwhile."""
+    real = builder.load(address, align=1)
+    with cgutils.if_unlikely(
+        builder, builder.fcmp_unordered("!=", builder.fsub(real, real), real.type(0))
+    ):
+        builder.store(_mark(builder, real, origin), address, align=1)
 
 
 def _derivatives(kind: Any) -> list[Part]:

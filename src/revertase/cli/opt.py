@@ -1,7 +1,6 @@
-"""The `revertase` command. `revertase opt` runs named passes on a file of LLVM IR.
+"""`revertase opt` runs named passes on a file of LLVM IR.
 
-Every error is one line on standard error. The exit status is 1 if the input is refused or a pass
-fails, and 2 if the command line is wrong. No output is written unless every pass succeeds.
+Every error is one line. No output is written unless every pass succeeds.
 """
 
 from __future__ import annotations
@@ -9,13 +8,12 @@ from __future__ import annotations
 import argparse
 import inspect
 import sys
-from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 import llvmlite.binding as llvm
 
+from revertase.cli.usage import CommandError, UsageError, names
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, NoRuleError, PassError
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.verifier import verify_module
@@ -25,23 +23,12 @@ from revertase_passes.request_file import RequestError, read_request
 from revertase_passes.request_from_names import request_from_names
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"revertase: error: {message}\n")
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
-
-
-def _parser() -> _Parser:
-    parser = _Parser(prog="revertase", description="Differentiate Numba kernels on LLVM IR.")
-    parser.add_argument("--version", action="version", version=f"revertase {version('revertase')}")
-    commands = parser.add_subparsers(dest="command", required=True)
+def add_commands(commands: Any) -> None:
     summary = "Run passes on a file of LLVM IR. Analyses print their results as comments."
     opt = commands.add_parser("opt", help=summary, description=summary)
+    opt.set_defaults(run=_command)
     opt.add_argument("file", nargs="?", metavar="FILE.ll", help="the input")
-    opt.add_argument("--passes", type=_names, default=[], metavar="A,B", help="run these, in order")
+    opt.add_argument("--passes", type=names, default=[], metavar="A,B", help="run these, in order")
     opt.add_argument("-o", "--output", metavar="OUT", help="write here, not to standard output")
     opt.add_argument("--list-passes", action="store_true", help="describe every pass, and stop")
     request = opt.add_argument_group(
@@ -52,30 +39,25 @@ def _parser() -> _Parser:
     source = request.add_mutually_exclusive_group()
     source.add_argument("--request", metavar="FILE.json", help="a request that was written to disk")
     source.add_argument("--entry", metavar="NAME", help="a function that returns an i32 status")
-    request.add_argument("--active", type=_names, metavar="A,B", help="its active parameters")
-    request.add_argument("--const", type=_names, metavar="A,B", help="types of other parameters")
+    request.add_argument("--active", type=names, metavar="A,B", help="its active parameters")
+    request.add_argument("--const", type=names, metavar="A,B", help="types of other parameters")
     request.add_argument("--mode", choices=[mode.value for mode in Mode], help="default: reverse")
     request.add_argument("--width", type=int, metavar="N", help="lanes in a batch; default: 1")
-    return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    options = parser.parse_args(arguments)
+def _command(options: argparse.Namespace) -> int:
     if options.list_passes:
         _list_passes()
         return 0
-    _check_usage(parser, options)
+    _check_usage(options)
     try:
         output = _run(options)
         if options.output is None:
             sys.stdout.write(output)
         else:
             Path(options.output).write_text(output, encoding="utf-8")
-    except (OSError, UnicodeDecodeError, PassError) as error:
-        problem = " ".join(_describe(error, options.file).splitlines())
-        print(f"revertase: error: {problem}", file=sys.stderr)
-        return 1
+    except (UnicodeDecodeError, PassError) as error:
+        raise CommandError(" ".join(_describe(error, options.file).splitlines())) from None
     return 0
 
 
@@ -86,15 +68,15 @@ def _list_passes() -> None:
         print(f"{name:{width}}  {' '.join(summary.split())}")
 
 
-def _check_usage(parser: _Parser, options: argparse.Namespace) -> None:
+def _check_usage(options: argparse.Namespace) -> None:
     if options.file is None:
-        parser.error("name a file of LLVM IR, or use --list-passes")
+        raise UsageError("name a file of LLVM IR, or use --list-passes")
     for name in options.passes:
         if name not in PASSES:
-            parser.error(f"there is no pass {name!r}; --list-passes names them all")
+            raise UsageError(f"there is no pass {name!r}; --list-passes names them all")
     for option in ("active", "const", "mode", "width"):
         if options.entry is None and getattr(options, option) is not None:
-            parser.error(f"--{option} needs --entry")
+            raise UsageError(f"--{option} needs --entry")
 
 
 def _run(options: argparse.Namespace) -> str:
@@ -134,8 +116,6 @@ def _request(options: argparse.Namespace, ir: str) -> Request | None:
 
 
 def _describe(error: Exception, file: str) -> str:
-    if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if isinstance(error, UnicodeDecodeError):
         return f"{file} is not text in UTF-8; convert bitcode with llvm-dis first"
     if isinstance(error, IRSyntaxError):

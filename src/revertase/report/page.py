@@ -1,0 +1,91 @@
+"""A report as one HTML page, which has no script and fetches nothing."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Sequence
+
+import jinja2
+from pygments.lexers.python import PythonLexer
+from pygments.token import Token
+
+from revertase.report.diffs import changes
+from revertase.report.findings import Findings, Listing
+from revertase_passes.pipeline import PASSES, Stage
+
+_STYLES = {
+    Token.Comment: "comment",
+    Token.Keyword: "keyword",
+    Token.Operator.Word: "keyword",
+    Token.Literal.String: "string",
+    Token.Literal.Number: "number",
+    Token.Name.Decorator: "name",
+    Token.Name.Function: "name",
+}
+_ENDS = {
+    "extract": "The kernel and its callees as Numba lowers them, before any optimisation.",
+    "optimise": "LLVM's optimiser and vectorisers, and the JIT. This is the code that runs.",
+}
+_FRAME = (
+    '<iframe sandbox title="{{ title }}" srcdoc="{{ page }}" style="width: 100%; '
+    'height: {{ height }}px; border: 1px solid #8884; border-radius: 8px; resize: vertical">'
+    "</iframe>"
+)
+
+
+def page(title: str, findings: Findings, stages: Sequence[Stage], is_framed: bool = False) -> str:
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            title=title,
+            findings=findings,
+            changes=list(changes(stages)),
+            seconds=[stage.seconds for stage in stages],
+            is_framed=is_framed,
+        )
+    )
+
+
+def framed(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
+    """For a notebook. The frame keeps the page's styles and the notebook's apart."""
+    rows = sum(len(listing.lines) for listing in findings.listings)
+    rows += sum(len(line.notes) for line in findings.lines.values())
+    return (
+        _environment()
+        .from_string(_FRAME)
+        .render(
+            title=title, page=page(title, findings, stages, True), height=min(420 + 26 * rows, 900)
+        )
+    )
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("revertase.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(highlighted=_highlighted, purpose=_purpose)
+    return environment
+
+
+def _highlighted(listing: Listing) -> list[tuple[int, list[tuple[str, str]]]]:
+    """Each line's number, and its pieces as (style, text)."""
+    source = "".join(f"{text}\n" for _, text in listing.numbered())
+    lines: list[list[tuple[str, str]]] = [[]]
+    for _, token, text in PythonLexer().get_tokens_unprocessed(source):
+        style = next((name for kind, name in _STYLES.items() if token in kind), "")
+        first, *rest = text.split("\n")
+        lines[-1].append((style, first))
+        lines += [[(style, piece)] for piece in rest]
+    return list(enumerate(lines[:-1], listing.first_line))
+
+
+def _purpose(name: str) -> str:
+    text = inspect.getdoc(PASSES[name]) if name in PASSES else _ENDS.get(name)
+    return " ".join((text or "").partition("\n\n")[0].split())

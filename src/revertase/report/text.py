@@ -1,0 +1,48 @@
+"""A report as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from revertase.report.findings import Findings, Line
+from revertase_passes.pipeline import Stage
+
+
+def overview(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
+    """The summary, the source with what was found on each line, and the time of each pass."""
+    summary = [f"  {topic}: {verdict} {detail}" for topic, verdict, detail in _summary(findings)]
+    sections = [title, "\n".join(summary)]
+    for listing in findings.listings:
+        rows = [f"{listing.name}, in {listing.file} (* marks an active line)"]
+        for number, source in listing.numbered():
+            line = findings.line(listing, number)
+            rows.append(f"  {number:5} {'*' if line.sources else ' '} {source}".rstrip())
+            indent = " " * (10 + len(source) - len(source.lstrip()))
+            rows += [f"{indent}^ {note}" for note in _notes(line, findings.is_reverse)]
+        sections.append("\n".join(rows))
+    if unplaced := [f"  {note}" for note in _notes(findings.unplaced, findings.is_reverse)]:
+        sections.append("\n".join(["In library code", *unplaced]))
+    width = max((len(stage.name) for stage in stages), default=0)
+    table = [
+        f"  {stage.name:<{width}} {1000 * stage.seconds:8.1f} ms "
+        f"{len(stage.ir.splitlines()):7} lines"
+        for stage in stages
+    ]
+    return "\n\n".join([*sections, "\n".join(["Passes", *table])]) + "\n"
+
+
+def _summary(findings: Findings) -> Iterator[tuple[str, str, str]]:
+    for topic, verdict, detail in findings.summary():
+        yield topic, verdict + "." * detail[0].isupper(), detail
+
+
+def _notes(line: Line, is_reverse: bool) -> Iterator[str]:
+    for topic, text in line.notes:
+        yield f"{topic}: {text}"
+    verdicts = [
+        f"{f'{loop.sweep} ' * is_reverse}loop: {loop.verdict}"
+        for loop in line.loops
+        if loop.vectors
+    ]
+    if verdicts:
+        yield "; ".join(sorted(set(verdicts)))
