@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.call_chains import locate
 from revertase_passes.analysis.program import Program
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.analysis.shadowed import Shadowed
@@ -163,24 +164,3 @@ def describe_plans(module: Module, plans: Mapping[Function, tuple[TapePlan, Rout
                 lines.append(f"    stored once for each iteration of {changing}")
         lines += [f"  keeps alive the memory of {_line(names, each)}" for each in plan.retained]
     return "\n".join(lines)
-
-
-def locate(
-    program: Program, at: Instruction, may_lead: Callable[[Instruction], object] = lambda call: True
-) -> Location | None:
-    """A function that is not inlined may have several calls. `may_lead` narrows them down."""
-    links: list[Location] = []
-    seen, is_uncertain = set(), False
-    while True:
-        if location := location_of(program.module, at):
-            first, *rest = location.chain()
-            links += [replace(first, is_one_of_several=is_uncertain), *rest]
-            is_uncertain = False
-        function = program.owner.get(at.block)
-        seen.add(function)
-        outer = program.callers[function] if function else []
-        calls = [call for call in outer if program.owner[call.block] not in seen]
-        if not calls:
-            return Location.joined(links)
-        calls = list(filter(may_lead, calls)) or calls
-        at, is_uncertain = calls[0], is_uncertain or len(calls) > 1

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from revertase_passes.analysis.activity import Activity
+from revertase_passes.analysis.call_chains import locate
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.finite_origins import Cause, Origin
-from revertase_passes.analysis.notes import locate, operation_of
+from revertase_passes.analysis.notes import operation_of
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import LOCATION
 from revertase_passes.ir.types import I32

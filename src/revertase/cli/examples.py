@@ -27,7 +27,8 @@ def example_arguments(
     compiled = getattr(function, "signatures", ())
     known = dict(zip(signature.parameters, compiled[0], strict=False)) if compiled else {}
     scope = {**_NAMES, **namespace}
-    given, values, missing = _bind(function.__name__, signature, texts), {}, []
+    given, missing = _bind(function.__name__, signature, texts), []
+    values: dict[str, Any] = {}
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_POSITIONAL:
             rest = enumerate(given.get(name, ()))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 from pygments.lexers.python import PythonLexer
@@ -14,7 +15,7 @@ from revertase.report.diffs import changes
 from revertase.report.findings import Findings, Listing
 from revertase_passes.pipeline import PASSES, Stage
 
-_STYLES = {
+_STYLES: dict[Any, str] = {
     Token.Comment: "comment",
     Token.Keyword: "keyword",
     Token.Operator.Word: "keyword",
