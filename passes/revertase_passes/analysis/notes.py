@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.printer import Names
 from revertase_passes.ir.values import Function, Instruction, Module, Value
 
+_LOCAL = re.compile(r"`a local array \(.*\)`")  # its name in the IR means nothing in Python
 _OPERATIONS = {
     **dict.fromkeys(("fmul", "scale", "product"), "a product"),
     **dict.fromkeys(("fdiv", "quotient"), "a division"),
@@ -56,19 +58,16 @@ def operation_of(instruction: Instruction) -> str:
 
 
 def remarks_on_activity(activity: Activity) -> Iterator[Remark]:
-    """Each line that has a derivative, with an argument that it depends on."""
-    source = activity.varied.source
     for each in filter(activity.is_active, activity.program.live):
-        data = [each] if each in source else activity.varied.data_in(each.operands)
-        if data and each.opcode != "phi":
-            yield Remark(locate(activity.program, each), "active", source[data[0]])
+        if each.opcode != "phi":
+            yield Remark(locate(activity.program, each), "active", "")
 
 
 def remarks_on_plans(program: Program, plans: Iterable[TapePlan]) -> Iterator[Remark]:
     for plan in plans:
         for value, ((_, user), obstacle) in plan.taped.items():
             location = locate(program, value) or locate(program, user)
-            text = f"{_value_in_words(value)}, because it {obstacle}"
+            text = f"{_value_in_words(value)}, because it {_LOCAL.sub('a local array', obstacle)}"
             yield Remark(location, "tape", text, value.type.size)
         for each in plan.retained:
             text = "an array that the reverse sweep reads is kept until then"

@@ -3,13 +3,33 @@
 from __future__ import annotations
 
 import linecache
+import os
+
+import numba
 
 from revertase_passes.errors import Location
 
 _MOST_CALLS = 12  # a longer chain loses its middle
+_LIBRARIES = (
+    os.path.join(os.path.dirname(numba.__file__), ""),
+    os.path.join(os.path.dirname(os.path.dirname(__file__)), ""),
+    "<revertase ",  # the source that `grad` and its relatives write
+)
+
+
+def in_users_code(location: Location | None) -> Location | None:
+    """Without the calls inside Numba, which also makes a function of each array expression."""
+    return Location.joined(
+        [
+            link
+            for link in (location.chain() if location else ())
+            if not (link.file.startswith(_LIBRARIES) or link.function.startswith("__numba_"))
+        ]
+    )
 
 
 def describe_chain(location: Location | None) -> list[str]:
+    location = in_users_code(location)
     links, lines = location.chain() if location else [], []
     left_out = range(_MOST_CALLS // 2, len(links) - _MOST_CALLS // 2)
     for position, link in enumerate(links):

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from revertase.diagnostics.lines import in_users_code
 from revertase_passes.analysis.notes import Remark
 from revertase_passes.errors import Location
 from revertase_passes.lowering.loop_labels import Vectors, measure_loops
@@ -61,7 +62,7 @@ class Loop:
 
 @dataclass
 class Line:
-    sources: dict[str, None] = field(default_factory=dict)  # arguments that make it active
+    is_active: bool = False
     taped: Counter[str] = field(default_factory=Counter)
     taped_bytes: int = 0
     loops: list[Loop] = field(default_factory=list)
@@ -102,31 +103,26 @@ class Findings:
     def summary(self) -> list[tuple[str, str, str]]:
         """(topic, verdict, detail)."""
         lines = [*self.lines.values(), self.unplaced]
-        sources = {name: None for line in lines for name in line.sources}
-        active = sum(bool(line.sources) for line in self.lines.values())
-        depends = "They depend on " + ", ".join(f"`{name}`" for name in sources) + "."
-        found = [("Active lines", str(active), depends if sources else "Every derivative is zero.")]
+        active = sum(line.is_active for line in self.lines.values())
+        found = [("Active", _counted(active, "line"), "with a derivative.")]
         if self.is_reverse:
             found.append(self._tape_summary(sum(line.taped.total() for line in lines)))
         for sweep, vectorised, count in _count_by_sweep(self.loops):
             topic = f"{sweep.capitalize()} sweep" if self.is_reverse else "Loops"
-            found.append((topic, f"{vectorised} of {count}", "innermost loops are vectorised."))
+            found.append((topic, f"{vectorised} of {count}", "innermost loops vectorised."))
         return found
 
     def _tape_summary(self, count: int) -> tuple[str, str, str]:
-        if not count:
-            return "Tape", "none", "No value is stored per iteration."
         places = sum(bool(line.taped) for line in self.lines.values())
-        where = f", on {places} line{'s' * (places != 1)}" if places else ""
-        stored = f"stored per iteration{where}, for the reverse sweep."
-        return "Tape", f"{count} value{'s' * (count != 1)}", stored
+        where = f", on {_counted(places, 'line')}" if places else ""
+        return "Tape", _counted(count, "value"), f"stored per iteration{where}."
 
     def _add(self, remark: Remark) -> None:
-        location = remark.location
+        location = in_users_code(remark.location)
         line = self._line_at(location) if location else self.unplaced
         if remark.topic == "active":
             for each in map(self._line_at, location.chain()) if location else [line]:
-                each.sources[remark.text] = None
+                each.is_active = True
         elif remark.topic == "tape":
             line.taped[remark.text] += 1
             line.taped_bytes += remark.number
@@ -159,3 +155,7 @@ def _count_by_sweep(loops: Iterable[Loop]) -> list[tuple[str, int, int]]:
 def _lines(numbers: Sequence[int]) -> str:
     low, high = min(numbers), max(numbers)
     return f"line {low}" if low == high else f"lines {low} to {high}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'s' * (count != 1)}"

@@ -10,13 +10,13 @@ from revertase_passes.pipeline import Stage
 
 def overview(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
     """The summary, the source with what was found on each line, and the time of each pass."""
-    summary = [f"  {topic}: {verdict} {detail}" for topic, verdict, detail in _summary(findings)]
+    summary = [f"  {topic}: {verdict} {detail}" for topic, verdict, detail in findings.summary()]
     sections = [title, "\n".join(summary)]
     for listing in findings.listings:
         rows = [f"{listing.name}, in {listing.file} (* marks an active line)"]
         for number, source in listing.numbered():
             line = findings.line(listing, number)
-            rows.append(f"  {number:5} {'*' if line.sources else ' '} {source}".rstrip())
+            rows.append(f"  {number:5} {'*' if line.is_active else ' '} {source}".rstrip())
             indent = " " * (10 + len(source) - len(source.lstrip()))
             rows += [f"{indent}^ {note}" for note in _notes(line, findings.is_reverse)]
         sections.append("\n".join(rows))
@@ -29,11 +29,6 @@ def overview(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
         for stage in stages
     ]
     return "\n\n".join([*sections, "\n".join(["Passes", *table])]) + "\n"
-
-
-def _summary(findings: Findings) -> Iterator[tuple[str, str, str]]:
-    for topic, verdict, detail in findings.summary():
-        yield topic, verdict + "." * detail[0].isupper(), detail
 
 
 def _notes(line: Line, is_reverse: bool) -> Iterator[str]:
