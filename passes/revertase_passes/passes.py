@@ -10,6 +10,7 @@ from collections.abc import Callable
 from revertase_passes import llvm
 from revertase_passes.analysis import notes
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.independent_loops import IndependentLoops
 from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.tape_plan import plan_tape
 from revertase_passes.errors import PassError
@@ -28,6 +29,7 @@ from revertase_passes.transforms.bookmarks import Bookmarks
 from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.dead_arguments import remove_dead_arguments
 from revertase_passes.transforms.dead_code import remove_dead_globals
+from revertase_passes.transforms.early_reversal import reverse_early
 from revertase_passes.transforms.isolate import isolate
 from revertase_passes.transforms.needs import needs_of
 from revertase_passes.transforms.prepare import prepare, reoptimise
@@ -122,6 +124,17 @@ def _activity(unit: Unit) -> Notes:
     """Analysis: which values are varied and useful, and which memory needs a shadow."""
     shadowed = unit.shadowed
     return lambda: notes.describe_activity(shadowed.activity, shadowed)
+
+
+@_named("independent-loops", "isolate", "canonicalise")
+def _independent_loops(unit: Unit) -> None:
+    """Reverse a loop that carries only sums one iteration at a time, so its tape does not grow."""
+    loops = IndependentLoops(unit.activity)
+    for loop, verdict in loops.verdicts().items():
+        unit.remark(loop.latch.terminator, "sum", verdict)
+    if loops.chosen:
+        reverse_early(unit.activity.program, loops)
+        unit.forget()
 
 
 @_named("shadows", "isolate", "canonicalise")

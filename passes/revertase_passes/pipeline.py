@@ -22,6 +22,11 @@ _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
     *("aliases", "types", "activity"),
 )
+_SYNTHESIS = {
+    Mode.FORWARD: ("tangent",),
+    Mode.REVERSE: ("independent-loops", "adjoint"),
+    Mode.SPLIT: ("adjoint",),
+}
 _LOWERING = ("simplify", "accumulations", "optimism", "expand")
 
 
@@ -44,9 +49,7 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     _run(unit, _ANALYSIS, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
-    _run(
-        unit, ["tangent" if request.mode is Mode.FORWARD else "adjoint", "dead-arguments"], observe
-    )
+    _run(unit, (*_SYNTHESIS[request.mode], "dead-arguments"), observe)
     ir = unit.ir
     _run(unit, _LOWERING, observe)
     lowered = unit.ir

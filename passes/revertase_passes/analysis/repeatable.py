@@ -6,13 +6,15 @@ from collections.abc import Mapping
 
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.analysis.overwrites import Overwrites
-from revertase_passes.analysis.routes import Routes
 from revertase_passes.errors import NoRuleError
+from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import CASTS, INTEGER_ARITHMETIC, Instruction, Value
 
 _ALWAYS = CASTS | INTEGER_ARITHMETIC | {"getelementptr", "icmp", "fcmp", "select", "extractvalue"}
+_INTEGER_DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _ADDRESS_ARITHMETIC = ("getelementptr", "select", "call")
 _LOOSE_FLAGS = frozenset({"fast", "reassoc", "contract", "arcp", "afn", "nnan", "ninf"})
 # Each block recomputes what it needs, so chains across blocks would take quadratic space.
@@ -26,13 +28,13 @@ class Repeatable:
         self.overwrites = Overwrites(aliases)
         self._primal_of = primal_of
 
-    def obstacles(self, routes: Routes) -> dict[Value, str]:
+    def obstacles(self, forest: LoopForest, dominators: Dominators) -> dict[Value, str]:
         """The reason for each value in a loop that cannot be recomputed from its operands."""
         found: dict[Value, str] = {}
         loose: set[Value] = set()
         crossed: dict[Value, int] = {}
-        for block in routes.dominators.order:
-            for each in block.instructions if routes.forest.loop_of(block) else ():
+        for block in dominators.order:
+            for each in block.instructions if forest.loop_of(block) else ():
                 inner = [o for o in each.operands if isinstance(o, Instruction) and o in crossed]
                 distance = max((crossed[o] + (o.block is not block) for o in inner), default=0)
                 is_loose = not (_LOOSE_FLAGS.isdisjoint(each.flags) and loose.isdisjoint(inner))
@@ -81,6 +83,10 @@ class Repeatable:
         if rule := self._calls.rule(instruction):
             return not rule.writes and instruction.opcode != "freeze"
         return instruction.opcode in _ALWAYS or kind in (Call.PURE, Call.TAPE_TABLE)
+
+    def is_speculatable(self, instruction: Instruction) -> bool:
+        """Whether it is pure, and cannot trap wherever it runs."""
+        return self.is_pure(instruction) and not instruction.opcode.endswith(_INTEGER_DIVISIONS)
 
     def is_shadow(self, value: Value) -> bool:
         return value in self._primal_of

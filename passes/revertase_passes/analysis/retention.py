@@ -37,8 +37,8 @@ def retained_by(
     for reader, pointer in reads:
         start = start_of_nest(reader.block)
         places = aliases.places(pointer)
-        handles = (each for each in places if each.origin is Origin.HANDLE)
-        for each in (*places, *(payload for each in handles for payload in each.parts.values())):
+        payloads = [p for o in places if o.origin is Origin.HANDLE for p in o.parts.values()]
+        for each in (*places, *payloads):
             if each.origin in (Origin.HEAP, Origin.TAPE) and not is_held(each, reader):
                 first_read[each] = min(start, first_read.get(each, start))
 

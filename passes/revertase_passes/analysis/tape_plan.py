@@ -50,7 +50,7 @@ def plan_tape(
     reread: Iterable[tuple[Instruction, Value]],
 ) -> TapePlan:
     """`reread` are the calls whose own reverse sweeps read through a pointer again."""
-    forest, obstacles = routes.forest, repeatable.obstacles(routes)
+    forest, obstacles = routes.forest, repeatable.obstacles(routes.forest, routes.dominators)
     counters = {loop.counter for loop in forest.loops}
 
     def depth(value: Value) -> int:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
+from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Instruction, Value
-from revertase_passes.rules.expressions import Linear, Primal
+from revertase_passes.ir.values import Block, Instruction, Module, Value, undef
+from revertase_passes.rules.expressions import Emitter, Linear, Primal
 
 # Called with (d, r, *operands): the incoming derivative, the primal result and the operands.
 LinearMap = Callable[..., Linear]
@@ -43,6 +44,18 @@ class Rule:
             for position, operand in enumerate(instruction.operands)
             if operand in active and self.depends_on(position)
         ]
+
+    def primals_used(self, instruction: Instruction, active: Mapping[Value, Type]) -> list[Value]:
+        """The values that `pull` would fetch, by a dry run."""
+        used: list[Value] = []
+
+        def fetch(value: Value) -> Value:
+            used.append(value)
+            return value
+
+        scratch = Emitter(Module(), Builder(Block()), fetch)
+        self.pull(instruction, Linear(scratch, [undef(active[instruction])], False), active)
+        return used
 
 
 def _apply(linear_map: LinearMap | None, instruction: Instruction, derivative: Linear) -> Linear:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.tape_plan import Need
 from revertase_passes.analysis.timing import Timing, timing_of
-from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.values import Block, Instruction, Module, Value, undef
-from revertase_passes.rules.expressions import Emitter, Linear
+from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.transforms.bookmarks import Bookmarks
 from revertase_passes.transforms.shadows import Shadows
 
@@ -53,16 +51,6 @@ def _used_by_adjoint(instruction: Instruction, shadows: Shadows) -> list[Value]:
     if kind in (Call.COPY, Call.FILL):
         has_source = kind is Call.COPY and activity.points_to_active(operands[1])
         return [*shadows.of(operands[0]), *shadows.of(operands[1]) * has_source, operands[2]]
-
-    used: list[Value] = []
-
-    def fetch(value: Value) -> Value:
-        used.append(value)
-        return value
-
     rule = shadows.program.calls.rule(instruction)
     assert rule is not None
-    scratch = Emitter(Module(), Builder(Block()), fetch)
-    adjoint = Linear(scratch, [undef(activity.values[instruction])], may_be_infinite=False)
-    rule.pull(instruction, adjoint, activity.values)
-    return used
+    return rule.primals_used(instruction, activity.values)

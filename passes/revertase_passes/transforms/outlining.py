@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.analysis.loops import Loop
@@ -38,7 +38,7 @@ def outline_body(module: Module, fn: Function, loop: Loop, success: int) -> Inst
     blocks = postorder([first], lambda b: [s for s in reversed(b.successors) if s is not latch])
     name = module.unused_name(f"{fn.name}.iteration")
     body = module.add(Function(name, VOID, (), linkage="internal"))
-    values = copy_blocks(body, blocks[::-1], latch)
+    values = copy_blocks(body, blocks[::-1], latch, {})
     inputs = take_as_arguments(body)
     done = Builder(body.blocks[-1])
     raises = next((b.terminator for b in blocks if RAISES in b.terminator.metadata), None)
@@ -81,12 +81,15 @@ def _isolate_exit_test(fn: Function, loop: Loop) -> Block:
     return latch
 
 
-def copy_blocks(target: Function, blocks: Sequence[Block], end: Block) -> dict[Value, Value]:
+def copy_blocks(
+    target: Function, blocks: Sequence[Block], end: Block, sources: Mapping[Block, Block]
+) -> dict[Value, Value]:
     """Append copies of `blocks`, and then an empty block in place of `end`.
 
-    Returns the copy of each instruction. Edges from other blocks are dropped.
+    Returns the copy of each instruction. Edges from other blocks are dropped, but for those that
+    have a stand-in among `sources`.
     """
-    copies = {block: target.add_block(block.name) for block in (*blocks, end)}
+    copies = {**sources, **{block: target.add_block(block.name) for block in (*blocks, end)}}
     values: dict[Value, Value] = {}
     for each in (each for block in blocks for each in block.instructions):
         values[each] = twin = copies[each.block].append(each.copy())

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from revertase_passes.analysis.affine import Affine
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.signs import conjuncts, conjuncts_of_choice, implied_comparisons
 from revertase_passes.ir.integers import INVERSE
 from revertase_passes.ir.types import I64, Type
 from revertase_passes.ir.values import Constant, Instruction, Value, constant, i64, int_of
@@ -70,29 +71,11 @@ def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
             break
         if test.opcode == "icmp":
             tests.append((test, holds))
-        elif parts := _conjuncts(test, holds) or _conjuncts_of_choice(nest.as_select(test), holds):
+        elif parts := conjuncts(test, holds) or conjuncts_of_choice(nest.as_select(test), holds):
             pending += reversed(parts)
         else:
             break
     return []
-
-
-def _conjuncts(test: Instruction, holds: bool) -> list[tuple[Value, bool]]:
-    """Outcomes that together amount to `test` being `holds`, if it is a plain conjunction."""
-    if test.opcode == "xor" and int_of(test.operands[1]) == 1:
-        return [(test.operands[0], not holds)]
-    if test.opcode == ("and" if holds else "or"):
-        return [(operand, holds) for operand in test.operands]
-    return _conjuncts_of_choice(test.operands, holds) if test.opcode == "select" else []
-
-
-def _conjuncts_of_choice(choice: list[Value], holds: bool) -> list[tuple[Value, bool]]:
-    if not choice:
-        return []
-    condition, if_true, if_false = choice
-    if int_of(if_false) == (not holds):
-        return [(condition, True), (if_true, holds)]
-    return [(condition, False), (if_false, holds)] if int_of(if_true) == (not holds) else []
 
 
 class _Count:
@@ -245,20 +228,8 @@ class _Count:
             branch, home = fork.terminator, self.nest.forest.loop_of(fork)
             is_guard = branch.opcode == "br" and self.nest.sources[block] == [fork]
             if is_guard and branch.operands and (home is None or home.encloses(self.loop)):
-                yield from _implied_tests(branch.operands[0], branch.targets[0] is block)
+                yield from implied_comparisons(branch.operands[0], branch.targets[0] is block)
             block = fork
-
-
-def _implied_tests(condition: Value, holds: bool) -> Iterator[tuple[Instruction, bool]]:
-    pending = [(condition, holds)]
-    for _ in range(_SEARCH_LIMIT):
-        if not pending:
-            return
-        test, holds = pending.pop()
-        if isinstance(test, Instruction) and test.opcode == "icmp":
-            yield test, holds
-        elif isinstance(test, Instruction):
-            pending += _conjuncts(test, holds)
 
 
 def _inputs(value: Value) -> set[Value]:

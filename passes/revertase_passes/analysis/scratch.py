@@ -1,0 +1,208 @@
+"""Scratch memory: local arrays that are filled, from end to end, before anything reads them.
+
+What such an array held before does not matter, so it carries nothing between iterations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from revertase_passes.analysis.affine import Affine, AffineForms
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.signs import floored, implied_comparisons, not_positive
+from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.values import Block, Instruction, Value
+
+_OVERFLOW_CHECKED = ("llvm.smul.with.overflow.", "llvm.umul.with.overflow.")
+
+
+class _Sizes(AffineForms):
+    """Forms of sizes that are positive, as those of an array with anything to read are."""
+
+    def parts(self, instruction: Instruction) -> Sequence[Value]:
+        if (plain := floored(instruction)) is not None:
+            return [plain]
+        return _checked_factors(instruction) or super().parts(instruction)
+
+    def combine(self, instruction: Instruction) -> Affine | None:
+        if (plain := floored(instruction)) is not None:
+            form = self.of(plain)  # n - 1 may be 0 although n is not
+            return form if len(form.terms) == 1 and form.constant is None else None
+        if factors := _checked_factors(instruction):
+            return self.of(factors[0]) * self.of(factors[1])
+        return super().combine(instruction)
+
+
+def _checked_factors(instruction: Instruction) -> list[Value]:
+    product = instruction.operands[0] if instruction.indices == (0,) else None
+    is_checked = isinstance(product, Instruction) and instruction.opcode == "extractvalue"
+    if is_checked and isinstance(product, Instruction):
+        return product.operands if (product.callee_name or "").startswith(_OVERFLOW_CHECKED) else []
+    return []
+
+
+class Scratch:
+    def __init__(self, aliases: Aliases, forest: LoopForest, dominators: Dominators) -> None:
+        self._aliases = aliases
+        self._program = aliases.program
+        self._forest = forest
+        self._dominators = dominators
+        self._sizes = _Sizes()
+
+    def is_local(self, each: Object) -> bool:
+        """Whether it is one plain block of this function's, which nobody else sees."""
+        aliases, site = self._aliases, each.site
+        return (
+            each.origin in (Origin.HEAP, Origin.STACK)
+            and isinstance(site, Instruction)
+            and site.block in self._dominators.span
+            and self._program.calls.kind(site) is not Call.CREATE
+            and not (
+                each in aliases.outliving or each in aliases.escaped or each in aliases.movable
+            )
+        )
+
+    def is_filled_first(
+        self, each: Object, starts: Iterable[Block], counts: Callable[[Instruction], bool]
+    ) -> bool:
+        """Whether every path from `starts` fills `each` before it meets a read that `counts`."""
+        size, pending = self._size(each), list(starts)
+        seen = set(pending)
+        while pending:
+            block = pending.pop()
+            if self._starts_fill(block, each, size):
+                continue
+            for instruction in block.instructions:
+                if self._reads(instruction, each) and counts(instruction):
+                    return False
+                if instruction is each.site or self._fills(instruction, each, size):
+                    break
+            else:
+                onward = [s for s in self._ways_on(block, size) if s not in seen]
+                seen.update(onward)
+                pending += onward
+        return True
+
+    def _size(self, each: Object) -> Affine:
+        site = each.site
+        assert isinstance(site, Instruction)
+        if site.opcode != "alloca":
+            return self._sizes.of(self._program.calls.allocated_size(site))
+        count = self._sizes.of(site.operands[0]) if site.operands else Affine.number(1)
+        return count * site.element.size
+
+    def _reads(self, instruction: Instruction, each: Object) -> bool:
+        kind, operands = self._program.calls.kind(instruction), instruction.operands
+        if defined_callee(instruction):
+            return True
+        if instruction.opcode == "load" or kind is Call.ACCUMULATE:
+            operands = operands[:1]
+        elif kind in (Call.COPY, Call.CUSTOM):
+            operands = operands[1:]
+        elif kind in (None, Call.FILL):
+            return False
+        return any(each in self._aliases.places(pointer) for pointer in operands)
+
+    def _offset(self, pointer: Value, each: Object) -> Affine | None:
+        """How far into `each` a pointer points, if it surely points there."""
+        form = self._sizes.of(pointer)
+        base = form.base
+        if base is None or list(self._aliases.places(base)) != [each]:
+            return None
+        is_start = base is each.site or (
+            isinstance(base, Instruction)
+            and self._program.calls.kind(base) is Call.PAYLOAD
+            and base.operands[0] is each.site
+        )
+        return form.without(base) if is_start else None
+
+    def _fills(self, instruction: Instruction, each: Object, size: Affine) -> bool:
+        kind = self._program.calls.kind(instruction)
+        if kind is Call.CUSTOM:  # its result is all that is ever read there
+            return each.origin is Origin.STACK and instruction.operands[0] is each.site
+        written = self._written(instruction, each)
+        return written == (Affine(), size)
+
+    def _written(self, instruction: Instruction, each: Object) -> tuple[Affine, Affine] | None:
+        """The offset and the length of what an instruction overwrites in `each`."""
+        operands = instruction.operands
+        if instruction.opcode == "store":
+            pointer, length = operands[1], Affine.number(operands[0].type.size)
+        elif self._program.calls.kind(instruction) in (Call.COPY, Call.FILL):
+            pointer, length = operands[0], self._sizes.of(operands[2])
+        else:
+            return None
+        offset = self._offset(pointer, each) if each in self._aliases.places(pointer) else None
+        return None if offset is None else (offset, length)
+
+    def _starts_fill(self, block: Block, each: Object, size: Affine) -> bool:
+        loop = self._forest.loop_of(block)
+        if loop is None or block is not loop.header:
+            return False
+        inside = [i for b in self._dominators.order if loop.contains(b) for i in b.instructions]
+        for position, write in enumerate(inside):
+            written = self._written(write, each)
+            if written and self._swept(write, *written, loop, size) == (Affine(), size):
+                return all(
+                    at > position and self._reads_back(read, write)
+                    for at, read in enumerate(inside)
+                    if self._reads(read, each)
+                )
+        return False
+
+    def _reads_back(self, read: Instruction, write: Instruction) -> bool:
+        return (
+            (read.opcode, write.opcode) == ("load", "store")
+            and read.type is write.operands[0].type
+            and self._dominators.dominates(write.block, read.block)
+            and self._sizes.of(read.operands[0]) == self._sizes.of(write.operands[1])
+        )
+
+    def _swept(
+        self, write: Instruction, offset: Affine, length: Affine, outermost: Loop, size: Affine
+    ) -> tuple[Affine, Affine] | None:
+        """What `write` covers in all iterations together, if those leave no gaps."""
+        block, strides = write.block, {}
+        for loop in self._around(block, outermost):
+            if loop.trips is None or not self._always_runs(block, loop, size):
+                return None
+            trips = self._sizes.of(loop.trips)
+            if any(map(outermost.defines, trips.atoms)):
+                return None
+            strides[offset.coefficient(loop.counter)] = trips
+            offset, block = offset.without(loop.counter), loop.preheader
+        while length in strides:
+            length = length * strides.pop(length)
+        return offset, length
+
+    def _around(self, block: Block, outermost: Loop) -> Iterator[Loop]:
+        loop = self._forest.loop_of(block)
+        while loop and outermost.encloses(loop):
+            yield loop
+            loop = loop.parent
+
+    def _always_runs(self, block: Block, loop: Loop, size: Affine) -> bool:
+        """Whether each iteration passes through `block`, unless the array is empty."""
+        pending, seen = [loop.header], {block}
+        while pending:
+            if (at := pending.pop()) not in seen:
+                if at is loop.latch:
+                    return False
+                seen.add(at)
+                pending += self._ways_on(at, size)
+        return True
+
+    def _ways_on(self, block: Block, size: Affine) -> Iterator[Block]:
+        """Its live successors, but for those that are reached only if `size` is not positive."""
+        branch = block.terminator
+        extents = {atom for monomial in size.terms for atom in monomial if len(size.terms) == 1}
+        for position, successor in enumerate(branch.targets):
+            is_conditional = branch.opcode == "br" and branch.operands
+            tests = implied_comparisons(branch.operands[0], not position) if is_conditional else ()
+            forms = (self._sizes.of(v) for test in tests if (v := not_positive(*test)) is not None)
+            is_empty = any(form == Affine.atom(atom) for form in forms for atom in extents)
+            if successor not in self._program.raising and not is_empty:
+                yield successor
