@@ -19,6 +19,8 @@ from revertase_passes.ir.parser import parse_module
 from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
+from revertase_passes.lowering.finite_marks import spell_out_marks
+from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.request import Mode, Request
@@ -30,7 +32,10 @@ from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.dead_arguments import remove_dead_arguments
 from revertase_passes.transforms.dead_code import remove_dead_globals
 from revertase_passes.transforms.early_reversal import reverse_early
+
+from revertase_passes.transforms.finite_probes import add_probes
 from revertase_passes.transforms.isolate import isolate
+from revertase_passes.transforms.line_names import name_by_line, restore_lines
 from revertase_passes.transforms.needs import needs_of
 from revertase_passes.transforms.prepare import prepare, reoptimise
 from revertase_passes.transforms.shadows import Shadows
@@ -58,6 +63,12 @@ def _rule_functions(request: Request) -> list[str]:
     return [*names, *(f"{name}.reverse" for name in names)]
 
 
+@_named("name-lines")
+def _name_lines(unit: Unit) -> None:
+    """For a report or `check_finite`: name float operations by their lines, which LLVM may drop."""
+    unit.module, unit.lines = name_by_line(unit.ir, unit.request)
+
+
 @_named("prepare")
 def _prepare(unit: Unit) -> None:
     """Inline and optimise, without changing any slope."""
@@ -78,6 +89,7 @@ def _promote_memory(unit: Unit) -> None:
 def _locations(unit: Unit) -> None:
     """Turn debug information into plain source locations, which survive every rewrite."""
     lift_locations(unit.module)
+    restore_lines(unit.module, unit.lines)
 
 
 @_named("dead-arguments")
@@ -123,6 +135,7 @@ def _types(unit: Unit) -> Notes:
 def _activity(unit: Unit) -> Notes:
     """Analysis: which values are varied and useful, and which memory needs a shadow."""
     shadowed = unit.shadowed
+    unit.remarks.append(notes.remarks_on_activity(shadowed.activity))
     return lambda: notes.describe_activity(shadowed.activity, shadowed)
 
 
@@ -135,6 +148,12 @@ def _independent_loops(unit: Unit) -> None:
     if loops.chosen:
         reverse_early(unit.activity.program, loops)
         unit.forget()
+
+@_named("finite-probes", "isolate", "canonicalise")
+def _finite_probes(unit: Unit) -> None:
+    """For `check_finite`: have synthesis mark each derivative with the place where it is made."""
+    unit.probes = add_probes(unit.activity)
+    unit.forget()
 
 
 @_named("shadows", "isolate", "canonicalise")
@@ -166,6 +185,7 @@ def _tape_plan(unit: Unit) -> Notes:
                 unit.plans[function] = plan_tape(
                     needs_of(shadows, marks), marks.routes, repeatable, marks.reread
                 )
+    unit.remarks.append(notes.remarks_on_plans(program, unit.plans.values()))
     found = {each: (plan, unit.bookmarks[each].routes) for each, plan in unit.plans.items()}
     return lambda: notes.describe_plans(unit.module, found)
 
@@ -200,6 +220,19 @@ def _finish(unit: Unit, shadows: Shadows) -> None:
     unit.forget()
 
 
+@_named("finite-marks")
+def _finite_marks(unit: Unit) -> None:
+    """For `check_finite`: make a derivative that is not finite carry its origin."""
+    _derivative_is_there(unit)
+    spell_out_marks(unit.module, unit.request, unit.probes)
+
+
+@_named("label-loops")
+def _label_loops(unit: Unit) -> None:
+    """For a report: label each innermost loop, so that it can be found in the optimised code."""
+    unit.remarks.append(label_loops(unit.module))
+
+
 @_named("simplify")
 def _simplify(unit: Unit) -> None:
     """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
@@ -208,9 +241,13 @@ def _simplify(unit: Unit) -> None:
     unit.forget()
 
 
-def _aliases_of_derivative(unit: Unit) -> Aliases:
+def _derivative_is_there(unit: Unit) -> None:
     if unit.request.name not in unit.module.functions:
         raise PassError(f"this pass needs a derivative, and there is no @{unit.request.name}")
+
+
+def _aliases_of_derivative(unit: Unit) -> Aliases:
+    _derivative_is_there(unit)
     if unit.derivative_aliases is None:
         unit.derivative_aliases = derivative_aliases(unit.module, unit.request)
     return unit.derivative_aliases

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from revertase_passes import llvm
 from revertase_passes.analysis.aliases import Aliases, Object
+from revertase_passes.analysis.notes import Remark
 from revertase_passes.analysis.overwrites import rearranged_objects, written_objects
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
 from revertase_passes.ir.graph import postorder
@@ -22,11 +23,6 @@ _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
     *("aliases", "types", "activity"),
 )
-_SYNTHESIS = {
-    Mode.FORWARD: ("tangent",),
-    Mode.REVERSE: ("independent-loops", "adjoint"),
-    Mode.SPLIT: ("adjoint",),
-}
 _LOWERING = ("simplify", "accumulations", "optimism", "expand")
 
 
@@ -38,6 +34,7 @@ class Stage:
     ir: str
     seconds: float
     notes: str = ""
+    remarks: tuple[Remark, ...] = ()
 
 
 Observer = Callable[[Stage], object]
@@ -46,11 +43,20 @@ Observer = Callable[[Stage], object]
 def differentiate(request: Request, observe: Observer | None = None) -> Derivative:
     """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
     unit = Unit(request.ir, request)
+    if observe or request.check_finite:
+        _run(unit, ["name-lines"], observe)
     _run(unit, _ANALYSIS, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
-    _run(unit, (*_SYNTHESIS[request.mode], "dead-arguments"), observe)
+    synthesis = ["tangent" if request.mode is Mode.FORWARD else "adjoint"]
+    if request.check_finite:
+        synthesis = ["finite-probes", *synthesis, "finite-marks"]
+    elif request.mode is Mode.REVERSE:
+        synthesis = ["independent-loops", *synthesis]
+    _run(unit, [*synthesis, "dead-arguments"], observe)
     ir = unit.ir
+    if observe:
+        _run(unit, ["label-loops"], observe)
     _run(unit, _LOWERING, observe)
     lowered = unit.ir
     try:
@@ -104,4 +110,6 @@ def _run_one(unit: Unit, name: str, observe: Observer | None) -> None:
         raise PassFailedError(name, unit.input, f"{type(error).__name__}: {error}") from error
     unit.done.append(name)
     if observe:
-        observe(Stage(name, unit.ir, seconds, notes() if notes else ""))
+        remarks = tuple(each for group in unit.remarks for each in group)
+        observe(Stage(name, unit.ir, seconds, notes() if notes else "", remarks))
+    unit.remarks.clear()

@@ -103,6 +103,7 @@ class CustomRule:
     derivative: str | None = None
     asks_intact: bool = False  # see above
     refusal: str | None = None  # why there is no derivative; with neither, `f` is inactive
+    is_linear: bool = False  # whether `derivative` is known to be linear in the shadows
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class Request:
     exception: int | None = None  # the parameter through which it passes a pointer when it raises
     externals: Mapping[str, External] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
+    check_finite: bool = False  # see `lowering.finite_marks`; such a derivative is the last order
 
 
 @dataclass(frozen=True)

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.notes import Remark
 from revertase_passes.analysis.program import Program
 from revertase_passes.analysis.refusals import refuse_what_has_no_rule
 from revertase_passes.analysis.shadowed import Shadowed
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.analysis.varied import Varied
-from revertase_passes.errors import PassError
+from revertase_passes.errors import Location, PassError
+from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
-from revertase_passes.ir.values import Function, Module
+from revertase_passes.ir.values import Function, Instruction, Module
 from revertase_passes.request import Request
 from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.finite_probes import Probes
 from revertase_passes.transforms.shadows import Shadows
 
 Notes = Callable[[], str]  # called only if somebody is watching
@@ -34,6 +37,9 @@ class Unit:
         self.derivative_aliases: Aliases | None = None
         self.bookmarks: dict[Function, Bookmarks] = {}
         self.plans: dict[Function, TapePlan] = {}
+        self.lines: list[Location] = []
+        self.probes = Probes()
+        self.remarks: list[Iterable[Remark]] = []  # of this pass; read only if somebody is watching
 
     @cached_property
     def module(self) -> Module:
@@ -75,6 +81,10 @@ class Unit:
     @cached_property
     def shadowed(self) -> Shadowed:
         return Shadowed(self.activity)
+
+    def remark(self, at: Instruction, topic: str, text: str) -> None:
+        """Show `text` beside the instruction's Python line in the report."""
+        self.remarks.append([Remark(location_of(self.module, at), topic, text)])
 
     def forget(self) -> None:
         for analysis in ("aliases", "varied", "activity", "shadowed"):

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from revertase_passes.analysis.aliases import Object, reachable
+from revertase_passes.analysis.call_chains import locate
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Worklist, defined_callee
 from revertase_passes.analysis.spans import length_of
 from revertase_passes.analysis.timing import Timing
 from revertase_passes.analysis.varied import Varied, scalar_of
 from revertase_passes.errors import NoRuleError
-from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Instruction, Value
 from revertase_passes.request import Activity as Annotation
@@ -146,7 +146,7 @@ class Activity:
         self, at: Instruction, operation: str, cause: str, data: Value | Object | None = None
     ) -> NoRuleError:
         source = self.varied.source.get(data or at)
-        location = location_of(self.program.module, at)
+        location = locate(self.program, at, lambda call: self.varied.data_in(call.operands))
         symbol = at.callee_name if at.opcode == "call" else None
         return NoRuleError(operation, cause, location, (source,) if source else (), symbol)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from revertase_passes.rules.finite import PROBE_RULE
 from revertase_passes.rules.rule import Rule, cheap, same
 
 _PRODUCT = cheap(lambda d, r, a, b: d * b, lambda d, r, a, b: d * a)
@@ -30,4 +31,5 @@ INTRINSICS: dict[str, Rule] = {
     "quotient": _QUOTIENT,
     "with_slope": cheap(None, same),
     "provisional_slope": cheap(None, same),
+    "probe": PROBE_RULE,
 }
