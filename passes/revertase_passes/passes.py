@@ -32,7 +32,6 @@ from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.dead_arguments import remove_dead_arguments
 from revertase_passes.transforms.dead_code import remove_dead_globals
 from revertase_passes.transforms.early_reversal import reverse_early
-
 from revertase_passes.transforms.finite_probes import add_probes
 from revertase_passes.transforms.isolate import isolate
 from revertase_passes.transforms.line_names import name_by_line, restore_lines
@@ -148,6 +147,7 @@ def _independent_loops(unit: Unit) -> None:
     if loops.chosen:
         reverse_early(unit.activity.program, loops)
         unit.forget()
+
 
 @_named("finite-probes", "isolate", "canonicalise")
 def _finite_probes(unit: Unit) -> None:
