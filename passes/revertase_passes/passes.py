@@ -23,6 +23,7 @@ from revertase_passes.lowering.finite_marks import spell_out_marks
 from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.pure_math import mark_math_pure
+from revertase_passes.lowering.tape_sites import name_sites
 from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
 from revertase_passes.transforms.adjoint import synthesise_adjoints
@@ -237,6 +238,7 @@ def _label_loops(unit: Unit) -> None:
 def _simplify(unit: Unit) -> None:
     """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
     mark_math_pure(unit.module, unit.request.aliases)
+    name_sites(unit.module, _rule_functions(unit.request))
     unit.module = parse_module(llvm.optimise(unit.ir, 1))
     unit.forget()
 
