@@ -17,7 +17,13 @@ from revertase.annotations import (
 )
 from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
-from revertase.frontend.call_shapes import Bound, Shape, check_function_annotation, describe
+from revertase.frontend.call_shapes import (
+    CHECK_FINITE,
+    Bound,
+    Shape,
+    check_function_annotation,
+    describe,
+)
 from revertase.frontend.captures import as_closure, forget_captures, python_function
 from revertase.frontend.cfunc_arguments import CFunc, as_callee
 from revertase.frontend.entry import CallEntry, report_on
@@ -30,12 +36,13 @@ from revertase.tape import Tape
 _runners: dict[Shape, Callable[..., Any]] = {}
 
 
-def autodiff(mode: Mode, f: object, *args: object) -> Any:
+def autodiff(mode: Mode, f: object, *args: object, check_finite: bool = False) -> Any:
     """Differentiate `f`, an `@njit` function or one that Numba can compile, at `args`.
 
     Each argument is bare or `Const`, `Active`, `Duplicated`, `DuplicatedNoNeed` or
     `BatchDuplicated`. The class `Active` or `Const` may come first, as the activity of the result.
     What a bare `f` captures is frozen; annotating `f` makes it live. Compiled code may call this.
+    With `check_finite`, a NaN or infinite derivative raises `FloatingPointError`, naming its line.
 
     | Mode                | Returns                                                          |
     | ------------------- | ---------------------------------------------------------------- |
@@ -46,6 +53,8 @@ def autodiff(mode: Mode, f: object, *args: object) -> Any:
     | `ForwardWithPrimal` | the tangent, and the result                                      |
     """
     shape, values = _take_apart(mode, f, args)
+    if check_finite:
+        shape += (CHECK_FINITE,)
     try:
         run = _runners[shape]
     except (KeyError, TypeError):

@@ -48,6 +48,7 @@ class Call:
     result: type[Annotation] | None  # the return activity, if one was given
     kinds: tuple[type[Annotation], ...]
     shadow_counts: tuple[int, ...]
+    check_finite: bool = False
 
     @property
     def is_batched(self) -> bool:

@@ -18,6 +18,7 @@ from numba.core import dispatcher, errors, funcdesc, registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 
+from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError
 from revertase.frontend import invocation, pullback
 from revertase.frontend.binding import Call, check_annotations
@@ -35,6 +36,7 @@ Emitter = Callable[[Any, Any, Sequence[Any]], Any]  # context, builder, values -
 _numbers = itertools.count()
 
 
+@reports_faults
 def report_on(call: Call, values: Sequence[object]) -> Report:
     check_annotations(call)
     value_types = types_of(call, values)
@@ -108,6 +110,7 @@ class CallEntry(_Entry):
         self._call = call
         self._literal_requests: dict[tuple[Any, ...], errors.ForceLiteralArg] = {}
 
+    @reports_faults
     def _compile_for_args(self, *values: object) -> Any:
         self._compilation_chain_init_hook()  # type: ignore[attr-defined]
         value_types = types_of(self._call, values)
@@ -138,6 +141,7 @@ class PullbackEntry(_Entry):
         super().__init__(1 + seed_count)
         self._plan = Plan.by_token[token]
 
+    @reports_faults
     def _compile_for_args(self, handle: object, *seeds: object) -> Any:
         plan = self._plan
         seed_types = [_type_of("`seed`", seed) for seed in seeds]

@@ -9,6 +9,7 @@ call as for Python; in a function that is itself being differentiated, it links 
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,11 +21,12 @@ from numba.core.datamodel import models, register_default
 from numba.core.typing import templates
 
 from revertase.annotations import Active, BatchDuplicated, Const
+from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
 from revertase.frontend.binding import Call, check_annotations
-from revertase.frontend.call_shapes import Bound, check_function_annotation, describe
+from revertase.frontend.call_shapes import CHECK_FINITE, Bound, check_function_annotation, describe
 from revertase.frontend.captures import captures_memory
 from revertase.frontend.frame import extract
 from revertase.frontend.frozen import watch
@@ -70,24 +72,44 @@ def forget_plans() -> None:
 
 
 class _Autodiff(Builtin):
+    @reports_faults
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        if kws or len(args) < 2:
+        if set(kws) - {CHECK_FINITE} or len(args) < 2:
             raise ActivityError(
-                "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords."
+                "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords but "
+                "check_finite."
             )
-        site = _sites[tuple(args)] = _site(args)
+        site = _site(args, check_finite=any(map(_constant_flag, kws.values())))
+        args = (*args, *kws.values())
+        _sites[args, bool(kws)] = site
         result = invocation.return_type(site.plan)
         if site.plan.call.mode is Mode.ReverseSplit:
             result = TapeType(site.plan, is_nested=context is Twin.targetdescr.typing_context)
-        return templates.signature(result, *args)
+        signature = templates.signature(result, *args)
+        return signature.replace(pysig=_with_flag(len(args))) if kws else signature
+
+
+def _constant_flag(kind: Any) -> bool:
+    if not isinstance(kind, types.BooleanLiteral):
+        raise ActivityError("in compiled code `check_finite` must be a constant. Write True.")
+    return bool(kind.literal_value)
+
+
+def _with_flag(count: int) -> inspect.Signature:
+    """Numba lowers a call with keywords by way of a signature."""
+    names = [*(f"argument{i}" for i in range(count - 1)), CHECK_FINITE]
+    return inspect.Signature(
+        [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    )
 
 
 register_default(_Autodiff)(models.OpaqueModel)
 
 
 @imputils.lower_builtin(_Autodiff, types.VarArg(types.Any))
+@reports_faults
 def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-    site = _sites[signature.args]
+    site = _sites[signature.args, signature.pysig is not None]
     values = []
     for value, planned in zip(site.values, site.plan.facts.binding.value_types, strict=True):
         item = extract(builder, arguments[value.argument], value.path)
@@ -96,7 +118,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) 
     return make_tape(builder, result) if site.plan.call.mode is Mode.ReverseSplit else result
 
 
-def _site(args: Sequence[Any]) -> _Site:
+def _site(args: Sequence[Any], check_finite: bool) -> _Site:
     kernel = _kernel(args[1])
     shape: list[Any] = [args[0].mode if isinstance(args[0], ModeType) else args[0], kernel]
     order = list(range(2, len(args)))
@@ -118,7 +140,7 @@ def _site(args: Sequence[Any]) -> _Site:
         else:
             shape.append(kind.kind)
             values += [_Value(field, index, (i,)) for i, field in enumerate(kind.fields)]
-    call = describe(tuple(shape))
+    call = describe((*shape, *[CHECK_FINITE] * check_finite))
     check_annotations(call)
     given = [_with_originals(value.type) for value in values]
     value_types = [map_type(kind, types.unliteral) for kind in given]

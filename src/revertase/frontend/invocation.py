@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Active
-from revertase.frontend import guards, nested, outputs
+from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.binding import Argument, Leaf
 from revertase.frontend.call_shapes import BoundCall
 from revertase.frontend.facts import has_companion, parameter_types
@@ -121,6 +121,7 @@ class _Invocation:
                 returned = gradients_type(self.plan), entries
             if mode.returns_primal:
                 returned = outputs.pack(frame, [returned, outputs.primal(frame, outcome)])
+            finite.emit_check(frame, outcome, dict(enumerate(self.values)), returned)
             builder.store(returned[1], self.returned)
         frame.release()
         if self.is_nested:

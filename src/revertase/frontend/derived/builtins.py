@@ -62,7 +62,12 @@ class _Transformation(_Functional):
 
 class _Call(_Functional):
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        derived = derive(_recipe(self.operation, self.bind(args, kws)["f"]))
+        given = self.bind(args, kws)
+        if "check_finite" in given:
+            raise ActivityError(
+                f"in compiled code `{self.operation}` has no check_finite. Use `autodiff` there."
+            )
+        derived = derive(_recipe(self.operation, given["f"]))
         return context.resolve_function_type(context.resolve_value_type(derived), args, kws)
 
     def get_impl_key(self, signature: Any) -> Any:

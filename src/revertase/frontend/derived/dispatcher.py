@@ -15,6 +15,7 @@ from numba import types
 from numba.core import compiler, errors, registry
 from numba.core.compiler_lock import global_compiler_lock
 
+from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import target
 from revertase.frontend.derived import jacobians, sweeps
@@ -118,6 +119,7 @@ def _declaration(recipe: Recipe) -> Any:
 
 
 class _Pipeline(compiler.CompilerBase):
+    @reports_faults
     def compile_extra(self, declaration: Any) -> Any:
         state = self.state
         is_nested = isinstance(state.targetctx, target.RawContext)
@@ -160,7 +162,7 @@ def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
 
 
 def _written(problem: Problem, body: Body, clusters: Clusters | None) -> Any:
-    source = Source(problem.recipe.operation, problem.arity)
+    source = Source(problem.recipe.operation, problem.arity, problem.recipe.check_finite)
     body(problem, Preparation(source, problem.operands, clusters))
     return source.function()
 
@@ -173,7 +175,7 @@ def _function(problem: Problem, body: Body, given: Sequence[Any], is_nested: boo
     """The body, behind a test for the calls that it cannot prepare."""
     operands, recipe = problem.operands, problem.recipe
     container = operands.interpreted_part()
-    source = Source(recipe.operation, problem.arity)
+    source = Source(recipe.operation, problem.arity, recipe.check_finite)
     pairs = [] if container else operands.pairs_to_compare()
     clash = " or ".join(source.call(may_overlap, *map(operands.expression, p)) for p in pairs)
     if is_nested or recipe.operation is Operation.VJP or not (container or clash):

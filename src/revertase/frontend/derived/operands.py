@@ -158,7 +158,9 @@ class Preparation:
 
     def autodiff(self, mode: Mode, kernel: Any, primals: Names, *lanes: Names, **how: bool) -> str:
         arguments = self.annotated(primals, lanes, is_forward=mode.is_forward, **how)
-        return f"autodiff({mode}, {self.source.constant(kernel)}, {arguments})"
+        return (
+            f"autodiff({mode}, {self.source.constant(kernel)}, {arguments}{self.source.keywords})"
+        )
 
     def annotated(
         self, primals: Names, lanes: Sequence[Names], *, is_forward: bool, is_batched: bool = False

@@ -34,6 +34,7 @@ class Recipe:
     has_aux: bool = False
     is_bound: bool = False  # the kernel is a closure's, and takes that closure first
     width: int = WIDTH
+    check_finite: bool = False
 
     def __post_init__(self) -> None:
         numbers = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)

@@ -35,7 +35,7 @@ def write_gradient(problem: Problem, steps: Preparation) -> None:
         slot, seed = (source.assign(f"np.full(1, {source.number(value_type, n)})") for n in "01")
         arguments = steps.annotated(primals, [shadows], is_forward=False)
         call = f"{source.constant(kernel)}, Const, {arguments}, Duplicated({slot}, {seed})"
-        source.add(f"entries, aux = autodiff(ReverseWithPrimal, {call})")
+        source.add(f"entries, aux = autodiff(ReverseWithPrimal, {call}{source.keywords})")
         returned = f"({slot}[0], aux), {{}}" if with_value else "{}, aux"
     elif with_value:
         call = steps.autodiff(Mode.ReverseWithPrimal, kernel, primals, shadows)

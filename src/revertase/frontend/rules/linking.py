@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from revertase.errors import RuleError
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program, program_of
+from revertase.frontend.finite_rules import with_marks
 from revertase.frontend.frozen import check_frozen
 from revertase.frontend.rules import adaptors
 from revertase.frontend.rules.bodies import body_of
@@ -63,7 +64,7 @@ def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
         for site in _sites_in(module):
             if not site.rule.is_inactive and site not in faults:
                 try:
-                    program = _adaptor(site, is_forward, request.width)
+                    program = _adaptor(site, is_forward, request.width, request.check_finite)
                 except RuleError as fault:
                     faults[site] = fault
                 else:
@@ -142,7 +143,7 @@ def _surrogate(site: Site) -> Program:
 
 
 @functools.cache
-def _adaptor(site: Site, is_forward: bool, width: int) -> Program:
+def _adaptor(site: Site, is_forward: bool, width: int, check_finite: bool) -> Program:
     _check_writes(site)
     name = f"{'jvp' if is_forward else 'vjp'}{width}.{site.symbol}"
     if is_forward and site.rule.jvp is None:
@@ -151,7 +152,7 @@ def _adaptor(site: Site, is_forward: bool, width: int) -> Program:
             "\n  Fix: add a `define_jvp` rule, or use reverse mode."
         )
     if is_forward:
-        step = jvp_step(site)
+        step = with_marks(jvp_step(site), is_forward) if check_finite else jvp_step(site)
         with new_module(name) as (library, module):
             adaptors.emit_forward(module, name, site, step, width)
         program = _program(site, library, [name])
@@ -162,6 +163,8 @@ def _adaptor(site: Site, is_forward: bool, width: int) -> Program:
             )
         return program
     steps = graft_steps(site) if site.rule.is_graft else vjp_steps(site)
+    if check_finite:
+        steps = steps[0], with_marks(steps[1], is_forward)
     with new_module(name) as (library, module):
         adaptors.Split(site, *steps, width).emit(module, name)
     return _program(site, library, [name, f"{name}.reverse"])
