@@ -19,7 +19,8 @@ from revertase.annotations import Shadowed
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
 from revertase.modes import Mode
-from revertase_passes.request import OUT_OF_MEMORY
+from revertase.tape_exhaustion import TapeMemoryError
+from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
 
 POINTER = cgutils.voidptr_t
 WORD = cgutils.intp_t
@@ -158,7 +159,8 @@ class Outcome:
         self._status = cgutils.alloca_once(builder, STATUS)
         self._errors: dict[int, Exception] = {}
         self.set(STATUS(0))
-        self._errors[OUT_OF_MEMORY] = MemoryError("no memory is left for a tape or a shadow")
+        self._errors[OUT_OF_MEMORY] = TapeMemoryError.unexplained()
+        self._errors[NO_SHADOW_MEMORY] = MemoryError("no memory is left for a shadow")
 
     def set(self, status: Any) -> None:
         self._builder.store(status, self._status)

@@ -23,7 +23,7 @@ from revertase.frontend.container_guards import Ranges, containers_differ
 from revertase.frontend.frame import POINTER, PYTHON_ERROR, WORD, Frame, Outcome, zero_bytes
 from revertase.frontend.layouts import Family
 from revertase.memory import byte_bounds
-from revertase_passes.request import OUT_OF_MEMORY
+from revertase_passes.request import NO_SHADOW_MEMORY
 
 _ALIGNMENT = 32
 
@@ -126,7 +126,7 @@ def reallocate(frame: Frame, outcome: Outcome, array: Any) -> tuple[Any, Any, An
     meminfo = nrt.meminfo_alloc_aligned_unchecked(builder, size, _ALIGNMENT)
     array.meminfo = meminfo
     array.parent = POINTER(None)
-    outcome.fail_if(cgutils.is_null(builder, meminfo), OUT_OF_MEMORY)
+    outcome.fail_if(cgutils.is_null(builder, meminfo), NO_SHADOW_MEMORY)
     with outcome.if_ok():
         first = builder.gep(nrt.meminfo_data(builder, meminfo), [builder.neg(below)])
         array.data = builder.bitcast(first, array.data.type)
