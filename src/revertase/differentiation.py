@@ -28,6 +28,7 @@ from revertase.frontend.captures import as_closure, forget_captures, python_func
 from revertase.frontend.cfunc_arguments import CFunc, as_callee
 from revertase.frontend.entry import CallEntry, report_on
 from revertase.frontend.intrinsic import forget_plans, make_compilable
+from revertase.frontend.kernels import is_cached
 from revertase.frontend.lifting import forget_closures
 from revertase.modes import Mode, ReverseSplit
 from revertase.report import Report
@@ -36,13 +37,16 @@ from revertase.tape import Tape
 _runners: dict[Shape, Callable[..., Any]] = {}
 
 
-def autodiff(mode: Mode, f: object, *args: object, check_finite: bool = False) -> Any:
+def autodiff(
+    mode: Mode, f: object, *args: object, check_finite: bool = False, cache: bool | None = None
+) -> Any:
     """Differentiate `f`, an `@njit` function or one that Numba can compile, at `args`.
 
     Each argument is bare or `Const`, `Active`, `Duplicated`, `DuplicatedNoNeed` or
     `BatchDuplicated`. The class `Active` or `Const` may come first, as the activity of the result.
     What a bare `f` captures is frozen; annotating `f` makes it live. Compiled code may call this.
     With `check_finite`, a NaN or infinite derivative raises `FloatingPointError`, naming its line.
+    With `cache`, the compiled derivative is kept on disk; by default it is if `f` itself is.
 
     | Mode                | Returns                                                          |
     | ------------------- | ---------------------------------------------------------------- |
@@ -55,13 +59,14 @@ def autodiff(mode: Mode, f: object, *args: object, check_finite: bool = False) -
     shape, values = _take_apart(mode, f, args)
     if check_finite:
         shape += (CHECK_FINITE,)
+    key = shape if cache is None else (shape, cache)
     try:
-        run = _runners[shape]
+        run = _runners[key]
     except (KeyError, TypeError):
         run = None
     if run is None:
-        new = _runner(describe(shape))
-        run = _runners.setdefault(shape, new)
+        new = _runner(describe(shape), is_cached(f.val if isinstance(f, Annotation) else f, cache))
+        run = _runners.setdefault(key, new)
     return run(*values)
 
 
@@ -142,8 +147,8 @@ def _shadow_closure(f: object, closure: Any, shadow: object) -> Any:
     return found
 
 
-def _runner(call: Call) -> Callable[..., Any]:
-    entry: Callable[..., Any] = CallEntry(call)
+def _runner(call: Call, cache: bool) -> Callable[..., Any]:
+    entry: Callable[..., Any] = CallEntry(call, cache)
     if call.mode is not ReverseSplit:
         return entry
     is_batched = call.is_batched

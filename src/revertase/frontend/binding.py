@@ -59,6 +59,10 @@ class Call:
         return max((1, *self.shadow_counts))
 
     @property
+    def releases_gil(self) -> bool:
+        return bool(self.kernel.targetoptions.get("nogil"))
+
+    @property
     def kernel_name(self) -> str:
         return str(self.kernel.py_func.__qualname__)
 

@@ -6,34 +6,29 @@ compile, and would leak a reference to every argument whenever the call raised.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba import types
-from numba.core import dispatcher, errors, funcdesc, registry
+from numba.core import dispatcher, errors, registry
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.environment import Environment
 
 from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError
 from revertase.frontend import invocation, pullback
 from revertase.frontend.binding import Call, check_annotations
+from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.frozen import watch
-from revertase.frontend.glue import GlueLibrary
 from revertase.frontend.plan import Plan, facts_for
 from revertase.frontend.structure import reachable_types
-from revertase.frontend.target import default_flags
 from revertase.frontend.tuple_types import TupleTypes
 from revertase.frontend.versions import compile_version
+from revertase.frontend.wrappers import Wrapper, compile_wrapper
 from revertase.report import Report
-
-Emitter = Callable[[Any, Any, Sequence[Any]], Any]  # context, builder, values -> a new reference
-
-_numbers = itertools.count()
 
 
 @reports_faults
@@ -96,18 +91,18 @@ class _Entry(dispatcher._DispatcherBase):
         self._functions.clear()
         self._clear()  # type: ignore[attr-defined]
 
-    def _add(self, value_types: tuple[Any, ...], result: Any, emit: Emitter, nogil: bool) -> None:
-        function = self._functions[value_types] = _compile(value_types, result, emit, nogil)
+    def _add(self, value_types: tuple[Any, ...], wrapper: Wrapper) -> None:
+        function = self._functions[value_types] = wrapper.function()
         self._insert([kind._code for kind in value_types], function, False)  # type: ignore[attr-defined]
 
 
 class CallEntry(_Entry):
     """Takes the flat list of values for one call to `autodiff`."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, is_cached: bool) -> None:
         check_annotations(call)
         super().__init__(len(call.kinds) + sum(call.shadow_counts))
-        self._call = call
+        self._call, self._is_cached = call, is_cached
         self._literal_requests: dict[tuple[Any, ...], errors.ForceLiteralArg] = {}
 
     @reports_faults
@@ -119,19 +114,28 @@ class CallEntry(_Entry):
                 if (wanted := self._literal_requests.get(value_types)) is not None:
                     value_types = with_literals(self._call, value_types, values, wanted)
                     continue
-                try:
-                    self._add_plan(Plan(self._call, value_types))
-                except errors.ForceLiteralArg as request:
-                    self._literal_requests[value_types] = request
+                call = self._call
+                entry = entry_for(call.kernel, call, value_types) if self._is_cached else None
+                made = fetch(entry, functools.partial(self._compile, value_types), self._forget)
+                if isinstance(made, Wrapper):
+                    self._add(value_types, made)
+                else:
+                    self._literal_requests[value_types] = errors.ForceLiteralArg(made)
             return self._functions[value_types]
 
-    def _add_plan(self, plan: Plan) -> None:
+    def _compile(self, value_types: tuple[Any, ...]) -> Wrapper | frozenset[int]:
+        """Or the arguments for whose values the kernel is compiled, if those are not given."""
+        try:
+            plan = Plan.compile(self._call, value_types)
+        except errors.ForceLiteralArg as request:
+            return frozenset(request.requested_args)
+
         def emit(context: Any, builder: Any, values: Sequence[Any]) -> Any:
             return invocation.emit_call(context, builder, plan, values, from_python=True)
 
-        nogil = bool(self._call.kernel.targetoptions.get("nogil"))
-        self._add(plan.facts.binding.value_types, invocation.return_type(plan), emit, nogil)
         watch(plan.facts.program, self._forget)
+        result = invocation.return_type(plan)
+        return compile_wrapper(value_types, result, emit, nogil=self._call.releases_gil)
 
 
 class PullbackEntry(_Entry):
@@ -155,8 +159,9 @@ class PullbackEntry(_Entry):
         value_types = (invocation.FRAME_HANDLE, *seed_types)
         with global_compiler_lock:
             if value_types not in self._functions:
-                # It keeps the GIL, so that two threads cannot run one tape at once.
-                self._add(value_types, invocation.gradients_type(plan), emit, nogil=False)
+                result, nogil = invocation.gradients_type(plan), plan.call.releases_gil
+                make = functools.partial(compile_wrapper, value_types, result, emit, nogil=nogil)
+                self._add(value_types, fetch(plan.related(plan.tag, value_types), make))
             return self._functions[value_types]
 
 
@@ -174,29 +179,3 @@ def _type_of(label: str, value: object) -> Any:
             "Pass numbers, arrays of a native dtype, or tuples and typed containers of them."
         ) from None
     return kind
-
-
-def _compile(value_types: tuple[Any, ...], result: Any, emit: Emitter, nogil: bool) -> Any:
-    base = registry.cpu_target.target_context
-    base.typing_context.refresh()
-    base.refresh()
-    name = f"autodiff{next(_numbers)}"
-    names = tuple(f"value{i}" for i in range(len(value_types)))
-    descriptor = funcdesc.FunctionDescriptor(
-        True, __name__, name, name, None, None, result, None, names, (), argtypes=value_types
-    )
-    environment = Environment.from_fndesc(descriptor)
-    context = base.subtarget(enable_nrt=True, environment=environment, fndesc=descriptor)
-    library = GlueLibrary(context.codegen(), name)
-    with default_flags(), context.push_code_library(library):
-        module = library.create_ir_module(name)
-        context.declare_env_global(module, descriptor.env_name)
-        function = context.declare_function(module, descriptor)
-        builder = ir.IRBuilder(function.append_basic_block("entry"))
-        values = context.call_conv.decode_arguments(builder, value_types, function)
-        returned = context.get_return_value(builder, result, emit(context, builder, values))
-        context.call_conv.return_value(builder, returned)
-        context.post_lowering(module, library)
-        library.add_ir_module(module)
-        context.create_cpython_wrapper(library, descriptor, environment, None, release_gil=nogil)
-    return context.get_executable(library, descriptor, environment)

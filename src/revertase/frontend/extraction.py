@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +35,17 @@ class Program:
 
 
 _environments: dict[str, Any] = {}
+_reusable: list[dict[tuple[Any, ...], Program]] = []
+
+
+@contextmanager
+def reusing_programs() -> Iterator[None]:
+    """Within one compilation, no global changes. Hold the compiler's lock."""
+    _reusable.append(_reusable[-1] if _reusable else {})
+    try:
+        yield
+    finally:
+        _reusable.pop()
 
 
 def extract(function: Any, argument_types: Sequence[Any]) -> Program:
@@ -44,6 +56,9 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
     """
     start = time.perf_counter()
     with private_target():
+        programs, key = _reusable[-1] if _reusable else {}, (function, *argument_types)
+        if key in programs:
+            return programs[key]
         twin = twin_of(as_dispatcher(function))
         signature = tuple(map_dispatchers(kind, twin_unless_one) for kind in argument_types)
         if signature not in twin.overloads:
@@ -55,7 +70,8 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
             argument_types,
             result.signature.return_type,
         )
-        return replace(program, seconds=time.perf_counter() - start)
+        programs[key] = replace(program, seconds=time.perf_counter() - start)
+        return programs[key]
 
 
 def program_of(

@@ -142,7 +142,7 @@ def _doubts(compiled: Compiled, theirs: Any) -> list[str]:
         earlier = before.get(name, [])
         for value in values:
             if value.is_among(earlier):
-                if not _is_unchanged(name, value, theirs):
+                if not is_unchanged(name, value, theirs):
                     doubts.append(name)
             elif len(earlier) == len(values) == 1 and isinstance(value.value, Scalar):
                 refuse_changed(compiled.twin.py_func, [name])
@@ -151,7 +151,7 @@ def _doubts(compiled: Compiled, theirs: Any) -> list[str]:
     return list(dict.fromkeys(doubts))
 
 
-def _is_unchanged(name: str, snapshot: Snapshot, theirs: Any) -> bool:
+def is_unchanged(name: str, snapshot: Snapshot, theirs: Any) -> bool:
     """For a value that both typed IRs show: whether it is certain to be what Numba compiled in."""
     value = snapshot.value
     if isinstance(value, registry.CPUDispatcher):

@@ -19,6 +19,7 @@ from numba.core import cgutils
 from revertase.frontend.array_checks import address_range as address_range
 from revertase.frontend.array_checks import any_of, differ, may_overlap_itself, reach
 from revertase.frontend.array_checks import shapes_differ as shapes_differ
+from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.container_guards import Ranges, containers_differ
 from revertase.frontend.frame import POINTER, PYTHON_ERROR, WORD, Frame, Outcome, zero_bytes
 from revertase.frontend.layouts import Family
@@ -86,8 +87,7 @@ def take_slow_path(frame: Frame, outcome: Outcome, from_python: bool) -> None:
     ]
     is_missing = any_of(builder, [cgutils.is_null(builder, argument) for argument in arguments])
     with builder.if_then(builder.not_(is_missing)):
-        receiver = context.add_dynamic_addr(builder, id(plan), "the plan of a derivative")
-        frame.set(python.call_method(receiver, "prepare", arguments), "session")
+        frame.set(python.call_method(load_address(builder, plan), "prepare", arguments), "session")
     for argument in arguments:
         python.decref(argument)
     python.gil_release(gil)

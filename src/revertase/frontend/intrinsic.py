@@ -8,10 +8,9 @@ call as for Python; in a function that is itself being differentiated, it links 
 
 from __future__ import annotations
 
-import functools
 import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,16 +25,17 @@ from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
 from revertase.frontend.binding import Call, check_annotations
+from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.call_shapes import CHECK_FINITE, Bound, check_function_annotation, describe
 from revertase.frontend.captures import captures_memory
 from revertase.frontend.frame import extract
 from revertase.frontend.frozen import watch
-from revertase.frontend.kernels import apply
+from revertase.frontend.kernels import apply, is_cached
 from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import map_dispatchers, map_type
 from revertase.frontend.tape_type import TapeType, make_tape
-from revertase.frontend.target import Twin
+from revertase.frontend.target import RawContext, Twin
 from revertase.modes import Mode
 
 _DATA = (types.Number, types.Boolean, types.Array, types.NoneType, types.UnicodeType, types.Tuple)
@@ -57,7 +57,7 @@ class _Site:
 
 
 _sites: dict[tuple[Any, ...], _Site] = {}  # the latest for the types of a call
-_plans: dict[tuple[Call, tuple[Any, ...]], Plan] = {}
+_plans: dict[tuple[Any, ...], Plan] = {}
 _in_progress: set[tuple[Call, tuple[Any, ...]]] = set()
 
 
@@ -74,30 +74,32 @@ def forget_plans() -> None:
 class _Autodiff(Builtin):
     @reports_faults
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
-        if set(kws) - {CHECK_FINITE} or len(args) < 2:
+        if set(kws) - {CHECK_FINITE, "cache"} or len(args) < 2:
             raise ActivityError(
                 "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords but "
-                "check_finite."
+                "check_finite and cache."
             )
-        site = _site(args, check_finite=any(map(_constant_flag, kws.values())))
+        is_nested = context is Twin.targetdescr.typing_context
+        site = _site(args, is_nested, **{name: _flag(name, kind) for name, kind in kws.items()})
+        parameters = _with_flags(len(args), kws) if kws else None
         args = (*args, *kws.values())
-        _sites[args, bool(kws)] = site
+        _sites[args, parameters, is_nested] = site
         result = invocation.return_type(site.plan)
         if site.plan.call.mode is Mode.ReverseSplit:
-            result = TapeType(site.plan, is_nested=context is Twin.targetdescr.typing_context)
+            result = TapeType(site.plan, is_nested=is_nested)
         signature = templates.signature(result, *args)
-        return signature.replace(pysig=_with_flag(len(args))) if kws else signature
+        return signature.replace(pysig=parameters)
 
 
-def _constant_flag(kind: Any) -> bool:
+def _flag(name: str, kind: Any) -> bool:
     if not isinstance(kind, types.BooleanLiteral):
-        raise ActivityError("in compiled code `check_finite` must be a constant. Write True.")
+        raise ActivityError(f"in compiled code `{name}` must be a constant. Write True.")
     return bool(kind.literal_value)
 
 
-def _with_flag(count: int) -> inspect.Signature:
+def _with_flags(count: int, flags: Iterable[str]) -> inspect.Signature:
     """Numba lowers a call with keywords by way of a signature."""
-    names = [*(f"argument{i}" for i in range(count - 1)), CHECK_FINITE]
+    names = [*(f"argument{i}" for i in range(count)), *flags]
     return inspect.Signature(
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     )
@@ -109,7 +111,7 @@ register_default(_Autodiff)(models.OpaqueModel)
 @imputils.lower_builtin(_Autodiff, types.VarArg(types.Any))
 @reports_faults
 def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-    site = _sites[signature.args, signature.pysig is not None]
+    site = _sites[signature.args, signature.pysig, isinstance(context, RawContext)]
     values = []
     for value, planned in zip(site.values, site.plan.facts.binding.value_types, strict=True):
         item = extract(builder, arguments[value.argument], value.path)
@@ -118,7 +120,9 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) 
     return make_tape(builder, result) if site.plan.call.mode is Mode.ReverseSplit else result
 
 
-def _site(args: Sequence[Any], check_finite: bool) -> _Site:
+def _site(
+    args: Sequence[Any], is_nested: bool, check_finite: bool = False, cache: bool | None = None
+) -> _Site:
     kernel = _kernel(args[1])
     shape: list[Any] = [args[0].mode if isinstance(args[0], ModeType) else args[0], kernel]
     order = list(range(2, len(args)))
@@ -150,7 +154,7 @@ def _site(args: Sequence[Any], check_finite: bool) -> _Site:
             value_types[start] = map_type(value_types[start], _float_for_integer)
     while True:
         try:
-            return _Site(_plan(call, tuple(value_types)), tuple(values))
+            return _Site(_plan(call, tuple(value_types), is_nested, cache), tuple(values))
         except errors.ForceLiteralArg as wanted:
             for i in wanted.requested_args:
                 if i >= len(call.kinds) or value_types[starts[i]] == given[starts[i]]:
@@ -186,22 +190,28 @@ def _kernel(given: Any) -> Any:
     return Bound(kernel_of(kind) or apply)
 
 
-def _plan(call: Call, value_types: tuple[Any, ...]) -> Plan:
-    key = call, value_types
+def _plan(call: Call, value_types: tuple[Any, ...], is_nested: bool, cache: bool | None) -> Plan:
+    cache = is_cached(call.kernel, cache) and not is_nested
+    key = call, value_types, is_nested, cache
+
+    def drop() -> None:
+        _plans.pop(key, None)
+
+    def compile() -> Plan:
+        plan = Plan.compile(call, value_types, is_nested=is_nested)
+        watch(plan.facts.program, drop)
+        return plan
+
     if key not in _plans:
-        if key in _in_progress:
+        if (call, value_types) in _in_progress:
             raise _calls_own_derivative(call.kernel_name)
-        _in_progress.add(key)
+        _in_progress.add((call, value_types))
         try:
-            _plans[key] = Plan(call, value_types)
+            entry = entry_for(call.kernel, call, value_types, "plan") if cache else None
+            _plans[key] = fetch(entry, compile, drop)
         finally:
-            _in_progress.remove(key)
-        watch(_plans[key].facts.program, functools.partial(_drop, key))
+            _in_progress.remove((call, value_types))
     return _plans[key]
-
-
-def _drop(key: tuple[Call, tuple[Any, ...]]) -> None:
-    _plans.pop(key, None)
 
 
 def _calls_own_derivative(name: str) -> NotDifferentiableError:

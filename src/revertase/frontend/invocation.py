@@ -15,6 +15,7 @@ from numba.core import cgutils
 from revertase.annotations import Active
 from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.binding import Argument, Leaf
+from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.call_shapes import BoundCall
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import (
@@ -175,7 +176,7 @@ class _Invocation:
         frame, builder, outcome = self.frame, self.builder, self.outcome
         with builder.if_else(outcome.is_ok()) as (succeeded, failed):
             with succeeded:
-                token = types.intp, WORD(id(self.plan))
+                token = types.intp, self._token()
                 parts = [self._handle(meminfo), token, outputs.primal(frame, outcome)]
                 builder.store(outputs.pack(frame, parts)[1], self.returned)
                 frame.drop_result()
@@ -183,6 +184,12 @@ class _Invocation:
                 self.context.nrt.decref(builder, _MEMINFO, meminfo)
         outcome.raise_if_failed(self.context, exception)
         return builder.load(self.returned)
+
+    def _token(self) -> Any:
+        """Compiled code has it in the tape's type."""
+        if not self.from_python:
+            return WORD(0)
+        return self.builder.ptrtoint(load_address(self.builder, self.plan), WORD)
 
     def _handle(self, meminfo: Any) -> outputs.Typed:
         array = self.context.make_array(FRAME_HANDLE)(self.context, self.builder)
@@ -248,10 +255,8 @@ class _Invocation:
             with plain:
                 # By address: linking it in would optimise it twice, and might inline it, where its
                 # alias tags would no longer hold.
-                for i, address in enumerate((plan.separate.address, plan.separate.reverse_address)):
-                    frame.set(
-                        self.context.add_dynamic_addr(builder, address, "code"), "function", i
-                    )
+                for i, sweep in enumerate(plan.separate.sweeps):
+                    frame.set(load_address(builder, sweep), "function", i)
                 guards.allocate_private_shadows(frame, outcome)
 
     def _run(self) -> None:

@@ -1,28 +1,23 @@
 """Turns a derivative's text into machine code, or into a library to be differentiated again."""
 
-# mypy: disallow-subclassing-any=False
-
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import codegen, registry
 from numba.core.runtime import rtsys
 
+from revertase.frontend.cache.portable import PortableLibrary
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import Twin
 from revertase_passes.errors import InvalidIRError
 
 
-class _DerivativeLibrary(codegen.JITCodeLibrary):
+class _DerivativeLibrary(PortableLibrary):
     packs_lanes = False
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout  # the module's pipeline repeats these
-
-    def _optimize_final_module(self) -> None:
+    def optimise(self) -> None:
         manager, builder = self._codegen._module_pass_manager(slp_vectorize=self.packs_lanes)
         manager.run(self._final_module, builder)
 
@@ -40,7 +35,7 @@ class _DerivativeLibrary(codegen.JITCodeLibrary):
 def compile_module(name: str, text: str, width: int = 1, callees: Iterable[Any] = ()) -> Any:
     """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
     install_tape_runtime()
-    library = _DerivativeLibrary(registry.cpu_target.target_context.codegen(), name)
+    library = _DerivativeLibrary(name)
     library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
     library.add_llvm_module(_verified(text))
     for callee in (*callees, rtsys.library):

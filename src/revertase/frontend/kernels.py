@@ -6,7 +6,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import config, registry
+from numba.core import caching, config, registry
 
 from revertase.errors import ActivityError, NotDifferentiableError
 
@@ -35,6 +35,15 @@ def as_dispatcher(function: object) -> Any:
             "  Fix: compile it with @njit."
         )
     return function
+
+
+def is_cached(function: object, asked: bool | None = None) -> bool:
+    """Whether its derivatives go to the disk: as `asked`, or else as its own code does."""
+    if asked is not None:
+        return bool(asked)
+    return isinstance(function, registry.CPUDispatcher) and not isinstance(
+        function._cache, caching.NullCache
+    )
 
 
 def _apply(f: Any, *args: Any) -> Any:

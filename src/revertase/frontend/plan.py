@@ -13,8 +13,11 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import _nrt_python, nrt
 
 from revertase.arrangement import Arrangement, Groups, Operand
-from revertase.errors import ActivityError
+from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.binding import Call, bind
+from revertase.frontend.cache.dependencies import Dependencies
+from revertase.frontend.cache.entries import Stored, fetch
+from revertase.frontend.cache.freshness import remember
 from revertase.frontend.extraction import extract
 from revertase.frontend.facts import Facts, gather_facts
 from revertase.frontend.frozen import check_frozen
@@ -34,6 +37,8 @@ _PARENT, _DATA, _SHAPE = 1, 4, 5
 
 def facts_for(call: Call, value_types: Sequence[Any]) -> Facts:
     binding = bind(call, value_types)
+    with global_compiler_lock:
+        remember(Dependencies(call.kernel, binding.signature))
     program = extract(call.kernel, binding.signature)
     check_frozen(program)
     return gather_facts(binding, program)
@@ -47,14 +52,14 @@ class Session:
         self.meminfos: list[Any] = []
 
 
-class Plan:
+class Plan(Stored):
     # By `id`. Compiled code holds their addresses and is never freed, so neither are they.
     by_token: ClassVar[dict[int, Plan]] = {}
 
-    def __init__(self, call: Call, value_types: Sequence[Any]) -> None:
-        self.call = call
-        self.facts = facts_for(call, value_types)
-        self.separate = compile_version(self.facts)  # for arguments that do not overlap
+    def __init__(self, facts: Facts, separate: Version) -> None:
+        self.facts = facts
+        self.call = call = facts.binding.call
+        self.separate = separate  # for arguments that do not overlap
         self._versions: dict[Groups, Version] = {(): self.separate}
         self.containers = never_plain(
             self.facts, self.separate.usage
@@ -69,6 +74,19 @@ class Plan:
             self._slots.append([slice(start, start + size) for start in starts])
             self._words = starts.stop
         self.by_token[id(self)] = self
+
+    @classmethod
+    def compile(cls, call: Call, value_types: Sequence[Any], *, is_nested: bool = False) -> Plan:
+        facts = facts_for(call, value_types)
+        return cls(facts, compile_version(facts, is_nested=is_nested))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.facts, self.separate)
+
+    @property
+    def tag(self) -> str:
+        """The same in each process that loads this plan, and no other plan's."""
+        return str(self.separate.sweeps[0].library.tag)
 
     def prepare(self, frame_address: int, from_python: int) -> Session:
         """The slow path: raises, or points the frame at the version and arrays to use."""
@@ -89,7 +107,7 @@ class Plan:
             arrangement.load()
 
         session = Session(arrangement)
-        frame[:FUNCTION_WORDS] = [version.address, version.reverse_address]
+        frame[: len(version.sweeps)] = version.addresses
         stand_ins = [(self._slots[p][0], array) for p, array in arrangement.primals.items()]
         stand_ins += [(self._slots[p][1 + i], a) for (p, i), a in arrangement.shadows.items()]
         for slot, array in stand_ins:
@@ -104,8 +122,21 @@ class Plan:
         if groups not in self._versions:
             with global_compiler_lock:
                 if groups not in self._versions:
-                    self._versions[groups] = compile_version(self.facts, groups)
+                    entry = self.related(self.tag, groups)
+                    self._versions[groups] = fetch(entry, lambda: self._compile_version(groups))
         return self._versions[groups]
+
+    def _compile_version(self, groups: Groups) -> Version:
+        facts = self.facts
+        if not facts.program.ir and self.origin:  # it was loaded
+            if self.origin.found.have_changed():
+                raise NotDifferentiableError(
+                    f"these arguments overlap, so `{self.call.kernel_name}` must be differentiated "
+                    "again, but a value or a rule that it uses has changed since its derivative "
+                    "was loaded from the cache.\n  Fix: restore it, or pass separate arrays."
+                )
+            facts = facts_for(self.call, facts.binding.value_types)
+        return compile_version(facts, groups)
 
 
 def _view(slot: Sequence[int], dtype: np.dtype[Any]) -> Array:

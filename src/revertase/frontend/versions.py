@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.arrangement import Groups
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.cache.anchors import Export
 from revertase.frontend.facts import OBJECTS, Facts, Usage, build_request
 from revertase.frontend.jit import compile_module
 from revertase.frontend.observation import observed
@@ -30,17 +32,30 @@ class Version:
     """A derivative for one way in which the arguments overlap. All have the same parameters."""
 
     name: str
-    derivative: Derivative
+    derivative: Derivative  # without its text, if it comes from the disk
     written: frozenset[int]  # places that the kernel may write
     private: frozenset[int]  # Const places that need a zero shadow
     usage: Usage  # the same and more, for the places within containers
-    library: Any
-    address: int
-    reverse_address: int  # for a split derivative
+    sweeps: tuple[Export, ...]  # the derivative, and the reverse sweep of a split one
     report: Report | None
 
+    @functools.cached_property
+    def addresses(self) -> list[int]:
+        return [sweep.address for sweep in self.sweeps]
 
-def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False) -> Version:
+    @property
+    def address(self) -> int:
+        return self.addresses[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        outline = replace(self.derivative, ir="", lowered="")
+        return vars(replace(self, derivative=outline, report=None))
+
+
+def compile_version(
+    facts: Facts, groups: Groups = (), *, explain: bool = False, is_nested: bool = False
+) -> Version:
+    """A nested one is only differentiated again, and gets no machine code."""
     call = facts.binding.call
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
     request = replace(build_request(facts, name, groups), check_finite=call.check_finite)
@@ -48,19 +63,20 @@ def compile_version(facts: Facts, groups: Groups = (), *, explain: bool = False)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         derivative = pipeline.differentiate(request, observation.observer)
         written, private = _places(facts, groups, derivative)
-        start = time.perf_counter()
-        derivative = replace(derivative, ir=with_helpers(derivative.ir))
-        text, callees = with_bodies(derivative.lowered)
-        library = compile_module(name, text, request.width, callees)
-        observation.compiled(library, time.perf_counter() - start)
-        address = library.get_pointer_to_function(name)
-        is_split = call.mode is Mode.ReverseSplit
-        reverse = library.get_pointer_to_function(f"{name}.reverse") if is_split else 0
-        if not address or (is_split and not reverse):
-            raise PassError(f"the derivative does not export {name!r}")
-    report = observation.report
+        sweeps: tuple[Export, ...] = ()
+        if is_nested:
+            derivative = replace(derivative, ir=with_helpers(derivative.ir))
+        else:
+            start = time.perf_counter()
+            text, callees = with_bodies(derivative.lowered)
+            library = compile_module(name, text, request.width, callees)
+            observation.compiled(library, time.perf_counter() - start)
+            names = [name, f"{name}.reverse"] if call.mode is Mode.ReverseSplit else [name]
+            sweeps = tuple(Export(library, each) for each in names)
+            if not all(sweep.address for sweep in sweeps):
+                raise PassError(f"the derivative does not export {name!r}")
     usage = facts.usage(groups, derivative)
-    return Version(name, derivative, written, private, usage, library, address, reverse, report)
+    return Version(name, derivative, written, private, usage, sweeps, observation.report)
 
 
 def _places(

@@ -1,6 +1,6 @@
 """The public functions. Each works from Python and inside `@njit` code.
 
-Each takes `check_finite`, as `autodiff` does.
+Each takes `check_finite` and `cache`, as `autodiff` does.
 """
 
 from __future__ import annotations
@@ -14,39 +14,51 @@ from revertase.errors import ActivityError
 from revertase.frontend.derived.builtins import make_compilable
 from revertase.frontend.derived.dispatcher import derive, run_vjp
 from revertase.frontend.derived.recipe import Operation, Recipe
-from revertase.frontend.kernels import as_dispatcher
+from revertase.frontend.kernels import as_dispatcher, is_cached
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 
 
 def grad(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False, check_finite: bool = False
+    f: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    check_finite: bool = False,
+    cache: bool | None = None,
 ) -> Function:
     """The gradient of `f`, which returns a real scalar, as a function of the same arguments.
 
     It has the structure of argument `argnums`, or is a tuple of such if `argnums` is one. With
     `has_aux`, `f` returns `(value, aux)`, and the new function returns `(gradient, aux)`.
     """
-    return derive(_recipe(Operation.GRAD, f, argnums, check_finite, has_aux))
+    return derive(_recipe(Operation.GRAD, f, argnums, check_finite, cache, has_aux))
 
 
 def value_and_grad(
-    f: Function, argnums: Argnums = 0, has_aux: bool = False, check_finite: bool = False
+    f: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    check_finite: bool = False,
+    cache: bool | None = None,
 ) -> Function:
     """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
-    return derive(_recipe(Operation.VALUE_AND_GRAD, f, argnums, check_finite, has_aux))
+    return derive(_recipe(Operation.VALUE_AND_GRAD, f, argnums, check_finite, cache, has_aux))
 
 
 def jacobian(
-    f: Function, argnums: Argnums = 0, sparsity: Any = None, check_finite: bool = False
+    f: Function,
+    argnums: Argnums = 0,
+    sparsity: Any = None,
+    check_finite: bool = False,
+    cache: bool | None = None,
 ) -> Function:
     """The Jacobian of `f`, with shape `result.shape + argument.shape`, by the cheaper mode.
 
     `sparsity` marks the entries that may be nonzero, as a SciPy sparse or a dense array of shape
     `(result.size, argument.size)`. The new function then returns a `scipy.sparse.csr_array`.
     """
-    recipe = _recipe(Operation.JACOBIAN, f, argnums, check_finite)
+    recipe = _recipe(Operation.JACOBIAN, f, argnums, check_finite, cache)
     if sparsity is None:
         return derive(recipe)
     from revertase.functional.sparse import SparseJacobian  # SciPy is slow to import
@@ -54,50 +66,60 @@ def jacobian(
     return SparseJacobian(recipe, sparsity)
 
 
-def hessian(f: Function, argnums: Argnums = 0, check_finite: bool = False) -> Function:
+def hessian(
+    f: Function, argnums: Argnums = 0, check_finite: bool = False, cache: bool | None = None
+) -> Function:
     """The Hessian of `f`, by batched forward sweeps over its gradient."""
-    return derive(_recipe(Operation.HESSIAN, f, argnums, check_finite))
+    return derive(_recipe(Operation.HESSIAN, f, argnums, check_finite, cache))
 
 
-def hvp(f: Function, check_finite: bool = False) -> Function:
+def hvp(f: Function, check_finite: bool = False, cache: bool | None = None) -> Function:
     """`hvp(f)(x, v, *rest)` is the Hessian of `f(x, *rest)` in `x`, times `v`: SciPy's `hessp`."""
-    return derive(_recipe(Operation.HVP, f, 0, check_finite))
+    return derive(_recipe(Operation.HVP, f, 0, check_finite, cache))
 
 
 def jvp(
-    f: Function, primals: Sequence[Any], tangents: Sequence[Any], check_finite: bool = False
+    f: Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    check_finite: bool = False,
+    cache: bool | None = None,
 ) -> tuple[Any, Any]:
     """`(f(*primals), its tangent)`. There is one tangent per primal, and None for a constant."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ActivityError("`jvp` takes tuples, as in `jvp(f, (x,), (v,))`.")
-    derived = derive(Recipe(Operation.JVP, as_dispatcher(f), check_finite=bool(check_finite)))
+    derived = derive(_recipe(Operation.JVP, f, 0, check_finite, cache))
     pair: tuple[Any, Any] = derived(None, tuple(primals), tuple(tangents))
     return pair
 
 
 def vjp(
-    f: Function, *primals: Any, check_finite: bool = False
+    f: Function, *primals: Any, check_finite: bool = False, cache: bool | None = None
 ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
     """`(f(*primals), pullback)`. `pullback(seed)` gives one entry per argument, as often as asked.
 
     `seed` has the structure of the result. The entry of an argument without floats is None.
     """
-    recipe = Recipe(Operation.VJP, as_dispatcher(f), check_finite=bool(check_finite))
+    recipe = _recipe(Operation.VJP, f, 0, check_finite, cache)
     pair: tuple[Any, Any] = run_vjp(recipe, primals)
     return pair
 
 
 def _recipe(
-    operation: Operation, f: object, argnums: Any, check_finite: bool, has_aux: bool = False
+    operation: Operation,
+    f: object,
+    argnums: Any,
+    check_finite: bool,
+    cache: bool | None,
+    has_aux: bool = False,
 ) -> Recipe:
     def plain(number: Any) -> Any:
         return int(number) if isinstance(number, np.integer) else number
 
     is_several = isinstance(argnums, tuple | list | range)
     numbers = tuple(map(plain, argnums)) if is_several else plain(argnums)
-    return Recipe(
-        operation, as_dispatcher(f), numbers, bool(has_aux), check_finite=bool(check_finite)
-    )
+    flags: dict[str, Any] = {"check_finite": bool(check_finite), "cache": is_cached(f, cache)}
+    return Recipe(operation, as_dispatcher(f), numbers, bool(has_aux), **flags)
 
 
 for _function in (grad, value_and_grad, jacobian, hessian, hvp, jvp, vjp):

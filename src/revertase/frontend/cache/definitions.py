@@ -20,6 +20,7 @@ from numba.np.ufunc.gufunc import GUFunc
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 from numba.stencils.stencil import StencilFunc
 
+from revertase.frontend.cache.errors import NotCacheableError
 from revertase.frontend.cache.extensions import representation_of
 from revertase.frontend.cache.libraries import captured, home_of, is_library, is_standard
 from revertase.frontend.substitutes import declared_options
@@ -40,15 +41,11 @@ _BOOKKEEPING = frozenset(
 _NUMBERED = re.compile(r"#[0-9a-f]+|0x[0-9a-f]+|(?<=Closure)\d+|(?<=Derived)\d+")
 
 
-class UnreadableError(Exception):
-    """Says why something cannot be part of a key, in words that follow "as"."""
-
-
 def parts_of(value: Any) -> tuple[object, ...]:
     """For one of `DEFINED`. What a function reads by name is in `reads_of_function`."""
     if isinstance(value, FunctionType):
         if is_standard(home_of(value)) and not is_library(home_of(value)):
-            raise UnreadableError(f"it uses `{home_of(value)}.{value.__qualname__}`")
+            raise NotCacheableError(f"it uses `{home_of(value)}.{value.__qualname__}`")
         attributes = {k: v for k, v in vars(value).items() if k not in _BOOKKEEPING}
         defaults = value.__defaults__, value.__kwdefaults__
         return value.__qualname__, _code(value.__code__), defaults, attributes
@@ -139,7 +136,7 @@ def _class(kind: Any) -> tuple[object, ...]:
     if isinstance(kind, JitClassType):
         return (kind.class_type,)
     if not is_library(kind.__module__) and is_standard(kind.__module__):
-        raise UnreadableError(f"it uses `{kind.__module__}.{kind.__qualname__}`")
+        raise NotCacheableError(f"it uses `{kind.__module__}.{kind.__qualname__}`")
     members = {
         name: member
         for name, member in vars(kind).items()
@@ -155,7 +152,7 @@ def _class(kind: Any) -> tuple[object, ...]:
 
 def _type(kind: Any) -> tuple[object, ...]:
     if isinstance(kind, types.FunctionType | types.ExternalFunctionPointer):
-        raise UnreadableError("it takes a function by its address")
+        raise NotCacheableError("it takes a function by its address")
     if isinstance(kind, types.Dispatcher):
         return (getattr(kind.dispatcher, "original", None) or kind.dispatcher,)
     if isinstance(kind, types.Function):

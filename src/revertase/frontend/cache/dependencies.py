@@ -23,11 +23,11 @@ from numba.core.typing import Signature
 
 from revertase.frontend.cache.definitions import (
     DEFINED,
-    UnreadableError,
     loops_of,
     parts_of,
     reads_of_function,
 )
+from revertase.frontend.cache.errors import NotCacheableError
 from revertase.frontend.cache.extensions import Extension, ambient_extensions, extensions_of
 from revertase.frontend.cache.libraries import library_name
 from revertase.frontend.foreign import address_of
@@ -56,7 +56,7 @@ class Dependencies:
         self.rules: list[Rule] = []
         self.extensions: list[Extension] = []
         self.obstacles: list[str] = []  # why the digest does not cover everything
-        self._indices: dict[int, int] = {}
+        self.indices: dict[int, int] = {}  # into `definitions`, by `id`
         self._attributes: set[str] = set()
         self._named: list[object] = []
         self._hash = hashlib.sha256()
@@ -66,9 +66,6 @@ class Dependencies:
         self.content = self._hash.hexdigest()
         self._hash.update(repr([*map(loops_of, self.definitions)]).encode())
         self.digest = self._hash.hexdigest()  # of that, and of what merely calling may change
-
-    def index_of(self, value: object) -> int | None:
-        return self._indices.get(id(value))
 
     def have_changed(self) -> bool:
         ambient = [each for each in self.ambient if isinstance(each, Extension)]
@@ -100,7 +97,7 @@ class Dependencies:
         label = f"`{getattr(value, '__qualname__', None) or getattr(value, '__name__', value)}`"
         try:
             parts = parts_of(value)
-        except UnreadableError as problem:
+        except NotCacheableError as problem:
             self.obstacles.append(str(problem))
             return
         self.records[id(value), ""] = self._add(parts, f"a part of {label}")
@@ -117,14 +114,14 @@ class Dependencies:
         self._label, self._named = label, []
         try:
             text = self._text(value, 0)
-        except UnreadableError as problem:
+        except NotCacheableError as problem:
             self.obstacles.append(str(problem))
             text = "?"
         for named in self._named:
-            if id(named) not in self._indices:
-                self._indices[id(named)] = len(self.definitions)
+            if id(named) not in self.indices:
+                self.indices[id(named)] = len(self.definitions)
                 self.definitions.append(named)
-        self._hash.update(f"{text}{[self._indices[id(named)] for named in self._named]}".encode())
+        self._hash.update(f"{text}{[self.indices[id(named)] for named in self._named]}".encode())
         return text, tuple(self._named)
 
     def _text(self, value: Any, level: int) -> str:
@@ -140,7 +137,7 @@ class Dependencies:
         if kind in _NUMBERS:
             return f"<{value.name}>"
         if level > _MOST_LEVELS:
-            raise UnreadableError(f"{self._label} holds itself, or is nested too deeply")
+            raise NotCacheableError(f"{self._label} holds itself, or is nested too deeply")
         if kind is tuple:
             return f"({','.join([self._text(item, level + 1) for item in value])})"
         if (name := library_name(value)) is not None:
@@ -157,7 +154,7 @@ class Dependencies:
         if isinstance(value, tuple | list):
             return kind, *value
         if isinstance(value, Mapping) and "__builtins__" in value:
-            raise UnreadableError(f"{self._label} is all of a module's globals")
+            raise NotCacheableError(f"{self._label} is all of a module's globals")
         if isinstance(value, dict):
             return kind, *value.items()
         if isinstance(value, set | frozenset):

@@ -20,7 +20,7 @@ from revertase.frontend.derived.callables import callable_tuple
 from revertase.frontend.derived.dispatcher import derive
 from revertase.frontend.derived.problem import plain_type
 from revertase.frontend.derived.recipe import Operation, Recipe
-from revertase.frontend.kernels import apply
+from revertase.frontend.kernels import apply, is_cached
 from revertase.frontend.lifting import kernel_of
 
 
@@ -63,9 +63,9 @@ class _Transformation(_Functional):
 class _Call(_Functional):
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
         given = self.bind(args, kws)
-        if "check_finite" in given:
+        for name in given.keys() & {"check_finite", "cache"}:
             raise ActivityError(
-                f"in compiled code `{self.operation}` has no check_finite. Use `autodiff` there."
+                f"in compiled code `{self.operation}` has no {name}. Use `autodiff` there."
             )
         derived = derive(_recipe(self.operation, given["f"]))
         return context.resolve_function_type(context.resolve_value_type(derived), args, kws)
@@ -99,11 +99,13 @@ for _operation in (Operation.JVP, Operation.VJP):
     )
 
 
-def _recipe(operation: Operation, f: Any, **options: Any) -> Recipe:
+def _recipe(operation: Operation, f: Any, cache: bool | None = None, **options: Any) -> Recipe:
+    kernel = plain_type(f).dispatcher if isinstance(f, types.Dispatcher) else None
+    options["cache"] = is_cached(kernel, cache)
     if (lifted := kernel_of(f)) is not None:
         return Recipe(operation, lifted, is_bound=True, **options)
-    if isinstance(f, types.Dispatcher):
-        return Recipe(operation, plain_type(f).dispatcher, **options)
+    if kernel is not None:
+        return Recipe(operation, kernel, **options)
     if not isinstance(f, types.Callable):
         raise ActivityError(f"`f` has type {f}. Pass a function.")
     return Recipe(operation, apply, is_bound=True, **options)

@@ -18,13 +18,17 @@ from numba.core.compiler_lock import global_compiler_lock
 from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import target
+from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.derived import jacobians, sweeps
 from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_overlap, python_call
 from revertase.frontend.derived.operands import Preparation
 from revertase.frontend.derived.problem import Problem, plain_type, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.derived.storage import DerivedCache, DerivedLibrary
+from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
+from revertase.frontend.kernels import is_cached
 from revertase.frontend.structure import map_type, tuple_like
 
 Body = Callable[[Problem, Preparation], None]
@@ -38,6 +42,18 @@ class Derived(registry.CPUDispatcher):
         options = {"nopython": True, "nogil": bool(recipe.kernel.targetoptions.get("nogil"))}
         super().__init__(_declaration(recipe), {}, options, _Pipeline)
         self._retired: list[Any] = []  # code that may be running, or linked into a caller
+        if recipe.cache:
+            self._cache = DerivedCache(recipe, forget_derived)
+
+    def compile(self, signature: Any) -> Any:
+        try:
+            return super().compile(signature)
+        except errors.ForceLiteralArg as request:
+            if isinstance(self._cache, DerivedCache):
+                with global_compiler_lock:
+                    self._cache.save_literal_request(signature, request)
+            fold = self._compiler.fold_argument_types
+            raise request.bind_fold_arguments(lambda *call: fold(*call)[1]) from None
 
     def retire(self) -> None:
         self._retired += self.overloads.values()
@@ -67,8 +83,10 @@ def run_vjp(recipe: Recipe, primals: tuple[object, ...]) -> Any:
     run = _interpreted.get((recipe, kinds))
     if run is None:
         with global_compiler_lock:
-            problem = _pose(recipe, (types.none, types.StarArgTuple(kinds)))
-            run = _interpreted[recipe, kinds] = _interpreter(problem, sweeps.write_pullback)
+            entry = entry_for(recipe.kernel, recipe, kinds) if recipe.cache else None
+            make = functools.partial(_pose, recipe, (types.none, types.StarArgTuple(kinds)))
+            new = _interpreter(fetch(entry, make, forget_derived), sweeps.write_pullback)
+            run = _interpreted.setdefault((recipe, kinds), new)
     return run(None, primals)
 
 
@@ -120,6 +138,7 @@ def _declaration(recipe: Recipe) -> Any:
 
 class _Pipeline(compiler.CompilerBase):
     @reports_faults
+    @reusing_programs()
     def compile_extra(self, declaration: Any) -> Any:
         state = self.state
         is_nested = isinstance(state.targetctx, target.RawContext)
@@ -134,7 +153,10 @@ class _Pipeline(compiler.CompilerBase):
         for body in _bodies(problem, is_nested):
             try:
                 function = _function(problem, body, state.args, is_nested)
-                return compiler.compile_extra(*contexts, function, *settings)
+                library = None if is_nested else DerivedLibrary(recipe.operation)
+                if library:
+                    function.__qualname__ = f"derived{library.tag}.{function.__name__}"
+                return compiler.compile_extra(*contexts, function, *settings, library)
             except NotDifferentiableError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
@@ -161,8 +183,18 @@ def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
     return [functools.partial(jacobians.write_jacobian, sweeps=choice) for choice in choices]
 
 
+def _source(problem: Problem, is_interpreted: bool) -> Source:
+    recipe = problem.recipe
+    flags = {"check_finite": True} if recipe.check_finite else {}
+    # Compiled code is stored with the derivatives that it calls.
+    cache = recipe.cache and (is_interpreted or recipe.operation is Operation.VJP)
+    if cache or is_cached(problem.kernel):
+        flags["cache"] = cache
+    return Source(recipe.operation, problem.arity, **flags)
+
+
 def _written(problem: Problem, body: Body, clusters: Clusters | None) -> Any:
-    source = Source(problem.recipe.operation, problem.arity, problem.recipe.check_finite)
+    source = _source(problem, clusters is not None)
     body(problem, Preparation(source, problem.operands, clusters))
     return source.function()
 
@@ -175,7 +207,7 @@ def _function(problem: Problem, body: Body, given: Sequence[Any], is_nested: boo
     """The body, behind a test for the calls that it cannot prepare."""
     operands, recipe = problem.operands, problem.recipe
     container = operands.interpreted_part()
-    source = Source(recipe.operation, problem.arity, recipe.check_finite)
+    source = _source(problem, False)
     pairs = [] if container else operands.pairs_to_compare()
     clash = " or ".join(source.call(may_overlap, *map(operands.expression, p)) for p in pairs)
     if is_nested or recipe.operation is Operation.VJP or not (container or clash):

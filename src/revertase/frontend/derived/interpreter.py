@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.derived.behaviour import Key
 from revertase.frontend.derived.operands import Operands
 from revertase.frontend.derived.source import Source, tuple_of
@@ -25,20 +27,22 @@ from revertase.memory import overlap
 Clusters = tuple[frozenset[Key], ...]
 
 _PARENT = 1  # the field of a reflected list or set that points to its Python object
-_callees: list[object] = []  # compiled code holds their addresses
 
 
 class Interpreted:
     """Runs the source that `write(clusters)` gives for the way in which the arguments overlap."""
 
     def __init__(self, operands: Operands, arity: int, write: Callable[[Clusters], Any]) -> None:
-        self._write = write
+        self._operands, self._arity, self._write = operands, arity, write
         self._pairs = operands.pairs_to_compare()
         self._keys = sorted({key for pair in self._pairs for key in pair})
         source = Source("leaves", arity)
         source.add(f"return {tuple_of(map(operands.expression, self._keys))}")
         self._leaves = source.function()
         self._functions: dict[Clusters, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interpreted, (self._operands, self._arity, self._write)
 
     def __call__(self, *values: object) -> Any:
         clusters = self._clusters(values) if self._pairs else ()
@@ -87,10 +91,7 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
             "  Fix: return an array of records, or its fields."
         )
 
-    def callee(values: tuple[Any, ...]) -> Any:
-        return _as_type(result, function(*_as_type(parameters, values, lay_out=False)))
-
-    _callees.append(callee)
+    callee = functools.partial(_call_with_types, function, parameters, result)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
         python = context.get_python_api(builder)
@@ -104,8 +105,7 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
         context.nrt.incref(builder, parameters, arguments[0])  # boxing takes a reference
         boxed = python.from_native_value(parameters, arguments[0], environment)
         with builder.if_then(cgutils.is_not_null(builder, boxed)):
-            target = context.add_dynamic_addr(builder, id(callee), "an interpreted derivative")
-            answer = python.call_function_objargs(target, [boxed])
+            answer = python.call_function_objargs(load_address(builder, callee), [boxed])
             python.decref(boxed)
             with builder.if_then(cgutils.is_not_null(builder, answer)):
                 native = python.to_native_value(result, answer)
@@ -129,6 +129,12 @@ def python_call(function: Callable[..., Any], parameters: Any, result: Any) -> A
         return result(parameters), emit
 
     return call
+
+
+def _call_with_types(
+    function: Callable[..., Any], parameters: Any, result: Any, values: tuple[Any, ...]
+) -> Any:
+    return _as_type(result, function(*_as_type(parameters, values, lay_out=False)))
 
 
 def _reflected(kind: Any) -> list[Part]:

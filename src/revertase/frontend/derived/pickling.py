@@ -5,7 +5,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import hashlib
 import inspect
 import io
@@ -58,7 +57,7 @@ class _Pickler(serialize.NumbaPickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Recipe):
-            return Recipe, tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+            return value.without_rules()
         if type(value) is registry.CPUDispatcher:
             pipeline = value._compiler.pipeline_class
             if pipeline is not compiler.Compiler:  # which Numba would leave behind

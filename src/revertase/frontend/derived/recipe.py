@@ -35,6 +35,7 @@ class Recipe:
     is_bound: bool = False  # the kernel is a closure's, and takes that closure first
     width: int = WIDTH
     check_finite: bool = False
+    cache: bool = False
 
     def __post_init__(self) -> None:
         numbers = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)
@@ -47,6 +48,10 @@ class Recipe:
         from revertase.frontend.derived.pickling import reduce_recipe  # which imports this
 
         return reduce_recipe(self)
+
+    def without_rules(self) -> tuple[Any, ...]:
+        """As `__reduce__`, for a pickler that sees to them itself."""
+        return Recipe, tuple(vars(self).values())
 
     @property
     def name(self) -> str:

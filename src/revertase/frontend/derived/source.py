@@ -27,8 +27,9 @@ _NAMES = {
 class Source:
     """One function, with the parameters `p0`, `p1` and so on."""
 
-    def __init__(self, name: str, arity: int, check_finite: bool = False) -> None:
-        self.keywords = ", check_finite=True" * check_finite  # for each call to `autodiff`
+    def __init__(self, name: str, arity: int, **flags: bool) -> None:
+        """`flags` are for each call to `autodiff`."""
+        self.keywords = "".join(f", {name}={value}" for name, value in flags.items())
         self.parameters = [f"p{i}" for i in range(arity)]
         self._name = name
         self._lines = [f"def {name}({', '.join(self.parameters)}):"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -118,13 +119,15 @@ def write_pullback(problem: Problem, steps: Preparation) -> None:
 class _Pullback:
     """`pullback(seed)` gives one derivative per argument. It may be called many times."""
 
-    __slots__ = ("_pull", "_state")
+    __slots__ = ("_lock", "_pull", "_state")
 
     def __init__(self, pull: Callable[..., tuple[Any, ...]], state: tuple[Any, ...]) -> None:
         self._pull, self._state = pull, state
+        self._lock = threading.RLock()  # every call uses the same shadows
 
     def __call__(self, seed: object = None) -> tuple[Any, ...]:
-        return self._pull(self._state, seed)
+        with self._lock:
+            return self._pull(self._state, seed)
 
 
 def by_argnums(problem: Problem, source: Source, names: Names) -> str:
@@ -166,7 +169,7 @@ def _storing_value(problem: Problem) -> Any:
     if len(set(variables)) == len(variables):
         function.__code__ = function.__code__.replace(co_varnames=variables)
     function.__qualname__ = problem.kernel.py_func.__qualname__
-    return numba.njit(function)
+    return numba.njit(function, nogil=bool(problem.kernel.targetoptions.get("nogil")))
 
 
 def _check_tangent(root: Part, tangent: Any) -> None:

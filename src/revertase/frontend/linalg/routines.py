@@ -13,20 +13,26 @@ from numba.np import linalg
 
 from revertase.frontend.linalg.primitives import POINTER, call
 
+_LIBRARIES = {"getrf": "lapack", "getrs": "lapack", "trmm": "blas", "trsm": "blas"}
 
-def routine(library: str, name: str) -> Any:
+
+def install(full_name: str) -> str:
+    """Gives the JIT a routine such as `dgetrf`, and returns its symbol."""
+    linalg.ensure_lapack()
+    symbol, module = f"revertase_{full_name}", f"scipy.linalg.cython_{_LIBRARIES[full_name[1:]]}"
+    llvm.add_symbol(symbol, get_cython_function_address(module, full_name))
+    return symbol
+
+
+def routine(name: str) -> Any:
     """Takes a tuple of Fortran's arguments, the first array in which decides the precision.
 
     An array is passed as its data, a uint8 as a character, and a float as an element of that array.
     """
 
     def typer(typing_context: Any, arguments: Any) -> Any:
-        linalg.ensure_lapack()
         dtype = next(kind.dtype for kind in arguments if isinstance(kind, types.Array))
-        full_name = linalg.get_blas_kind(dtype) + name
-        symbol = f"revertase_{full_name}"
-        module = f"scipy.linalg.cython_{library}"
-        llvm.add_symbol(symbol, get_cython_function_address(module, full_name))
+        symbol = install(linalg.get_blas_kind(dtype) + name)
 
         def address(context: Any, builder: Any, kind: Any, value: Any) -> Any:
             if isinstance(kind, types.Array):
@@ -47,7 +53,7 @@ def routine(library: str, name: str) -> Any:
     return intrinsic(typer)
 
 
-getrf = routine("lapack", "getrf")
-getrs = routine("lapack", "getrs")
-trmm = routine("blas", "trmm")
-trsm = routine("blas", "trsm")
+getrf = routine("getrf")
+getrs = routine("getrs")
+trmm = routine("trmm")
+trsm = routine("trsm")

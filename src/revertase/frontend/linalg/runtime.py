@@ -43,6 +43,10 @@ def install(kind: Kind) -> Any:
     return library
 
 
+def install_for(letter: str) -> None:
+    install(Kind(letter))
+
+
 def _call_blas(builder: Any, name: str, kind: Kind, *arguments: Any) -> None:
     status = call(builder, name, STATUS, BYTE(ord(kind.letter)), *arguments)
     check_blas_return(registry.cpu_target.target_context, builder, status)

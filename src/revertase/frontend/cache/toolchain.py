@@ -1,0 +1,52 @@
+"""The part of every key that describes the compiler and the machine."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+import llvmlite
+import numba
+import numpy as np
+import scipy
+from numba.core import config, registry
+
+import revertase_passes
+
+# Those of Numba's settings that only choose what is shown, where it is kept, or what runs it.
+_INCIDENTAL = (
+    *("CACHE_", "COLOR_", "CUDA_", "DEBUG_CACHE", "DUMP_", "FULL_TRACEBACKS", "SHOW_HELP"),
+    *("NUMBA_DEFAULT_NUM_THREADS", "NUMBA_NUM_THREADS", "THREADING_LAYER"),
+)
+
+
+def toolchain() -> str:
+    settings = [item for item in vars(config).items() if item[0].isupper() and _matters(item[0])]
+    return f"{_fixed()}{sorted(settings)}"
+
+
+@functools.cache
+def _matters(setting: str) -> bool:
+    return not setting.startswith(_INCIDENTAL)
+
+
+@functools.cache
+def _fixed() -> str:
+    versions = [each.__version__ for each in (numba, llvmlite, np, scipy)]
+    processor = registry.cpu_target.target_context.codegen().magic_tuple()
+    return repr((_own_source(), versions, sys.version, sys.flags.optimize, processor))
+
+
+def _own_source() -> str:
+    """A version number would not change with an edit to a checkout."""
+    digest = hashlib.sha256()
+    for package in (Path(__file__).parents[2], Path(revertase_passes.__file__).parent):
+        for folder, folders, names in os.walk(package):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(names):
+                with open(os.path.join(folder, name), "rb") as file:
+                    digest.update(name.encode() + file.read())
+    return digest.hexdigest()
