@@ -9,6 +9,7 @@ from collections.abc import Collection
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.types import I32
 from revertase_passes.ir.values import Block, CallDetails, Function, Instruction, Module, int_of
+from revertase_passes.parallel.marks import is_body
 
 GROWTH_BUDGET = 40_000  # instructions that copies of callees may add to a module
 TINY = 40  # a function of this many instructions is inlined whatever the budget
@@ -39,7 +40,9 @@ def plan_inlining(module: Module, budget: int = GROWTH_BUDGET) -> None:
             size = sum(len(block.instructions) for block in fn.blocks)
             size += sum(inlined_size.get(callee, 0) for callee in callees[fn])
             growth = size * max(copies[fn] - 1, 0)
-            if len(group) > 1 or fn in callees[fn] or not copies[fn]:
+            if is_body(fn):
+                _set_hint(fn, "noinline")
+            elif len(group) > 1 or fn in callees[fn] or not copies[fn]:
                 _set_hint(fn, "")
             elif size <= TINY or (fn in hot and (growth <= budget or not growth)):
                 _set_hint(fn, "alwaysinline")
