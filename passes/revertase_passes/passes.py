@@ -24,6 +24,8 @@ from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.tape_sites import name_sites
+from revertase_passes.lowering.vector_math import offer_vector_math
+from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
 from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
 from revertase_passes.transforms.adjoint import synthesise_adjoints
@@ -34,11 +36,13 @@ from revertase_passes.transforms.dead_arguments import remove_dead_arguments
 from revertase_passes.transforms.dead_code import remove_dead_globals
 from revertase_passes.transforms.early_reversal import reverse_early
 from revertase_passes.transforms.finite_probes import add_probes
+from revertase_passes.transforms.index_wraps import drop_index_wraps
 from revertase_passes.transforms.isolate import isolate
 from revertase_passes.transforms.line_names import name_by_line, restore_lines
 from revertase_passes.transforms.needs import needs_of
 from revertase_passes.transforms.prepare import prepare, reoptimise
 from revertase_passes.transforms.shadows import Shadows
+from revertase_passes.transforms.sinking import sink_active_values
 from revertase_passes.transforms.tangent import synthesise_tangents
 from revertase_passes.transforms.unread_stores import remove_unread_stores
 from revertase_passes.unit import Notes, Unit
@@ -117,6 +121,13 @@ def _canonicalise(unit: Unit) -> None:
     unit.forget()
 
 
+@_named("index-wraps", "canonicalise")
+def _index_wraps(unit: Unit) -> None:
+    """Drop the wrap-around of negative indices where loop bounds show that there are none."""
+    if [function for function in unit.module.definitions() if drop_index_wraps(function)]:
+        unit.forget()
+
+
 @_named("aliases")
 def _aliases(unit: Unit) -> Notes:
     """Analysis: which objects each pointer may point into."""
@@ -137,6 +148,14 @@ def _activity(unit: Unit) -> Notes:
     shadowed = unit.shadowed
     unit.remarks.append(notes.remarks_on_activity(shadowed.activity))
     return lambda: notes.describe_activity(shadowed.activity, shadowed)
+
+
+@_named("sink-adjoints", "isolate", "canonicalise")
+def _sink_adjoints(unit: Unit) -> None:
+    """Repeat active values in the one branch that uses them, so that the other has no adjoint."""
+    activity = unit.activity
+    if [each for each in activity.program.functions if sink_active_values(each, activity)]:
+        unit.forget()
 
 
 @_named("independent-loops", "isolate", "canonicalise")
@@ -255,6 +274,12 @@ def _aliases_of_derivative(unit: Unit) -> Aliases:
     return unit.derivative_aliases
 
 
+@_named("zero-adjoints")
+def _zero_adjoints(unit: Unit) -> None:
+    """Lowering: skip a reverse loop when the adjoints that it would spread are zero."""
+    skip_zero_adjoints(_aliases_of_derivative(unit))
+
+
 @_named("accumulations")
 def _accumulations(unit: Unit) -> None:
     """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
@@ -277,3 +302,9 @@ def _expand(unit: Unit) -> None:
     """Lowering: spell out guarded products, accumulations and tape allocation."""
     expand_intrinsics(unit.module)
     remove_dead_globals(unit.module)
+
+
+@_named("vector-math")
+def _vector_math(unit: Unit) -> None:
+    """Lowering: offer LLVM's vectoriser the vector versions of math functions."""
+    offer_vector_math(unit.module, unit.request.vector_math)

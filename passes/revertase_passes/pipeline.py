@@ -21,9 +21,9 @@ __all__ = ["PASSES", "Stage", "differentiate", "run_passes", "written_regions"]
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
-    *("aliases", "types", "activity"),
+    *("index-wraps", "aliases", "types", "activity"),
 )
-_LOWERING = ("simplify", "accumulations", "optimism", "expand")
+_LOWERING = ("simplify", "zero-adjoints", "accumulations", "optimism", "expand", "vector-math")
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     synthesis = ["tangent" if request.mode is Mode.FORWARD else "adjoint"]
     if request.check_finite:
         synthesis = ["finite-probes", *synthesis, "finite-marks"]
-    elif request.mode is Mode.REVERSE:
-        synthesis = ["independent-loops", *synthesis]
+    elif request.mode is not Mode.FORWARD:
+        synthesis = ["sink-adjoints", "independent-loops", *synthesis]
     _run(unit, [*synthesis, "dead-arguments"], observe)
     ir = unit.ir
     if observe:

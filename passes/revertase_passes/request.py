@@ -126,6 +126,14 @@ class External:
 
 
 @dataclass(frozen=True)
+class VectorFunction:
+    """An external function that does to each of its lanes what a scalar one does."""
+
+    symbol: str
+    lanes: int
+
+
+@dataclass(frozen=True)
 class Request:
     ir: str
     entry: str
@@ -138,6 +146,7 @@ class Request:
     exception: int | None = None  # the parameter through which it passes a pointer when it raises
     externals: Mapping[str, External] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
+    vector_math: Mapping[str, tuple[VectorFunction, ...]] = field(default_factory=dict)
     check_finite: bool = False  # see `lowering.finite_marks`; such a derivative is the last order
 
 

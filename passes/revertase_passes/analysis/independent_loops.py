@@ -74,7 +74,7 @@ class IndependentLoops:
 
     def _consider(self, loop: Loop) -> None:
         sums = self._sums.carried_by(loop)
-        if sums is None or self._taped[loop] < loop.depth:
+        if sums is None or not (self._taped[loop] >= loop.depth or self._branches(loop)):
             return
         body = list(self._instructions(loop.header, loop.latch))
         if reason := self._carried_in_memory(loop, body):
@@ -87,6 +87,17 @@ class IndependentLoops:
             self.chosen[loop] = Independent(loop, {each: (each, ONE) for each in sums}, True)
         else:
             self.passed_over[loop] = "its sum is not used linearly, with a slope known beforehand"
+
+    def _branches(self, loop: Loop) -> bool:
+        """Whether an innermost loop makes a choice, and so had better run only once."""
+        innermost = (
+            each for each in self._forest.loops if loop.encloses(each) and not each.children
+        )
+        return any(
+            len(self.dominators.predecessors[block]) > 1
+            for each in innermost
+            for block in each.own_blocks[1:]
+        )
 
     def _seed(self, total: Sum, loop: Loop) -> tuple[Value | Sum, Slope] | None:
         source: Value | Sum

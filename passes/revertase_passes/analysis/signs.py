@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from revertase_passes.ir.integers import INVERSE
+from revertase_passes.ir.integers import INVERSE, compare
 from revertase_passes.ir.values import Instruction, Value, int_of
 
 SEARCH_LIMIT = 128  # instructions looked at to make sense of one condition
@@ -49,12 +49,28 @@ def not_positive(test: Instruction, holds: bool) -> Value | None:
 
 
 def floored(instruction: Instruction) -> Value | None:
-    """`n`, if this is `max(n, 0)` or `max(n, 1)`."""
+    """`n`, if this equals `n` whenever that is positive, as a count that is clamped does."""
     operands = instruction.operands
     if (instruction.callee_name or "").startswith("llvm.smax."):
         return operands[0] if int_of(operands[1]) in (0, 1) else None
+    if instruction.opcode == "freeze":
+        return operands[0]
     test = operands[0] if instruction.opcode == "select" else None
-    if isinstance(test, Instruction) and test.predicate == "sgt":
-        is_small = {int_of(test.operands[1]), int_of(operands[2])} <= {0, 1}
-        return operands[1] if is_small and test.operands[0] is operands[1] else None
-    return None
+    if not isinstance(test, Instruction) or test.opcode != "icmp":
+        return None
+    count = test.operands[0]
+    # It is compared with nothing above 2, so 3 and 4 stand for every larger number.
+    return count if all(_selected(instruction, count, n) == n for n in (1, 2, 3, 4)) else None
+
+
+def _selected(value: Value, count: Value, number: int) -> int | None:
+    """What a tree of choices, each by comparing `count` with a small constant, makes of it."""
+    while isinstance(value, Instruction) and value is not count and value.opcode == "select":
+        test = value.operands[0]
+        if not isinstance(test, Instruction) or test.opcode != "icmp":
+            return None
+        bound = int_of(test.operands[1])
+        if test.operands[0] is not count or bound not in (0, 1, 2):
+            return None
+        value = value.operands[1 if compare(test.predicate, number, bound, count.type.bits) else 2]
+    return number if value is count else int_of(value)

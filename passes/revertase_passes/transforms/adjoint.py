@@ -79,7 +79,8 @@ def synthesise_adjoints(
         forward, sweep = shadows.frames[callee], sweeps[callee]
         define_round_trip(trip, forward, sweep.frame.function, sweep.tape.record_type, shadows)
         for call in shadows.program.callers[callee]:
-            call.callee = trip
+            totals = bookmarks[shadows.program.owner[call.block]].at_once.get(call, [])
+            call.callee, call.operands = trip, [*call.operands[:-1], *totals]
             if not uses_tape(forward):
                 call.operands[callee.arguments.index(forward.tape)] = zero(PTR)
     _remove_steering(shadows, timed)
@@ -281,7 +282,7 @@ class _Reversal:
             own |= dict.fromkeys(slots, exception_in(builder, failure))
         for total in totals:
             builder.store(zero(total.element), total)
-        operands = [own.get(each) or self._recall.value(each, site) for each in call.operands]
+        operands = [own.get(each) or self._recall.value(each, site) for each in call.operands[:-1]]
         status = builder.call(self._trips[call.callee], (*operands, *totals))
         self._frame.derived_call(status)
         if status.type is not VOID:

@@ -45,7 +45,12 @@ class Bookmarks:
             for call in calls
             if timing_of(call) is None
         }
-        self.at_once = [call for call in calls if timing_of(call) is Timing.AT_ONCE]
+        for call in filter(timing_of, calls):
+            call.operands.append(zero(PTR))  # its round trip will have the record
+        # Where each call that is reversed at once adds the adjoints of its operands.
+        self.at_once: dict[Instruction, list[Value]] = {
+            call: [] for call in calls if timing_of(call) is Timing.AT_ONCE
+        }
         self.totals = self._total_adjoints(function, shadows)
         self.rule_records: dict[Instruction, Instruction] = {}
         # Pointers through which a deferred call reads, or that a rule was told are intact.
@@ -63,11 +68,11 @@ class Bookmarks:
     def _total_adjoints(self, function: Function, shadows: Shadows) -> dict[Value, list[Value]]:
         """What the calls that are reversed at once add, in all, to the adjoint of each operand."""
         slots: dict[Value, list[Instruction]] = {}
-        for call in self.at_once:
+        for call, outputs in self.at_once.items():
             for operand, type in adjoint_outputs(call, shadows):
                 if operand not in slots:
                     slots[operand] = zeroed_slots(Builder(function.entry, 0), type, shadows.width)
-                call.operands += slots[operand]
+                outputs += slots[operand]
         if not slots or self.routes.last is None:
             return {}
         end = Builder.before_terminator(self.routes.last)

@@ -30,7 +30,7 @@ def needs_of(shadows: Shadows, bookmarks: Bookmarks) -> dict[Value, Need]:
             elif instruction.opcode != "phi":
                 need(_used_by_adjoint(instruction, shadows), "the adjoint of", instruction)
     for total in bookmarks.totals.values():
-        need(total, "the adjoint found early by", bookmarks.at_once[0])
+        need(total, "the adjoint found early by", next(iter(bookmarks.at_once)))
     for fork, (selector, _) in bookmarks.paths.items():
         need([selector], "the path that led to", fork.instructions[0])
     for loop, trips in bookmarks.trips.items():

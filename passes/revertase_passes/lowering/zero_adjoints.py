@@ -1,0 +1,100 @@
+"""Skip a reverse loop when the adjoints that it would spread are all zero.
+
+After `nearest = min(nearest, distance)`, that is so for the loop behind every distance but one.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import Dominators, postorder
+from revertase_passes.ir.values import Instruction, Value, number_of, zero
+from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
+from revertase_passes.rules.expressions import is_ordinary
+from revertase_passes.transforms.cfg_edits import split_edge
+
+_MOST_SOURCES = 8
+_MOST_STEPS_BACK = 64
+
+
+def skip_zero_adjoints(aliases: Aliases) -> None:
+    for function in aliases.program.functions:
+        for inner in inner_loops(function, aliases, Dominators(function)):
+            effects = [each for each in inner.accesses if each.instruction.opcode != "load"]
+            is_plain = inner.body is inner.loop.latch and inner.induction
+            if is_plain and effects and all(each.is_accumulation for each in effects):
+                _skip_if_zero(inner, [each.instruction.operands[1] for each in effects])
+
+
+def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> None:
+    used = dict.fromkeys(value for each in inner.body.instructions for value in each.operands)
+    sources = [value for value in used if _may_be_discarded(value, inner)]
+    if not 0 < len(sources) <= _MOST_SOURCES:
+        return
+    vanishing, starts = _at_zero(inner, sources)
+    results = [each for each in inner.body.instructions if inner.users_outside(each)]
+    if not vanishing.issuperset(amounts) or not all(each in starts for each in results):
+        return
+
+    fork, join, body = inner.preheader, inner.exit, inner.body
+    run, done = split_edge(inner.function, fork, body), split_edge(inner.function, body, join)
+    fork.instructions.pop()
+    builder = Builder(fork)
+    tests = (builder.fcmp("oeq", each, zero(each.type)) for each in sources)
+    builder.branch(reduce(partial(builder.binary, "and"), tests), join, run)
+    for result in results:
+        merged = Builder(join).phi(result.type, result.name)
+        merged.add_incoming(starts[result], fork)
+        merged.add_incoming(result, done)
+        for user in inner.users_outside(result):
+            user.operands = [merged if each is result else each for each in user.operands]
+
+
+def _at_zero(inner: InnerLoop, sources: list[Value]) -> tuple[set[Value], dict[Value, Value]]:
+    """If `sources` are zero: what else is, and the sums that then stay as they start."""
+    vanishing = set(sources)
+    sums: dict[Value, Instruction] = {phi: phi for phi in inner.body.phis}
+    for each in inner.body.instructions:
+        rest = [operand for operand in each.operands if operand not in vanishing]
+        adds = each.opcode == "fadd" or (each.opcode == "fsub" and rest == each.operands[:1])
+        if _vanishes(each, rest):
+            vanishing.add(each)
+        elif adds and len(rest) == 1 and rest[0] in sums:
+            sums[each] = sums[rest[0]]
+    steady = {v: phi for v, phi in sums.items() if sums.get(phi.incoming(inner.body)) is phi}
+    return vanishing, {value: phi.incoming(inner.preheader) for value, phi in steady.items()}
+
+
+def _vanishes(each: Instruction, rest: list[Value]) -> bool:
+    """`rest` are its operands that are not known to be zero."""
+    if len(rest) == len(each.operands):
+        return False
+    if (guard := intrinsics.guard_of(each)) is not None:
+        return guard == "product" or each.operands[0] not in rest
+    if each.opcode == "fmul":
+        return all(map(is_ordinary, rest))
+    return each.opcode in ("fadd", "fsub", "fneg", "fpext", "fptrunc") and not rest
+
+
+def _may_be_discarded(value: Value, inner: InnerLoop) -> bool:
+    """Whether this is an invariant of the loop that comes from a choice between zero and more."""
+    if not isinstance(value, Instruction) or not value.type.is_float or inner.loop.defines(value):
+        return False
+    budget = iter(range(_MOST_STEPS_BACK))
+
+    def factors(each: Value) -> list[Value]:
+        if not isinstance(each, Instruction) or next(budget, None) is None:
+            return []
+        is_linear = each.opcode in ("fadd", "fsub", "fneg", "fmul") or intrinsics.guard_of(each)
+        return each.operands if is_linear else []
+
+    roots: list[Value] = [value]
+    return any(
+        isinstance(each, Instruction)
+        and each.opcode == "select"
+        and 0 in map(number_of, each.operands[1:])
+        for each in postorder(roots, factors)
+    )

@@ -1,0 +1,48 @@
+"""The vector versions of math functions that glibc has for this processor, within 4 ulp."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+
+import llvmlite.binding as llvm
+from numba.core import registry
+
+from revertase_passes.request import VectorFunction
+
+SWITCH = "REVERTASE_VECTOR_MATH"
+
+_FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p pow sin cos atan tanh erf erfc".split()  # noqa: SIM905
+# The x86-64 vector ABI: a letter, the registers' bits, and the feature that it takes.
+_WIDTHS = (("b", 128, "+sse4.1"), ("d", 256, "+avx2"))
+
+
+@functools.cache
+def load_vector_math() -> None:
+    with contextlib.suppress(RuntimeError):  # only glibc has it
+        llvm.load_library_permanently("libmvec.so.1")
+
+
+@functools.cache
+def vector_functions() -> dict[str, tuple[VectorFunction, ...]]:
+    """By the name of the scalar function. Empty where there are none, or they are switched off."""
+    if os.environ.get(SWITCH) == "0" or platform.machine() != "x86_64":
+        return {}
+    load_vector_math()
+    features = registry.cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    found = {}
+    for name in _FUNCTIONS:
+        for bits, suffix in ((64, ""), (32, "f")):
+            operands = "vv" if name == "pow" else "v"
+            offered = (
+                VectorFunction(
+                    f"_ZGV{letter}N{width // bits}{operands}_{name}{suffix}", width // bits
+                )
+                for letter, width, feature in _WIDTHS
+                if feature in features
+            )
+            if present := tuple(each for each in offered if llvm.address_of_symbol(each.symbol)):
+                found[name + suffix] = found[f"llvm.{name}.f{bits}"] = present
+    return found
