@@ -26,6 +26,10 @@ from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.tape_sites import name_sites
 from revertase_passes.lowering.vector_math import offer_vector_math
 from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
+from revertase_passes.parallel import bodies
+from revertase_passes.parallel.launches import launch_loops
+from revertase_passes.parallel.loops import plan_loops
+from revertase_passes.parallel.notes import describe_loops
 from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
 from revertase_passes.transforms.adjoint import synthesise_adjoints
@@ -176,6 +180,12 @@ def _finite_probes(unit: Unit) -> None:
     unit.forget()
 
 
+@_named("parallel-obstacles")
+def _parallel_obstacles(unit: Unit) -> None:
+    """Mark the parallel loops that must run serially for a reason that synthesis will hide."""
+    bodies.note_obstacles(unit.activity)
+
+
 @_named("shadows", "isolate", "canonicalise")
 def _shadows(unit: Unit) -> None:
     """Compute a shadow for each pointer that needs one, and allocate shadow memory."""
@@ -253,6 +263,12 @@ def _label_loops(unit: Unit) -> None:
     unit.remarks.append(label_loops(unit.module))
 
 
+@_named("parallel-bodies")
+def _parallel_bodies(unit: Unit) -> None:
+    """Lowering: keep LLVM from inlining or changing the outermost parallel loops."""
+    bodies.pin_bodies(unit.module, unit.request)
+
+
 @_named("simplify")
 def _simplify(unit: Unit) -> None:
     """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
@@ -280,6 +296,14 @@ def _zero_adjoints(unit: Unit) -> None:
     skip_zero_adjoints(_aliases_of_derivative(unit))
 
 
+@_named("parallel-chunks")
+def _parallel_chunks(unit: Unit) -> Notes:
+    """Lowering: cut parallel loops into chunks, whose reverse sweeps can be kept from racing."""
+    unit.parallel_loops = loops = plan_loops(_aliases_of_derivative(unit))
+    unit.forget()
+    return lambda: describe_loops(loops)
+
+
 @_named("accumulations")
 def _accumulations(unit: Unit) -> None:
     """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
@@ -295,6 +319,12 @@ def _accumulations(unit: Unit) -> None:
 def _optimism(unit: Unit) -> None:
     """Lowering: try loops without their guards against zero times infinity first."""
     drop_guards_optimistically(_aliases_of_derivative(unit))
+
+
+@_named("parallel-launches", "parallel-chunks")
+def _parallel_launches(unit: Unit) -> None:
+    """Lowering: hand the chunks of parallel loops to the thread runtime."""
+    launch_loops(unit.module, unit.parallel_loops)
 
 
 @_named("expand")

@@ -13,6 +13,7 @@ from revertase_passes.analysis.overwrites import rearranged_objects, written_obj
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.verifier import verify_module
+from revertase_passes.parallel.bodies import bodies_of
 from revertase_passes.passes import PASSES, PREREQUISITES
 from revertase_passes.request import Derivative, Mode, Request
 from revertase_passes.unit import Unit
@@ -21,9 +22,12 @@ __all__ = ["PASSES", "Stage", "differentiate", "run_passes", "written_regions"]
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
-    *("index-wraps", "aliases", "types", "activity"),
+    *("index-wraps", "aliases", "types", "activity", "parallel-obstacles"),
 )
-_LOWERING = ("simplify", "zero-adjoints", "accumulations", "optimism", "expand", "vector-math")
+_LOWERING = (
+    *("parallel-bodies", "simplify", "parallel-chunks", "zero-adjoints", "accumulations"),
+    *("optimism", "parallel-launches", "expand", "vector-math"),
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,8 @@ def _run(unit: Unit, names: Iterable[str], observe: Observer | None) -> None:
     for name in names:
         if name not in PASSES:
             raise PassError(f"there is no pass {name!r}")
+        if name.startswith("parallel-") and not bodies_of(unit.module):
+            continue
         for each in postorder([name], PREREQUISITES.__getitem__):
             if each == name or each not in unit.done:
                 _run_one(unit, each, observe)

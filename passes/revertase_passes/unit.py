@@ -18,6 +18,7 @@ from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.ir.values import Function, Instruction, Module
+from revertase_passes.parallel.loops import ParallelLoop
 from revertase_passes.request import Request
 from revertase_passes.transforms.bookmarks import Bookmarks
 from revertase_passes.transforms.finite_probes import Probes
@@ -36,6 +37,7 @@ class Unit:
         self.shadows: Shadows | None = None
         self.derivative_aliases: Aliases | None = None
         self.bookmarks: dict[Function, Bookmarks] = {}
+        self.parallel_loops: list[ParallelLoop] = []
         self.plans: dict[Function, TapePlan] = {}
         self.lines: list[Location] = []
         self.probes = Probes()

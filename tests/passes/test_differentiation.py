@@ -74,7 +74,8 @@ def test_gradient(text):
 def test_each_pass_runs_alone_or_says_what_it_needs(name):
     text = examples("adjoint")[0].read_text()
     request = request_from_names(text, "f", ["x", "out"])
-    if name in ("tangent", "accumulations", "optimism", "finite-marks"):
+    lowerings = ("zero-adjoints", "accumulations", "optimism", "finite-marks")
+    if name in ("tangent", *lowerings):
         with pytest.raises(PassError, match="this pass"):
             run_passes(text, [name], request)
     else:

@@ -7,6 +7,7 @@ from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import PTR, VOID
 from revertase_passes.ir.values import Argument, Function, Instruction, Module
+from revertase_passes.parallel.raising import is_body_that_raises_through
 from revertase_passes.transforms.clone import clone_function
 from revertase_passes.transforms.raising import mark_raising_returns
 
@@ -40,7 +41,12 @@ def isolate(module: Module, entry: Function, success: tuple[int, ...]) -> None:
         function = pending.pop()
         raising = raising_blocks(function)
         for call in [i for i in function.instructions() if i.block not in raising]:
-            if callee := defined_callee(call):
+            callee = defined_callee(call)
+            if callee and function is entry and is_body_that_raises_through(call, raising):
+                pending.append(copy_of(callee))
+                mark_raising_returns(module, pending[-1], (0,))
+                _redirect(function, call, pending[-1])
+            elif callee:
                 if callee not in copies:
                     copies[callee] = copy_of(callee)
                     pending.append(copies[callee])
