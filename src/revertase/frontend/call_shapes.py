@@ -53,11 +53,10 @@ def describe(shape: Shape) -> Call:
             )
     kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
     counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
-    flags = [True] * check_finite
     if not isinstance(f, Bound):
-        return Call(mode, kernel, result, kinds, counts, *flags)
+        return Call(mode, kernel, result, kinds, counts, check_finite)
     check_annotations(_AsWritten(mode, kernel, result, kinds[1:], counts[1:]))
-    return BoundCall(mode, kernel, result, kinds, counts, *flags)
+    return BoundCall(mode, kernel, result, kinds, counts, check_finite)
 
 
 class _AsWritten(Call):

@@ -23,7 +23,7 @@ _Output = tuple[str, int | None, Typed]  # a name, a lane in a batch, and a deri
 def emit_check(frame: Frame, outcome: Outcome, values: Mapping[int, Any], returned: Typed) -> None:
     """`values` has the shadows, by position in the flat list. On failure `returned` is released."""
     call, context, builder = frame.plan.call, frame.context, frame.builder
-    if not getattr(call, "check_finite", False):
+    if not call.check_finite:
         return
     if isinstance(context, RawContext):
         raise ActivityError(

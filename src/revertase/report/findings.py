@@ -93,7 +93,7 @@ class Findings:
         self._loops: dict[int, Loop] = {}
         self._vectors = measure_loops(stages[-1].ir) if self.is_complete else {}
         for stage in stages:
-            for remark in getattr(stage, "remarks", ()):
+            for remark in stage.remarks:
                 self._add(remark)
         self.loops = sorted(self._loops.values(), key=lambda each: (each.sweep, each.lines[0].line))
 

@@ -6,8 +6,9 @@ operand is copied to the tape only if it is overwritten later, or must be conjug
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import cgutils
 
+from revertase.frontend.finite_rules import mark_in_place
 from revertase.frontend.linalg.primitives import (
     BYTE,
     EXTERNALS,
@@ -31,8 +33,12 @@ from revertase.frontend.linalg.primitives import (
 )
 from revertase_passes.ir.intrinsics import TAPE_ALLOC
 from revertase_passes.request import OUT_OF_MEMORY, Mode, Request
+from revertase_passes.rules.finite import GIVEN, TAKEN
 
 _ADD = BYTE(int(Action.ADD))
+
+_Block = tuple[Any, ...]  # a shadow, which may be null, and factors of its number of reals
+_Mark = Callable[[Any, Sequence[_Block], Sequence[_Block]], AbstractContextManager[None]]
 
 
 def with_primitives(request: Request) -> Request:
@@ -42,14 +48,15 @@ def with_primitives(request: Request) -> Request:
     adaptors = ir.Module()
     adaptors.triple, adaptors.data_layout = module.triple, module.data_layout
     is_forward = request.mode is Mode.FORWARD
+    mark = _marking if request.check_finite else _not_marking
     for kind in KINDS:
-        emitters: dict[str, Callable[[Any, str, Kind, int], None]] = {
+        emitters: dict[str, Callable[[Any, str, Kind, int, _Mark], None]] = {
             kind.product: _product_tangent if is_forward else _product_adjoint,
             kind.norm: _norm_tangent if is_forward else _norm_adjoint,
         }
         for symbol in filter(declared.__contains__, emitters):
             name = f"{symbol}.{request.name}"  # the module may hold those of a lower order
-            emitters[symbol](adaptors, name, kind, request.width)
+            emitters[symbol](adaptors, name, kind, request.width, mark)
             external = EXTERNALS[symbol]
             assert external.rule is not None
             rule = replace(external.rule, derivative=name, refusal=None)
@@ -58,12 +65,13 @@ def with_primitives(request: Request) -> Request:
     return replace(request, ir=str(module), externals=externals)
 
 
-def _product_tangent(module: Any, name: str, kind: Kind, width: int) -> None:
+def _product_tangent(module: Any, name: str, kind: Kind, width: int, mark: _Mark) -> None:
     builder, primals, lanes, _ = _begin(module, name, kind.product_parameters, width)
     product = Product(*primals)
     call_primitive(builder, kind.product, *product)
     for da, db, dc in lanes:
-        with _if_present(builder, dc):
+        blocks = _blocks(kind, product._replace(a=da, b=db, c=dc))
+        with _if_present(builder, dc), mark(builder, blocks, blocks[2:]):
             _clear_overwritten(builder, kind, product._replace(c=dc))
             with _if_present(builder, da):
                 call_primitive(builder, kind.product, *product._replace(a=da, c=dc, action=_ADD))
@@ -72,7 +80,7 @@ def _product_tangent(module: Any, name: str, kind: Kind, width: int) -> None:
     builder.ret(STATUS(0))
 
 
-def _product_adjoint(module: Any, name: str, kind: Kind, width: int) -> None:
+def _product_adjoint(module: Any, name: str, kind: Kind, width: int, mark: _Mark) -> None:
     builder, primals, lanes, tape = _begin(module, name, kind.product_parameters, width, True)
     product = Product(*primals)
     m, n, k = product[:3]
@@ -85,7 +93,8 @@ def _product_adjoint(module: Any, name: str, kind: Kind, width: int) -> None:
     m, n, k, a, a_is_transposed, b, b_is_transposed, _, _ = product
     plain = cgutils.false_bit
     for da, db, dc in lanes:
-        with _if_present(builder, dc):
+        blocks = _blocks(kind, product._replace(a=da, b=db, c=dc))
+        with _if_present(builder, dc), mark(builder, blocks, blocks[:2]):
             with _if_present(builder, da):
                 update = Product(m, k, n, dc, plain, b, builder.not_(b_is_transposed), da, _ADD)
                 call_primitive(builder, kind.product, *_turned(builder, update, a_is_transposed))
@@ -110,12 +119,13 @@ def _clear_overwritten(builder: Any, kind: Kind, product: Product) -> None:
         cgutils.memset(builder, product.c, size, 0)
 
 
-def _norm_tangent(module: Any, name: str, kind: Kind, width: int) -> None:
+def _norm_tangent(module: Any, name: str, kind: Kind, width: int, mark: _Mark) -> None:
     builder, (n, x, out), lanes, _ = _begin(module, name, kind.norm_parameters, width)
     call_primitive(builder, kind.norm, n, x, out)
     norm = builder.load(out)
     for dx, dout in lanes:
-        with _if_present(builder, dout):
+        taken = dx, n, _reals_per_number(kind)
+        with _if_present(builder, dout), mark(builder, [taken], [(dout,)]):
             total = cgutils.alloca_once_value(builder, kind.real(0))
             with _slopes(builder, kind, n, x, dx, norm) as (slope, shadow):
                 term = builder.fmul(slope, builder.load(shadow, align=1))
@@ -124,14 +134,15 @@ def _norm_tangent(module: Any, name: str, kind: Kind, width: int) -> None:
     builder.ret(STATUS(0))
 
 
-def _norm_adjoint(module: Any, name: str, kind: Kind, width: int) -> None:
+def _norm_adjoint(module: Any, name: str, kind: Kind, width: int, mark: _Mark) -> None:
     builder, (n, x, out), lanes, tape = _begin(module, name, kind.norm_parameters, width, True)
     saved = tape.save(kind, 0, x, n, lanes[0][0], conjugate=False)
     call_primitive(builder, kind.norm, n, x, out)
 
     builder, ((n, x, norm), *lanes) = tape.cross(name, [(n, saved, builder.load(out)), *lanes])
     for dx, dout in lanes:
-        with _if_present(builder, dout):
+        given = dx, n, _reals_per_number(kind)
+        with _if_present(builder, dout), mark(builder, [given, (dout,)], [given]):
             seed = builder.load(dout)
             builder.store(kind.real(0), dout)
             with _slopes(builder, kind, n, x, dx, norm) as (slope, shadow):
@@ -152,6 +163,34 @@ def _slopes(
     ):
         value = builder.load(builder.gep(x, [loop.index]), align=1)
         yield builder.fdiv(value, norm), builder.gep(dx, [loop.index])
+
+
+def _reals_per_number(kind: Kind) -> Any:
+    return WORD(1 + kind.is_complex)
+
+
+def _blocks(kind: Kind, product: Product) -> list[_Block]:
+    m, n, k, reals = product.m, product.n, product.k, _reals_per_number(kind)
+    return [(product.a, m, k, reals), (product.b, k, n, reals), (product.c, m, n, reals)]
+
+
+@contextmanager
+def _marking(builder: Any, taken: Sequence[_Block], given: Sequence[_Block]) -> Iterator[None]:
+    """For `check_finite`: marks the shadows that the code within takes, and those that it gives."""
+
+    def mark(blocks: Sequence[_Block], origin: int) -> None:
+        for shadow, *factors in blocks:
+            count = functools.reduce(builder.mul, factors, WORD(1))
+            with _if_present(builder, shadow), cgutils.for_range(builder, count) as loop:
+                mark_in_place(builder, builder.gep(shadow, [loop.index]), origin)
+
+    mark(taken, TAKEN)
+    yield
+    mark(given, GIVEN)
+
+
+def _not_marking(*_: object) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 class _Tape:
