@@ -15,7 +15,7 @@ import signal
 import subprocess
 import time
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
@@ -52,8 +52,9 @@ def work(log, numbers, commit, deadline):
         try:
             entry["lengths"] = check(program)
             entry["outcome"] = "passed" if entry["lengths"] else "unfit"
-        except Exception:
-            entry.update(outcome="failed", error=traceback.format_exc())
+        except Exception as error:
+            reason = repr(error)[:150]
+            entry.update(outcome="failed", reason=reason, error=traceback.format_exc())
         append(log, {**entry, "seconds": round(time.process_time() - start, 2)})
 
 
@@ -78,10 +79,12 @@ def run(options):
 def summary(options):
     entries = [entry for log in options.logs for entry in read(log).values()]
     passed = {entry["digest"]: entry for entry in entries if entry["outcome"] == "passed"}
+    faults = defaultdict(list)
     for entry in entries:
         if entry["outcome"] in ("failed", "crashed"):
-            reason = entry.get("error", "").strip().rpartition("\n")[2][:150]
-            print(entry["number"], entry["commit"], entry["outcome"], reason)
+            faults[entry["commit"], entry.get("reason", "crashed")].append(entry["number"])
+    for (commit, reason), numbers in faults.items():
+        print(commit, reason, *numbers[:10], "..." * (len(numbers) > 10))
     print(dict(Counter(entry["outcome"] for entry in entries)))
     print(f"{len(passed)} distinct kernels passed, of them:")
     print(f"  {sum(entry['is_public'] for entry in passed.values())} through autodiff")

@@ -16,7 +16,7 @@ FEATURES = {
     "branches": 50, "exits": 50, "while": 25, "matrix": 25, "integers": 22, "views": 20,
     "single": 14, "calls": 12, "allocations": 12, "complex": 8, "tuple": 7, "whole": 6, "list": 5,
     "recursion": 3, "choice": 3, "dict": 2, "rows": 2,
-    "checkpoints": 12 * hasattr(rv, "checkpointed_range"), "parallel": 0,
+    "checkpoints": 12 * hasattr(rv, "checkpointed_range"), "parallel": 3,
 }  # fmt: skip
 ARRAYS = ("x", "y", "w", "m", "g", "z", "out")
 SCALARS = ("a", "b")
