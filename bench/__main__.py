@@ -1,10 +1,9 @@
-import os
 import sys
 
+from bench import use_one_thread
+
 if __name__ == "__main__":
-    # Thread pools read these once, when NumPy and Numba are first imported.
-    for pool in ("NUMBA", "OMP", "OPENBLAS", "MKL"):
-        os.environ[f"{pool}_NUM_THREADS"] = "1"
+    use_one_thread()
 
     from bench.cli import main
 

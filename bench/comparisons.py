@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import revertase as rv
+from bench import checks
 from revertase.closures import live
 
 BATCH_WIDTH = 8
-STEP = 1e-4
-TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def forward(problem, rng):
         return _forward_sweep(problem, rv.Duplicated(x, direction))
 
     def check():
-        _assert_close(tangent(), _slope(objective, x, direction), "tangent")
+        _assert_close(tangent(), _slope(objective, x, direction), "the tangent")
 
     return Comparison(lambda: objective(x), tangent, check)
 
@@ -96,8 +95,8 @@ def batched_forward(problem, rng):
 
     def check():
         expected = [_slope(_objective(problem), x, direction) for direction in directions]
-        _assert_close(singles(), expected, "single sweeps")
-        _assert_close(batch(), expected, "batched sweep")
+        _assert_close(singles(), expected, "the single sweeps")
+        _assert_close(batch(), expected, "the batched sweep")
 
     return Comparison(singles, batch, check)
 
@@ -116,8 +115,10 @@ def hessian_vector(problem, rng):
 
     def check():
         # The product is checked by differencing the gradient, so the gradient is checked first.
-        _assert_close(gradient() @ direction, _slope(_objective(problem), x, direction), "gradient")
-        _assert_close(product(), _slope(gradient, x, direction), "Hessian-vector product")
+        _assert_close(
+            gradient() @ direction, _slope(_objective(problem), x, direction), "the gradient"
+        )
+        _assert_close(product(), _slope(gradient, x, direction), "the Hessian-vector product")
 
     return Comparison(gradient, product, check)
 
@@ -131,18 +132,8 @@ def _forward_sweep(problem, annotated):
 
 
 def _slope(function, x, direction):
-    """The directional derivative, by five-point differences."""
-    near = function(x + STEP * direction) - function(x - STEP * direction)
-    far = function(x + 2 * STEP * direction) - function(x - 2 * STEP * direction)
-    return (8.0 * near - far) / (12.0 * STEP)
+    return checks.slope(function, [x], [direction])
 
 
 def _assert_close(actual, expected, what):
-    np.testing.assert_allclose(
-        actual,
-        expected,
-        rtol=0.0,
-        atol=TOLERANCE * max(1.0, np.abs(expected).max()),
-        equal_nan=False,
-        err_msg=f"{what}: revertase disagrees with finite differences",
-    )
+    checks.assert_close(actual, expected, f"finite differences in {what}")

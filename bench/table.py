@@ -1,46 +1,160 @@
-"""The lines of the report."""
+"""A run's results as Markdown."""
 
-import platform
-from importlib.metadata import version
-from pathlib import Path
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import geometric_mean
 
-from llvmlite import binding
-
-_COLUMNS = "{:<19} {:<20} {:<9} {:>11} {:>11} {:>7} {:>7}  {}"
-
-
-def environment():
-    packages = (f"{name} {version(name)}" for name in ("revertase", "numba", "llvmlite", "numpy"))
-    return f"{_cpu()}, one thread; Python {platform.python_version()}, {', '.join(packages)}"
-
-
-def header():
-    titles = ("kernel", "size", "against", "baseline", "derivative", "ratio", "target")
-    return _COLUMNS.format(*titles, "").rstrip()
+TOOLS = {
+    "primal": "Primal",
+    "revertase": "revertase",
+    "enzyme": "Enzyme",
+    "jax": "JAX",
+    "torch": "PyTorch",
+}
 
 
-def row(benchmark, size, baseline, derivative):
-    ratio, target = derivative / baseline, benchmark.mode.target
-    return _COLUMNS.format(
-        benchmark.name,
-        size,
-        benchmark.mode.baseline,
-        _duration(baseline),
-        _duration(derivative),
-        f"{ratio:.2f}x",
-        f"{target:g}x",
-        "met" if ratio <= target else "MISSED",
-    )
+@dataclass(frozen=True)
+class Target:
+    """Bounds on revertase's figure over the smallest of the tools'."""
+
+    title: str
+    tools: tuple[str, ...]
+    mean: float | None
+    worst: float
+    figure: str = "seconds"
+    gradients_only: bool = False
+    unbounded: str = ""  # a kernel that counts in the mean only
+
+    def ratios(self, races):
+        pairs = ((race, race.against(*self.tools, figure=self.figure)) for race in races)
+        chosen = [pair for pair in pairs if pair[0].is_gradient or not self.gradients_only]
+        return [(race, ratio) for race, ratio in chosen if ratio is not None]
 
 
-def _duration(seconds):
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+TARGETS = (
+    Target("time against Enzyme", ("enzyme",), 0.55, 1.2),
+    Target("time against the faster of JAX and PyTorch", ("jax", "torch"), 0.6, 1.5),
+    Target("gradient against primal", ("primal",), 2.5, 4.0, gradients_only=True, unbounded="det"),
+    Target("first call against the primal's", ("primal",), None, 3.0, figure="first_call"),
+)
 
 
-def _cpu():
-    architecture = binding.get_host_cpu_name()
-    cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
-        if line.startswith("model name"):
-            return f"{line.partition(':')[2].strip()} ({architecture})"
-    return architecture
+def report(results):
+    parts = [results.environment]
+    if results.races:
+        parts += ["### Targets", _targets(results.races)]
+        parts += ["### Time", _times(results.races)]
+        parts += ["### Peak memory and first call", _costs(results.races)]
+    if results.ratios:
+        parts += ["### Other measures", _ratios(results.ratios)]
+    parts += [f"FAILED: {failure}" for failure in results.failures]
+    return "\n\n".join(parts)
+
+
+def mean_over_kernels(pairs):
+    """The geometric mean in which a kernel counts once, however many sizes or modes it has."""
+    by_kernel = defaultdict(list)
+    for race, ratio in pairs:
+        by_kernel[race.kernel].append(ratio)
+    return geometric_mean(map(geometric_mean, by_kernel.values())), len(by_kernel)
+
+
+def _targets(races):
+    rows = []
+    for target in TARGETS:
+        if not (pairs := target.ratios(races)):
+            continue
+        mean, count = mean_over_kernels(pairs)
+        bounded = {race.name: ratio for race, ratio in pairs if race.kernel != target.unbounded}
+        worst = max(bounded, key=bounded.get, default=None)
+        misses = ["the mean"] if mean > (target.mean or math.inf) else []
+        misses += [name for name, ratio in bounded.items() if ratio > target.worst]
+        rows.append(
+            [
+                target.title,
+                str(count),
+                _times_as(mean),
+                f"{target.mean:g}x" if target.mean else "",
+                f"{_times_as(bounded[worst])} ({worst})" if worst else "",
+                f"{target.worst:g}x"
+                + (f", but for {target.unbounded}" if target.unbounded else ""),
+                "MISSED: " + ", ".join(misses) if misses else "met",
+            ]
+        )
+    titles = ["Measure", "Kernels", "Geometric mean", "Target", "Largest", "Target", "Result"]
+    return _markdown(titles, "lrrrlll", rows)
+
+
+def _times(races):
+    tools, targets = _tools(races), TARGETS[:3]
+    rows = [
+        [
+            race.name,
+            race.size,
+            *(duration(race.tools[tool].seconds) if tool in race.tools else "" for tool in tools),
+            *(_times_as(race.against(*target.tools)) for target in targets),
+        ]
+        for race in races
+    ]
+    titles = ["Kernel", "Size", *map(TOOLS.get, tools), "/ Enzyme", "/ JAX or PyTorch", "/ primal"]
+    return _markdown(titles, "ll" + "r" * (len(titles) - 2), rows)
+
+
+def _costs(races):
+    def cell(figures):
+        return f"{figures.memory / 1e6:,.1f} MB, {figures.first_call:.2f} s" if figures else ""
+
+    tools = _tools(races)
+    rows = [[race.name, *(cell(race.tools.get(tool)) for tool in tools)] for race in races]
+    return _markdown(["Kernel", *map(TOOLS.get, tools)], "l" + "r" * len(tools), rows)
+
+
+def _ratios(ratios):
+    formats = {"seconds": duration, "bytes": "{:,} B".format, "times": _times_as}
+    rows = [
+        [
+            row.name,
+            row.size,
+            formats[row.unit](row.measured),
+            row.against,
+            formats[row.unit](row.baseline),
+            _times_as(row.ratio),
+            f"{'at least ' * row.at_least}{row.target:g}x",
+            "met" if row.met else "MISSED",
+        ]
+        for row in ratios
+    ]
+    titles = ["Measure", "Case", "Figure", "Against", "Baseline", "Ratio", "Target", "Result"]
+    return _markdown(titles, "llrlrrrl", rows)
+
+
+def _tools(races):
+    return [tool for tool in TOOLS if any(tool in race.tools for race in races)]
+
+
+def duration(seconds):
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def _times_as(ratio):
+    return "" if ratio is None else f"{ratio:.2f}x"
+
+
+def _markdown(titles, alignments, rows):
+    """Padded, so that it reads as well in a terminal."""
+    widths = [max(3, *map(len, column)) for column in zip(titles, *rows, strict=True)]
+    columns = list(zip(widths, alignments, strict=True))
+    rule = ["-" * (width - 1) + (":" if side == "r" else "-") for width, side in columns]
+
+    def line(cells):
+        padded = (
+            cell.rjust(width) if side == "r" else cell.ljust(width)
+            for cell, (width, side) in zip(cells, columns, strict=True)
+        )
+        return f"| {' | '.join(padded)} |"
+
+    return "\n".join(map(line, [titles, rule, *rows]))

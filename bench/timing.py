@@ -1,30 +1,41 @@
-"""Timing a pair of calls so that the machine's noise falls on both alike."""
+"""Timing several calls so that the machine's noise falls on all alike."""
 
 import math
 import time
+from functools import partial
 
-# The first call of a burst refills the cache that the other side's burst displaced.
-CALLS_PER_BURST = 3
-MIN_ROUNDS = 5
-
-
-def best_times(comparison, seconds):
-    """The fastest baseline call and derivative call, alternating in bursts for about `seconds`."""
-    baseline = derivative = math.inf
-    deadline = time.perf_counter() + seconds
-    rounds = 0
-    while rounds < MIN_ROUNDS or time.perf_counter() < deadline:
-        baseline = min(baseline, _best_of_burst(comparison.baseline, comparison.reset))
-        derivative = min(derivative, _best_of_burst(comparison.derivative, comparison.reset))
-        rounds += 1
-    return baseline, derivative
+BURST_SECONDS = 0.03
+MIN_ROUNDS = 3
 
 
-def _best_of_burst(call, reset):
-    best = math.inf
-    for _ in range(CALLS_PER_BURST):
+def timed(call, *arguments):
+    """The seconds that one call takes, and its result."""
+    start = time.perf_counter()
+    result = call(*arguments)
+    return time.perf_counter() - start, result
+
+
+def burst(call, reset=lambda: None):
+    """The fastest of a few calls in a row. `reset` runs before each, off the clock."""
+    times = []
+    # The first call refills the cache that others displaced, which only a long call can ignore.
+    while sum(times) < BURST_SECONDS * (5 if len(times) < 2 else 1):
         reset()
-        start = time.perf_counter()
-        call()
-        best = min(best, time.perf_counter() - start)
+        times.append(timed(call)[0])
+    return min(times)
+
+
+def take_turns(bursts, seconds):
+    """The best result of each of `bursts`, which take turns until each has had its share."""
+    best, spent = [math.inf] * len(bursts), [0.0] * len(bursts)
+    share, rounds = seconds / len(bursts), 0
+    while due := [i for i, used in enumerate(spent) if rounds < MIN_ROUNDS or used < share]:
+        for i in due:
+            elapsed, fastest = timed(bursts[i])
+            best[i], spent[i] = min(best[i], fastest), spent[i] + elapsed
+        rounds += 1
     return best
+
+
+def best_times(calls, seconds, reset=lambda: None):
+    return take_turns([partial(burst, call, reset) for call in calls], seconds)

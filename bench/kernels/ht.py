@@ -113,9 +113,8 @@ def primal(theta, us, hand, matches, points):
             u, v = us[i, 0], us[i, 1]
             for j in range(3):
                 a, b = positions[corners[0], j], positions[corners[1], j]
-                errors[i, j] = points[i, j] - (
-                    u * a + v * b + (1 - u - v) * positions[corners[2], j]
-                )
+                c = positions[corners[2], j]
+                errors[i, j] = points[i, j] - (u * a + v * b + (1.0 - u - v) * c)
     return errors.ravel()
 
 

@@ -73,9 +73,10 @@ def primal(transition, loadings, state_noise, observation_noise, observations):
 derivative = rv.grad(primal, (0, 1, 2, 3))
 
 
-def inputs(rng, states, outputs, steps):
-    rotation, _ = np.linalg.qr(rng.standard_normal((states, states)))
-    loadings = rng.standard_normal((outputs, states))
-    noises = rng.uniform(0.1, 0.5, states), rng.uniform(0.5, 1.0, outputs)
+def inputs(rng, d, m, steps):
+    """A state of d numbers, seen through m."""
+    rotation, _ = np.linalg.qr(rng.standard_normal((d, d)))
+    loadings = rng.standard_normal((m, d))
+    noises = rng.uniform(0.1, 0.5, d), rng.uniform(0.5, 1.0, m)
     transition = np.ascontiguousarray(0.9 * rotation)
-    return transition, loadings, *noises, rng.standard_normal((steps, outputs))
+    return transition, loadings, *noises, rng.standard_normal((steps, m))

@@ -56,7 +56,7 @@ def primal(main, extra, initial_state, sequence):
 derivative = rv.grad(primal, (0, 1))
 
 
-def inputs(rng, layers, length, bits):
+def inputs(rng, layers, n, bits):
     main, extra = rng.random((2 * layers, 4 * bits)), rng.random((3, bits))
-    sequence = rng.integers(0, 2, (length, bits)).astype(float)
+    sequence = rng.integers(0, 2, (n, bits)).astype(float)
     return main, extra, rng.random((2 * layers, bits)), sequence

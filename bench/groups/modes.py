@@ -1,11 +1,12 @@
-"""The benchmarks and their targets. Nothing is allocated or compiled until one is built."""
+"""Each mode, and linear algebra, against a baseline. Nothing is compiled until a row is built."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bench import comparisons, linalg, problems
+from bench import comparisons, linalg, problems, timing
+from bench.results import Ratio
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,13 @@ class Benchmark:
         rng = np.random.default_rng(0)
         problem = self.problem(rng, tiny)
         return problem, self.mode.compare(problem, rng)
+
+    def measure(self, options):
+        problem, comparison = self.build(options.tiny)
+        comparison.check()  # also compiles both sides
+        calls = comparison.baseline, comparison.derivative
+        times = timing.best_times(calls, options.seconds / 2, comparison.reset)
+        return [Ratio(self.name, problem.size, self.mode.baseline, *times, self.mode.target)]
 
 
 REVERSE = Mode("reverse", comparisons.reverse, "primal", 4.0)
@@ -60,10 +68,4 @@ BENCHMARKS = (
 )
 
 
-def select(patterns):
-    """The benchmarks whose names contain any of the patterns; all of them if there are none."""
-    for pattern in patterns:
-        if not any(pattern in benchmark.name for benchmark in BENCHMARKS):
-            names = ", ".join(benchmark.name for benchmark in BENCHMARKS)
-            raise ValueError(f"no benchmark matches {pattern!r}; the names are {names}")
-    return [b for b in BENCHMARKS if not patterns or any(p in b.name for p in patterns)]
+ROWS = {benchmark.name: benchmark.measure for benchmark in BENCHMARKS}
