@@ -91,11 +91,12 @@ def note_obstacles(activity: Activity) -> None:
 
 
 def pin_bodies(module: Module, request: Request) -> None:
-    """Afterwards LLVM leaves the calls of the outermost bodies, and of rules in them, alone."""
+    """Afterwards LLVM inlines no body, and leaves the outermost and the rules in them alone."""
     bodies = bodies_of(module)
     called = [each for body in bodies for each in map(defined_callee, body.instructions()) if each]
     inner = set(callees(called))
     for body in bodies:
+        body.attributes = "noinline"  # its markers are its own, and not a caller's
         if body not in inner:
             body.linkage = PINNED
     for rule in inner.intersection(rule_sweeps(module, request)):

@@ -103,7 +103,8 @@ def _record_size(body: Function, sites: Sequence[Instruction]) -> int:
     for site in sites:
         for position in positions:
             block = site.operands[position]
-            if not isinstance(block, Instruction) or block.callee_name != intrinsics.TAPE_ALLOC:
+            name = block.callee_name or "" if isinstance(block, Instruction) else ""
+            if not isinstance(block, Instruction) or not name.startswith(intrinsics.TAPE_ALLOC):
                 raise SerialError("its part of the tape cannot be divided")
             sizes.append(int_of(block.operands[1]) or 0)
     if positions and not max(sizes):
@@ -129,6 +130,8 @@ def _reverse_of(aliases: Aliases, body: Function, sweeps: Sequence[Function]) ->
         for places in _records(aliases, each).values()
         if not everything.isdisjoint(places) or not places or any(o.is_foreign for o in places)
     ]
+    if not readers:
+        return None
     if len(set(readers)) != 1 or readers[0] not in sweeps:
         raise SerialError("its reverse sweep cannot be told from another's")
     if not all(places in own for places in _records(aliases, readers[0]).values()):

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from revertase.frontend.containers.runtime import install_runtime
 from revertase.frontend.layouts import LIST_HEADER
+from revertase_passes.parallel import marks
 from revertase_passes.request import External, Role
 
 _ALLOCATORS = ("alloc", "alloc_safe", "alloc_aligned", "alloc_safe_aligned")
@@ -35,6 +36,8 @@ _RUNTIME = {
     "numba_gil_ensure": External(Role.INERT, writes=(0,)),
     "numba_gil_release": _INERT,
     "printf": _INERT,
+    "get_num_threads": _INERT,
+    **dict.fromkeys(marks.MARKERS, _INERT),
 }
 
 _RESHAPE = External(Role.RESHAPE)
@@ -107,6 +110,10 @@ def externals_among(declared: Collection[str]) -> dict[str, External]:
     """The roles of a module's declarations, and of the runtime that a derivative may add."""
     if "NRT_MemInfo_varsize_realloc" in declared:
         install_runtime()
+    if any(name in declared for name in marks.MARKERS):
+        from revertase.frontend.parallel.runtime import install_thread_runtime  # slow to import
+
+        install_thread_runtime()
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(_BOXING, _INERT))

@@ -42,6 +42,7 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
+from revertase.frontend.parallel.parfors import marking_parfors
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
 from revertase.frontend.substitutes import allow_inlining, loops_for, lowering_for, value_for
@@ -212,6 +213,24 @@ class Twin(dispatcher.Dispatcher):
         flags.dbg_optnone = flags.dbg_extend_lifetimes = False
         return flags
 
+    def compile(self, sig: Any) -> Any:
+        """Numba's parallel passes take less than its serial ones do, substitutes included."""
+        try:
+            return super().compile(sig)
+        except errors.NumbaError as problem:
+            is_request = isinstance(problem, errors.ForceLiteralArg)
+            if is_request or not self.targetoptions.get("parallel"):
+                raise
+            self.targetoptions["parallel"] = False
+            self._compiler._failed_cache.clear()  # type: ignore[attr-defined]
+            compiled = super().compile(sig)
+            message = (
+                f"`{self.py_func.__qualname__}` is differentiated serially, because it does not "
+                f"compile with parallel=True:\n{problem}"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return compiled
+
     def add_overload(self, cres: Any) -> None:
         self.overloads[tuple(cres.signature.args)] = cres
         cres.library.compiled = Compiled(self, cres)
@@ -230,7 +249,6 @@ def private_jit(*args: Any, **options: Any) -> Any:
     ours = {
         "nopython": True,
         "cache": False,
-        "parallel": False,
         "no_cpython_wrapper": True,
         "no_cfunc_wrapper": True,
         "_target": TARGET,
@@ -355,9 +373,12 @@ def private_target() -> Iterator[None]:
         if not _user_twins:  # two listeners would undo their overrides in the wrong order
             scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
             scope.enter_context(_ufuncs_on_cpu())
+            scope.enter_context(marking_parfors(RawContext))
         scope.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", errors.NumbaDebugInfoWarning)  # source in no file
         warnings.simplefilter("ignore", errors.NumbaExperimentalFeatureWarning)  # Numba's to give
+        warnings.simplefilter("ignore", errors.NumbaPerformanceWarning)
+        warnings.simplefilter("ignore", errors.NumbaParallelSafetyWarning)
         _user_twins.append({})
         scope.callback(_user_twins.pop)
         yield
