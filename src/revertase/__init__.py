@@ -14,6 +14,7 @@ from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_gr
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
 from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
 from revertase.shadows import make_zero, zero_
+from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
 from revertase.testing import check_forward, check_reverse, rand_tangent
 
 __all__ = [
@@ -45,8 +46,11 @@ __all__ = [
     "jacobian",
     "jvp",
     "make_zero",
+    "measure_tape",
     "rand_tangent",
+    "set_tape_limit",
     "stop_gradient",
+    "tape_limit",
     "testing",
     "value_and_grad",
     "vjp",
