@@ -12,6 +12,7 @@ from revertase_passes.analysis.notes import Remark
 from revertase_passes.analysis.overwrites import rearranged_objects, written_objects
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.values import Module
 from revertase_passes.ir.verifier import verify_module
 from revertase_passes.parallel.bodies import bodies_of
 from revertase_passes.passes import PASSES, PREREQUISITES
@@ -28,6 +29,8 @@ _LOWERING = (
     *("parallel-bodies", "simplify", "parallel-chunks", "zero-adjoints", "accumulations"),
     *("optimism", "parallel-launches", "expand", "vector-math"),
 )
+# By text and entry. Whoever asks what a kernel writes is about to differentiate it.
+_last_prepared: dict[tuple[str, str], Module] = {}
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,12 @@ Observer = Callable[[Stage], object]
 def differentiate(request: Request, observe: Observer | None = None) -> Derivative:
     """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
     unit = Unit(request.ir, request)
+    analysis: Sequence[str] = _ANALYSIS
     if observe or request.check_finite:
-        _run(unit, ["name-lines"], observe)
-    _run(unit, _ANALYSIS, observe)
+        analysis = ("name-lines", *analysis)
+    elif prepared := _last_prepared.pop((request.ir, request.entry), None):
+        unit.module, analysis = prepared, analysis[1:]
+    _run(unit, analysis, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
     synthesis = ["tangent" if request.mode is Mode.FORWARD else "adjoint"]
@@ -74,6 +80,8 @@ def written_regions(request: Request) -> frozenset[int]:
     """The regions that the entry may write, without differentiating it."""
     unit = Unit(request.ir, request)
     _run(unit, ["prepare", "aliases"], None)
+    _last_prepared.clear()
+    _last_prepared[request.ir, request.entry] = unit.module
     return _regions(unit, written_objects)
 
 
