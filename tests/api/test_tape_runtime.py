@@ -60,10 +60,10 @@ def test_grow_gives_aligned_bytes_and_moves_nothing(runtime):
     tape = runtime.open()
     assert cursor_and_limit(tape)[0] % 16 == 0
     blocks = []
-    for fill, size in enumerate((16, 0, 100_000, 3_000_000, 48)):
+    for fill, size in enumerate((16, 0, 100_000, 3_000_000, 48, 256, 16, 256)):
         start = runtime.grow(tape, size)
         cursor, limit = cursor_and_limit(tape)
-        assert (start % 16, cursor) == (0, start + size)
+        assert (start % (64 if size >= 256 else 16), cursor) == (0, start + size)
         assert cursor <= limit
         ctypes.memset(start, fill, limit - start)
         blocks.append((start, size, fill))

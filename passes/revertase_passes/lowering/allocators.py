@@ -12,6 +12,7 @@ from revertase_passes.ir.values import Function, Module, Value, i64, zero
 from revertase_passes.lowering.tape_sites import ALLOC_AT
 
 _ALIGNMENT = 16
+_LARGE, _CACHE_LINE = 256, 64  # a large block starts on a line, so that no vector straddles two
 
 # What a mark holds, in order, by its offset in the runtime's tape.
 _CURSOR, _LIMIT, _ENTRIES, _CHUNK = _MARKED = (0, 8, 56, 24)
@@ -38,11 +39,14 @@ def _define_bump(module: Module, function: Function) -> None:
     entry, fits, full, given, failed = (Builder(function.add_block(name)) for name in names)
     rounded = entry.binary("and", entry.add(size, i64(_ALIGNMENT - 1)), i64(-_ALIGNMENT))
     cursor, limit = entry.load(PTR, tape), entry.load(PTR, entry.offset(tape, i64(_LIMIT)))
-    room = entry.sub(entry.cast("ptrtoint", limit, I64), entry.cast("ptrtoint", cursor, I64))
-    branch = entry.branch(entry.icmp("ult", rounded, room), fits.block, full.block)
+    address = entry.cast("ptrtoint", cursor, I64)
+    mask = entry.select(entry.icmp("ult", size, i64(_LARGE)), i64(0), i64(_CACHE_LINE - 1))
+    gap = entry.binary("and", entry.sub(i64(0), address), mask)
+    taken, room = entry.add(gap, rounded), entry.sub(entry.cast("ptrtoint", limit, I64), address)
+    branch = entry.branch(entry.icmp("ult", taken, room), fits.block, full.block)
     branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 2000, i32 1}')
-    fits.store(fits.offset(cursor, rounded), tape)
-    fits.ret(cursor)
+    fits.store(fits.offset(cursor, taken), tape)
+    fits.ret(fits.offset(cursor, gap))
 
     grow = module.declare(f"{intrinsics.TAPE_GROW}_at", PTR, (PTR, I64, PTR), "cold nounwind")
     block = full.call(grow, (tape, size, _site(sites)))

@@ -31,6 +31,7 @@
 }
 
 @revertase_tape_isolates = global i64 0  ; each block is its own allocation, for memory checkers
+@revertase_tape_madvise = global ptr null  ; set on Linux
 
 declare ptr @PyMem_RawMalloc(i64)
 declare ptr @PyMem_RawRealloc(ptr, i64)
@@ -132,6 +133,14 @@ isolate:
   %alone = call ptr @isolated_block(ptr %tape, i64 %wanted, ptr %site)
   ret ptr %alone
 look:
+  ; A large block starts on a cache line, unless the gap would spoil a measurement.
+  %step.at = getelementptr %tape, ptr %tape, i64 0, i32 13
+  %step = load i64, ptr %step.at
+  %is_large = icmp uge i64 %wanted, 256
+  %is_rough = icmp ne i64 %step, 16
+  %aligns = and i1 %is_large, %is_rough
+  %mask = select i1 %aligns, i64 48, i64 0
+  %most = add i64 %bytes, %mask
   %cursor = load ptr, ptr %tape
   %limit.at = getelementptr %tape, ptr %tape, i64 0, i32 1
   %used.at = getelementptr %tape, ptr %tape, i64 0, i32 3
@@ -144,11 +153,11 @@ measure:
   %covered = call i64 @offset_in(ptr %current, ptr %old_limit)
   %room.at = getelementptr %chunk, ptr %current, i64 0, i32 1
   %room = load i64, ptr %room.at
-  %needed = add i64 %filled, %bytes
+  %needed = add i64 %filled, %most
   %fits = icmp ule i64 %needed, %room
   br i1 %fits, label %advance, label %change
 change:
-  %spare = call ptr @spare_chunk(ptr %tape, i64 %bytes)
+  %spare = call ptr @spare_chunk(ptr %tape, i64 %most)
   %failed = icmp eq ptr %spare, null
   br i1 %failed, label %exhausted, label %advance
 advance:
@@ -157,9 +166,13 @@ advance:
   %paid = phi i64 [ %covered, %measure ], [ 0, %change ]
   %capacity.at = getelementptr %chunk, ptr %chunk, i64 0, i32 1
   %capacity = load i64, ptr %capacity.at
-  %step.at = getelementptr %tape, ptr %tape, i64 0, i32 13
-  %step = load i64, ptr %step.at
-  %end = add i64 %offset, %bytes
+  %start = getelementptr %chunk, ptr %chunk, i64 1
+  %free = getelementptr i8, ptr %start, i64 %offset
+  %address = ptrtoint ptr %free to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, %mask
+  %taken = add i64 %gap, %bytes
+  %end = add i64 %offset, %taken
   %beyond = add i64 %end, %step
   %last = sub i64 %beyond, 1
   %excess = urem i64 %last, %step
@@ -169,8 +182,7 @@ advance:
   %granted = call i1 @enter(ptr %tape, ptr null, ptr %site, i64 %due)
   br i1 %granted, label %give, label %fail
 give:
-  %start = getelementptr %chunk, ptr %chunk, i64 1
-  %block = getelementptr i8, ptr %start, i64 %offset
+  %block = getelementptr i8, ptr %free, i64 %gap
   %after = getelementptr i8, ptr %start, i64 %end
   store ptr %after, ptr %tape
   %limit = getelementptr i8, ptr %start, i64 %reach
@@ -317,6 +329,7 @@ allocate:
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %done, label %link_in
 link_in:
+  call void @ask_for_huge_pages(ptr %new, i64 %with_header)
   call void @take_receipt(ptr %tape)
   %size.at = getelementptr %chunk, ptr %new, i64 0, i32 1
   store i64 %size, ptr %size.at
@@ -326,6 +339,27 @@ link_in:
   br label %done
 done:
   ret ptr %new
+}
+
+; For the whole pages of 2 MiB in it. They take fewer faults, and fewer misses of the TLB.
+define internal void @ask_for_huge_pages(ptr %memory, i64 %bytes) {
+entry:
+  %address = ptrtoint ptr %memory to i64
+  %negated = sub i64 0, %address
+  %gap = and i64 %negated, 2097151
+  %rest = call i64 @llvm.usub.sat.i64(i64 %bytes, i64 %gap)
+  %whole = and i64 %rest, -2097152
+  %madvise = load ptr, ptr @revertase_tape_madvise
+  %has_some = icmp ne i64 %whole, 0
+  %can_ask = icmp ne ptr %madvise, null
+  %both = and i1 %has_some, %can_ask
+  br i1 %both, label %ask, label %done
+ask:
+  %first = getelementptr i8, ptr %memory, i64 %gap
+  call i32 %madvise(ptr %first, i64 %whole, i32 14)  ; MADV_HUGEPAGE
+  br label %done
+done:
+  ret void
 }
 
 define internal ptr @isolated_block(ptr %tape, i64 %bytes, ptr %site) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import sys
 from importlib import resources
 from typing import Any
 
@@ -54,8 +55,7 @@ def isolate_blocks(is_on: bool = True) -> None:
 @functools.cache
 def variable(name: str) -> ctypes.c_int64:
     with global_compiler_lock:
-        address = _library().codegen._engine.get_global_value_address(f"revertase_tape_{name}")
-    return ctypes.c_int64.from_address(address)
+        return _variable(_library(), name)
 
 
 def call(name: str) -> None:
@@ -84,4 +84,12 @@ def _library() -> Any:
     for name in _FUNCTIONS:
         symbol = f"revertase_tape_{name}"
         llvm.add_symbol(symbol, library.get_pointer_to_function(symbol))
+    if sys.platform == "linux":
+        madvise = ctypes.cast(ctypes.CDLL(None).madvise, ctypes.c_void_p)
+        _variable(library, "madvise").value = madvise.value or 0
     return library
+
+
+def _variable(library: Any, name: str) -> ctypes.c_int64:
+    address = library.codegen._engine.get_global_value_address(f"revertase_tape_{name}")
+    return ctypes.c_int64.from_address(address)
