@@ -1,13 +1,17 @@
 """The hidden parameters of a derived function, and how it gives up when memory runs out.
 
-A function that fails stores a status in its `failure` cell and returns at once; so does its caller.
-The checks go in last, so that they do not disturb the control flow that synthesis reverses.
+A function that fails stores a status in its `failure` cell, releases what it owns and returns; so
+does its caller. The checks go in last, so that they do not disturb the control flow that synthesis
+reverses.
 """
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field
 
+from revertase_passes.analysis.calls import Calls
+from revertase_passes.analysis.ownership import Release, releases_after
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import LOCATION
@@ -69,34 +73,56 @@ class Frame:
         """Keep a handle, or adopt a tape, until this tape closes."""
         self.allocation(builder.call(intrinsics.tape_function(self.module, how), (self.tape, held)))
 
-    def insert_checks(self) -> None:
-        if not self._allocations and not self._calls:
-            return
-        failed = self.function.add_block("failed")
-        Builder(failed).ret(None if self.function.result is VOID else zero(self.function.result))
-        exits = dict.fromkeys(self._calls, failed)
-        by_status: dict[int, Block] = {}
+    def insert_checks(self, calls: Calls | None = None) -> None:
+        """Given `calls`, which tells what counts references, a failure also releases its own."""
+        statuses: dict[Instruction, int | None] = dict.fromkeys(self._calls)
         for call in self._allocations:
             is_of_tape = (call.callee_name or "").startswith(_TAPE_PREFIXES)
-            status = OUT_OF_MEMORY if is_of_tape else NO_SHADOW_MEMORY
-            if status not in by_status:
-                by_status[status] = self.function.add_block("out.of.memory")
-                Builder(by_status[status]).store(constant(I32, status), self.failure)
-                Builder(by_status[status]).jump(failed)
-            exits[call] = by_status[status]
+            statuses[call] = OUT_OF_MEMORY if is_of_tape else NO_SHADOW_MEMORY
+        rules = dict.fromkeys(
+            each
+            for each in self.function.instructions()
+            if each not in statuses and self._is_rule(each)
+        )
+        statuses |= dict.fromkeys(rules, OUT_OF_MEMORY)
+        if not statuses:
+            return
+        record = [each for each in self.function.arguments if each.name == "record"]
+        owned = releases_after(statuses, self.function, calls, record) if calls else {}
+        exit_for = functools.cache(self._exit)
         for block in list(self.function.blocks):
             for position, call in reversed(list(enumerate(block.instructions))):
-                if call in exits:
-                    self._check(block, position, exits[call], exits[call] is failed)
+                if call in statuses and (owned.get(call) or call not in rules):
+                    exit = exit_for(statuses[call], owned.get(call, ()))
+                    self._check(block, position, exit, statuses[call] is None, call in rules)
 
-    def _check(self, block: Block, position: int, exit: Block, reads_cell: bool) -> None:
+    def _is_rule(self, call: Instruction) -> bool:
+        """Its status goes the way of any exception, and the kernel releases nothing on that."""
+        is_defined = isinstance(call.callee, Function) and not call.callee.is_declaration
+        takes_tape = self.tape in call.operands and self.failure not in call.operands
+        return is_defined and takes_tape and call.type is I32
+
+    def _exit(self, status: int | None, releases: tuple[Release, ...]) -> Block:
+        builder = Builder(self.function.add_block("out.of.memory" if status else "failed"))
+        if status:
+            builder.store(constant(I32, status), self.failure)
+        for function, value in releases:
+            builder.call(function, (value,))
+        builder.ret(None if self.function.result is VOID else zero(self.function.result))
+        return builder.block
+
+    def _check(
+        self, block: Block, position: int, exit: Block, reads_cell: bool, is_rule: bool
+    ) -> None:
         outcome = block.instructions[position]
         rest = split_block(self.function, block, position + 1)
         block.instructions.pop()
         builder = Builder(block)
         if reads_cell:
-            outcome = builder.load(I32, self.failure)
-        has_failed = builder.icmp(
-            "eq" if outcome.type is PTR else "ne", outcome, zero(outcome.type)
-        )
+            has_failed = builder.icmp("ne", builder.load(I32, self.failure), zero(I32))
+        elif is_rule:
+            has_failed = builder.icmp("eq", outcome, constant(I32, OUT_OF_MEMORY))
+        else:
+            predicate = "eq" if outcome.type is PTR else "ne"
+            has_failed = builder.icmp(predicate, outcome, zero(outcome.type))
         builder.branch(has_failed, exit, rest)
