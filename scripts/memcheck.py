@@ -1,0 +1,105 @@
+"""Check that the gradients of some kernels neither misuse nor leak memory.
+
+    python scripts/memcheck.py scripts/memcheck_cases.py
+
+Each file defines `CASES`, a list of objects like `memcheck_cases.Case`. A first process compiles
+their derivatives into the disk cache and watches Numba's allocation counters. A second runs them
+from that cache under valgrind, with every block of a tape in an allocation of its own. Each
+gradient runs to its end, and then again and again under a rising tape limit, to fail at each
+allocation in turn.
+"""
+
+import argparse
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+WORKER = Path(__file__).with_name("memcheck_worker.py")
+SETTINGS = {
+    "NUMBA_NRT_STATS": "1",
+    "NUMBA_NUM_THREADS": "2",
+    "NUMBA_THREADING_LAYER": "workqueue",
+    "OPENBLAS_NUM_THREADS": "1",
+    # The cache's key has the processor, and valgrind emulates one of its own, without AVX-512.
+    "NUMBA_CPU_NAME": "x86-64-v3" if platform.machine() == "x86_64" else "generic",
+    "NUMBA_CPU_FEATURES": "",
+}
+
+
+def run_worker(options, prefix=(), extra=(), **settings):
+    """Yields what it reports of each case."""
+    command = [*prefix, sys.executable, str(WORKER), "-k", options.k, *extra, *options.files]
+    environment = {**os.environ, **SETTINGS, "NUMBA_CACHE_DIR": options.cache, **settings}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as worker:
+        yield from map(json.loads, worker.stdout)
+    if worker.returncode:
+        yield {"name": "the process", "faults": [f"it ended with status {worker.returncode}"]}
+
+
+def findings(log):
+    """Valgrind's errors with generated code on their stack, which is code in no file.
+
+    Arrays that leak are left to Numba's counters, which can compare them with the kernel's own.
+    """
+    for text in re.findall(r"<error>.*?</error>", log, re.DOTALL):
+        error = ElementTree.fromstring(text)
+        frames = error.find("stack").findall("frame")
+        names = [frame.findtext("fn", "?") for frame in frames]
+        is_array = error.findtext("kind").startswith("Leak") and "NRT_" in "".join(names)
+        if not is_array and any(frame.find("obj") is None for frame in frames):
+            what = error.findtext("what") or error.findtext("xwhat/text")
+            yield f"{what} ({error.findtext('auxwhat') or ' < '.join(names)})"
+
+
+def under_valgrind(options):
+    log = Path(options.cache, "valgrind.xml")
+    valgrind = ["valgrind", "--xml=yes", f"--xml-file={log}", "--num-callers=6", "--error-limit=no"]
+    valgrind += ["--leak-check=full", "--show-leak-kinds=definite", "--fair-sched=yes"]
+    position = 0
+    for report in run_worker(options, valgrind, ["--log", str(log)], PYTHONMALLOC="malloc"):
+        start, position = position, report.get("log size", position)
+        report["faults"] += findings(log.read_bytes()[start:position].decode(errors="replace"))
+        yield report
+    if leaks := list(findings(log.read_bytes()[position:].decode(errors="replace"))):
+        yield {"name": "at exit", "faults": leaks}
+
+
+def summarise(title, reports):
+    """Prints as it goes, and returns whether all was well."""
+    totals = Counter()
+    for report in reports:
+        for line in (*report["faults"], *filter(None, [report.get("skipped")])):
+            print(f"{title}: {report['name']}: {line}", flush=True)
+        verdict = "faulty" if report["faults"] else "skipped" if "skipped" in report else "clean"
+        totals.update({verdict: 1, "failures": report.get("failures", 0)})
+    print(
+        f"{title}: {totals['clean']} clean, {totals['faulty']} faulty, {totals['skipped']} skipped;"
+        f" {totals['failures']} allocations made to fail"
+    )
+    return not totals["faulty"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("files", nargs="+")
+    parser.add_argument("-k", default="", help="only cases whose name matches this expression")
+    parser.add_argument("--cache", help="keep the compiled code here, for another run")
+    parser.add_argument("--only", choices=("counters", "valgrind"), help="the latter needs --cache")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        options.cache = options.cache or temporary
+        Path(options.cache).mkdir(parents=True, exist_ok=True)
+        stages = {"counters": run_worker, "valgrind": under_valgrind}
+        chosen = [options.only] if options.only else stages
+        return 0 if all([summarise(name, stages[name](options)) for name in chosen]) else 1  # noqa: C419
+
+
+if __name__ == "__main__":
+    sys.exit(main())

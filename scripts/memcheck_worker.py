@@ -1,0 +1,157 @@
+"""Runs cases for `memcheck.py`, and prints a line of JSON about each."""
+
+import argparse
+import contextlib
+import functools
+import gc
+import importlib
+import json
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import numba
+import numpy as np
+from numba.core import event  # noqa: TID251
+from numba.core.runtime import rtsys  # noqa: TID251
+from numba.typed import typeddict, typedlist
+
+import revertase as rv
+from revertase import tape_exhaustion
+from revertase.frontend import tape_accounts, tape_runtime
+
+EVERY_ONE = 24  # allocations fail one by one this far, and then at every half as many bytes again
+
+
+class NotCachedError(BaseException):
+    pass
+
+
+class NoCompiling(event.Listener):
+    def on_start(self, _):
+        raise NotCachedError
+
+    def on_end(self, _):
+        pass
+
+
+def arguments(case):
+    return list(case.make_args(np.random.default_rng(0)))
+
+
+def differentiate(case):
+    values = arguments(case)
+    by_value = [i for i in case.wrt if np.isscalar(values[i])]
+    shadowed = [i for i in case.wrt if i not in by_value]
+    for i, shadow in zip(shadowed, rv.make_zero(tuple(values[i] for i in shadowed)), strict=True):
+        values[i] = rv.Duplicated(values[i], shadow)
+    for i in by_value:
+        values[i] = rv.Active(values[i])
+    if not getattr(case, "is_split", False):
+        return rv.autodiff(rv.Reverse, case.kernel, *values, cache=True)
+    rv.autodiff(rv.ReverseSplit, case.kernel, *values, cache=True)  # dropped unused
+    tape = rv.autodiff(rv.ReverseSplit, case.kernel, *values, cache=True)
+    del values
+    return tape.pullback(), tape.pullback()
+
+
+def outstanding():
+    stats = rtsys.get_allocation_stats()
+    return np.array([stats.alloc - stats.free, tape_runtime.variable("held").value])
+
+
+def leak_of(call, expected=()):
+    """Allocations and tape bytes that it leaves behind, and whether it raised."""
+    before, raised = outstanding(), True
+    with contextlib.suppress(expected):
+        call()
+        raised = False
+    if (outstanding() != before).any():
+        gc.collect()
+    return *(outstanding() - before).tolist(), raised
+
+
+def fail_each_allocation(call, expected):
+    """Yields the leak of each call that fails."""
+    base, allowed, count = tape_runtime.variable("held").value, 0, 0
+    refused = tape_runtime.variable("refused_bytes")
+    while True:
+        rv.set_tape_limit(base + allowed)
+        refused.value = 0
+        allocations, held, _ = leak_of(call, (MemoryError, *expected))
+        if not refused.value:
+            return
+        yield allocations, held
+        base, count = base + held, count + 1
+        allowed = max(allowed + refused.value, allowed * 3 // 2 if count > EVERY_ONE else 0)
+
+
+def check(case, is_native):
+    expected, gradient = getattr(case, "raises", ()), functools.partial(differentiate, case)
+    with getattr(case, "patch", contextlib.nullcontext)():
+        leak_of(gradient, expected)
+    allocations, held, raised = leak_of(gradient, expected)
+    failures = list(fail_each_allocation(gradient, expected))
+    faults = [] if raised == bool(expected) else [f"it did not raise {expected}"]
+    if held or any(size for _, size in failures):
+        faults.append("a tape stays open")
+    worst = max((count for count, _ in failures), default=0)
+    if is_native and (allocations or worst):
+        leak_of(primal := lambda: case.kernel(*arguments(case)), expected)
+        own = leak_of(primal, expected)[0] + getattr(case, "leaks", 0)
+        if allocations > own:
+            faults.append(f"it leaks {allocations} allocation(s), and the kernel {own}")
+        own = max([own, *(count for count, _ in fail_each_allocation(primal, expected))])
+        if worst > own:
+            faults.append(f"a MemoryError leaks up to {worst} allocation(s), and the kernel {own}")
+    return {"faults": faults, "failures": len(failures)}
+
+
+def prepare(is_native):
+    warnings.simplefilter("ignore")
+    tape_exhaustion._explain = lambda refusal: "on purpose"  # parsing source is slow in valgrind
+    tape_accounts.last_refusal = lambda: None
+    for module in (typeddict, typedlist):  # which `make_args` may use
+        for value in vars(module).values():
+            if numba.extending.is_jitted(value):
+                value.enable_caching()
+    if is_native:
+        tape_accounts.start_measuring()  # so that each allocation is checked against the limit
+    else:
+        tape_runtime.isolate_blocks()
+        event.register("numba:compile", NoCompiling())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("-k", default="")
+    parser.add_argument("--log", help="valgrind's, if this runs under it")
+    options = parser.parse_args()
+    reports = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # kernels may print
+    cases = []
+    for path in options.files:
+        sys.path.insert(0, str(path.parent.resolve()))
+        cases += importlib.import_module(path.stem).CASES
+    prepare(not options.log)
+    gc.freeze()
+    for case in (each for each in cases if re.search(options.k, each.name)):
+        rv.set_tape_limit("1GB")
+        try:
+            report = check(case, not options.log)
+        except NotCachedError:
+            report = {"faults": [], "skipped": "it cannot be run from the disk cache"}
+        except rv.RevertaseError as error:
+            is_ours = isinstance(error, rv.InternalError)
+            text = str(error).splitlines()[0]
+            report = {"faults": [text]} if is_ours else {"faults": [], "skipped": text}
+        if options.log:
+            report["log size"] = os.path.getsize(options.log)
+        print(json.dumps({"name": case.name, **report}), file=reports, flush=True)
+
+
+if __name__ == "__main__":
+    main()
