@@ -83,36 +83,39 @@ def ode(x, steps):
     return lax.scan(step, jnp.zeros_like(x), length=steps)[0][-1]
 
 
+def _lstm_layer(weight, bias, hidden, cell, signals):
+    """The two gates that see only the input are computed for all times at once."""
+
+    def step(state, gates):
+        (hidden, cell), (forget, emit) = state, gates
+        admit = jax.nn.sigmoid(hidden * weight[1] + bias[1])
+        cell = cell * forget + admit * jnp.tanh(hidden * weight[3] + bias[3])
+        hidden = emit * jnp.tanh(cell)
+        return (hidden, cell), hidden
+
+    gates = [jax.nn.sigmoid(signals * weight[i] + bias[i]) for i in (0, 2)]
+    return lax.scan(step, (hidden, cell), gates)[1]
+
+
 def lstm(main, extra, state, sequence):
-    gates = main.reshape(len(main), 4, -1)
-
-    def step(state, signal):
-        updated = []
-        for row in range(0, len(main), 2):
-            hidden, cell, weight, bias = state[row], state[row + 1], gates[row], gates[row + 1]
-            forget = jax.nn.sigmoid(signal * weight[0] + bias[0])
-            admit = jax.nn.sigmoid(hidden * weight[1] + bias[1])
-            emit = jax.nn.sigmoid(signal * weight[2] + bias[2])
-            cell = cell * forget + admit * jnp.tanh(hidden * weight[3] + bias[3])
-            signal = emit * jnp.tanh(cell)
-            updated += [signal, cell]
-        return updated, signal
-
-    scores = lax.scan(step, list(state), sequence[:-1] * extra[0])[1] * extra[1] + extra[2]
+    gates, signals = main.reshape(len(main), 4, -1), sequence[:-1] * extra[0]
+    for row in range(0, len(main), 2):
+        signals = _lstm_layer(gates[row], gates[row + 1], state[row], state[row + 1], signals)
+    scores = signals * extra[1] + extra[2]
     log_normaliser = jnp.log(2.0 + jnp.exp(scores).sum(1, keepdims=True))
     return -(sequence[1:] * (scores - log_normaliser)).mean()
 
 
 def stencil(initial, target, diffusion, reaction, steps):
-    interior = jnp.pad(jnp.ones_like(initial)[2:, 2:], 1)
+    n, interior = initial.shape[1], jnp.pad(jnp.ones_like(initial)[2:, 2:], 1).ravel()
 
     @recomputed
     def step(u, _):
-        wide = jnp.pad(u, 1)
-        laplacian = wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:] - 4 * u
-        return u + interior * (diffusion * laplacian + reaction * u * (1 - u * u)), None
+        wide = jnp.pad(u, n)
+        neighbours = wide[: -2 * n] + wide[2 * n :] + wide[n - 1 : -n - 1] + wide[n + 1 : 1 - n]
+        return u + interior * (diffusion * (neighbours - 4 * u) + reaction * u * (1 - u * u)), None
 
-    return ((lax.scan(step, initial, length=steps)[0] - target) ** 2).sum()
+    return ((lax.scan(step, initial.ravel(), length=steps)[0] - target.ravel()) ** 2).sum()
 
 
 def lennard_jones(positions, cutoff):
@@ -133,15 +136,20 @@ def kalman(transition, loadings, state_noise, observation_noise, observations):
         innovation, variance = observed - loading @ mean, noise + loading @ cross
         gain = cross / variance
         belief = mean + gain * innovation, covariance - jnp.outer(gain, cross)
-        return belief, jnp.log(2 * jnp.pi * variance) + innovation**2 / variance
+        return belief, (innovation, variance)
+
+    def product(a, b):  # several times faster than `@`, at this size and in a loop
+        return (a[:, :, None] * b).sum(1)
 
     def step(belief, observed):
         mean, covariance = belief
-        belief = transition @ mean, transition @ covariance @ transition.T + jnp.diag(state_noise)
-        return lax.scan(absorb, belief, (loadings, observation_noise, observed), unroll=True)
+        covariance = product(product(transition, covariance), transition.T) + jnp.diag(state_noise)
+        rows = loadings, observation_noise, observed
+        return lax.scan(absorb, (transition @ mean, covariance), rows)
 
     n = len(transition)
-    return -0.5 * lax.scan(step, (jnp.zeros(n), jnp.eye(n)), observations)[1].sum()
+    innovations, variances = lax.scan(step, (jnp.zeros(n), jnp.eye(n)), observations)[1]
+    return -0.5 * (jnp.log(2 * jnp.pi * variances) + innovations**2 / variances).sum()
 
 
 def kmeans(centroids, points):
@@ -200,17 +208,18 @@ def _bone_transforms(theta, hand):
 
 def ht(theta, us, hand, matches, points):
     rest = jnp.pad(hand.vertices, ((0, 0), (0, 1)), constant_values=1.0)
+    weighted = (hand.weights[:, :, None] * rest[:, None, :]).reshape(len(rest), -1)
+    mirror = jnp.array([jnp.where(hand.mirrored, -1.0, 1.0), 1.0, 1.0])
 
-    def residuals(shift, theta):
-        weighted = hand.weights[:, :, None] * rest[:, None, :]
-        skinned = jnp.einsum("vbj,bij->vi", weighted, _bone_transforms(theta, hand))
-        skinned *= jnp.array([jnp.where(hand.mirrored, -1.0, 1.0), 1.0, 1.0])
-        positions = skinned @ jnp.array(_rotate(theta[:3], jnp.eye(3))).T + theta[3:6]
-        a, b, c = positions[hand.triangles[matches].T]
+    def residuals(variables):
+        shift, theta = variables[:2], variables[2:]
+        transforms = _bone_transforms(theta, hand).transpose(0, 2, 1).reshape(-1, 3) * mirror
+        positions = weighted @ (transforms @ jnp.array(_rotate(theta[:3], jnp.eye(3))).T)
+        a, b, c = positions[hand.triangles[matches].T] + theta[3:6]
         u, v = (us + shift).T[:, :, None]
         return (points - (u * a + v * b + (1 - u - v) * c)).ravel()
 
-    return (jnp.concatenate(jax.jacfwd(residuals, (0, 1))(jnp.zeros(2), theta), 1),)
+    return (jax.jacfwd(residuals)(jnp.concatenate([jnp.zeros(2), theta])),)
 
 
 GRADIENTS = {"f": jax.jacfwd, "r": jax.grad}
