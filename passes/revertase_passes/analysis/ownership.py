@@ -22,6 +22,8 @@ from revertase_passes.ir.values import Argument, Block, Function, Instruction, V
 Counts = dict[Value, int]
 Release = tuple[Function, Value]  # a function to call, and its argument
 
+_MOST_CASES = 32
+
 
 def releases_after(
     points: Container[Instruction], function: Function, calls: Calls, borrowing: Container[Value]
@@ -91,7 +93,7 @@ class _Ownership:
     def _step_back(self, each: Instruction, counts: Counts) -> None:
         kind, operands = self._calls.kind(each), each.operands
         if each.opcode == "select" and each in counts:
-            self._step_over_selects(operands[0], counts)
+            self._step_over_selects(each, counts)
         elif each in self._releasers:
             count = counts.pop(each, 0)
             is_plain = kind is Call.ALLOCATE and not self._has_destructor(each)
@@ -109,19 +111,22 @@ class _Ownership:
                 if self._has_destructor(owner := root.operands[0]):
                     self._add(counts, owner, -1)  # it is whole from here on
 
-    def _step_over_selects(self, condition: Value, counts: Counts) -> None:
-        """Swapped buffers are two selects that, together, hold the same handles either way."""
-        selects = [
-            each
-            for each in counts
-            if isinstance(each, Instruction)
-            and each.opcode == "select"
-            and each.operands[0] is condition
-        ]
-        one, other = (_substituted(counts, {s: s.operands[i] for s in selects}) for i in (1, 2))
-        self._doubted.update(value for value, _ in one.items() ^ other.items())
-        counts.clear()
-        counts.update(one)
+    def _step_over_selects(self, last: Instruction, counts: Counts) -> None:
+        """Rotated buffers are selects that, together, hold the same handles in every case."""
+        members = set(self._web([last]))
+        pending = [{value: counts.pop(value) for value in list(counts) if value in members}]
+        cases: list[Counts] = []
+        while pending and len(cases) < _MOST_CASES:
+            case = pending.pop()
+            selects = [v for v in case if isinstance(v, Instruction) and v.opcode == "select"]
+            alike = [each for each in selects if each.operands[0] is selects[0].operands[0]]
+            if alike:
+                pending += (_substituted(case, {s: s.operands[i] for s in alike}) for i in (1, 2))
+            else:
+                cases.append(case)
+        if pending or any(case != cases[0] for case in cases):
+            self._doubted.add(last)
+        counts.update(cases[0])
 
     def _add(self, counts: Counts, value: Value, change: int) -> None:
         if value in self._releasers:

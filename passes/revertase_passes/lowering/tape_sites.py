@@ -178,7 +178,8 @@ class _Lines:
         tables = [each for each in self._users[call] if each.callee_name == intrinsics.TAPE_TABLE]
         tables.sort(key=lambda table: int_of(table.operands[2]) or 0)
         if not tables:
-            stored = () if LOCATION in call.metadata else self._stored_in([call])
+            is_row = any(_is_link(each, call) for each in self._users[call])
+            stored = self._stored_in([call]) if is_row else ()
             return [(i64(0), Site(stored) if stored else self.site_of(call))]
         starts = [table.operands[1] for table in tables]
         before = set(call.block.instructions[: call.block.instructions.index(call)])
@@ -193,12 +194,11 @@ class _Lines:
         weights: Counter[Chain] = Counter()
         for address in postorder(blocks, derived):
             for store in self._users[address]:
-                if store.opcode == "store" and store.operands[1] is address:
+                is_into = store.opcode == "store" and store.operands[1] is address
+                if is_into and not _is_link(store, address):
                     value = store.operands[0]
-                    is_link = isinstance(value, Instruction) and address in value.operands
-                    if not is_link:
-                        made = value if isinstance(value, Instruction) else store
-                        weights[self._line_of(made)] += value.type.size
+                    made = value if isinstance(value, Instruction) else store
+                    weights[self._line_of(made)] += value.type.size
         return tuple(weights.items())
 
     def _line_of(self, instruction: Instruction) -> Chain:
@@ -207,10 +207,19 @@ class _Lines:
         A phi's own is the head of its loop, which says less than the line that uses it.
         """
         own = [] if instruction.opcode == "phi" else [instruction, *instruction.operands[-1:]]
+        if instruction.callee_name == intrinsics.TAPE_KEEP:
+            own.reverse()
         for each in (*own, *self._users[instruction], self._nearest[instruction]):
             if isinstance(each, Instruction) and (chain := _chain(self._module, each)):
                 return chain + self._context
         return self._context
+
+
+def _is_link(store: Instruction, row: Value) -> bool:
+    """Whether it stores in `row` the row of the iteration before."""
+    if store.opcode != "store" or store.operands[1] is not row:
+        return False
+    return isinstance(previous := store.operands[0], Instruction) and row in previous.operands
 
 
 def _chain(module: Module, instruction: Instruction) -> Chain:
