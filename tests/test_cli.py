@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 
@@ -86,3 +87,90 @@ def test_an_error_is_one_line_and_writes_nothing(opt, tmp_path, arguments, sourc
     assert (found, out, err.count("\n")) == (status, "", 1)
     assert problem in err
     assert not (tmp_path / "out.ll").exists()
+
+
+MODEL = """import numpy as np
+from numba import njit
+
+
+@njit
+def scale(x, k, n: int, offset=0.5):
+    x[n] = k * x[n] + offset
+    return x
+
+
+@njit("float32(float32)")
+def declared(a):
+    return a * a
+
+
+def weights():
+    return np.ones(3, np.float32)
+
+
+if __name__ == "__main__":
+    raise SystemExit("the script ran")
+"""
+
+
+@pytest.fixture
+def explain(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "my_model.py").write_bytes(MODEL.replace("\n", "\r\n").encode())
+    (tmp_path / "broken.py").write_text("import not_installed")
+
+    def run(arguments):
+        try:
+            status = cli.main(["explain", *shlex.split(arguments)])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    yield run
+    sys.modules.pop("my_model", None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "title"),
+    [
+        (
+            "my_model:scale float64[:] --const offset k=float",
+            "ReverseSplit of scale(x: Duplicated(array(float64, 1d, C)), k: Active(float64), "
+            "n: Const(int64), offset: Const(float64))",
+        ),
+        (
+            "my_model.py:scale 'weights()' 2.0 --active x --mode forward --width 2",
+            "Forward of scale(x: BatchDuplicated(array(float32, 1d, C)), k: Const(float64), ",
+        ),
+        ("my_model:declared", "Reverse of declared(a: Active(float32))"),
+    ],
+)
+def test_explain_takes_types_values_and_what_the_function_says(explain, tmp_path, arguments, title):
+    status, out, err = explain(f"{arguments} -o out")
+    assert (status, err) == (0, "")
+    assert out.startswith(title)
+    assert "*     x[n] = k * x[n] + offset\n" in out or "*     return a * a\n" in out
+    assert (tmp_path / "out" / "report.html").is_file()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "problem"),
+    [
+        ("my_model", 2, "MODULE:FUNCTION"),
+        ("absent.py:f", 1, "absent.py: No such file"),
+        ("broken:f", 1, "cannot import broken: ModuleNotFoundError"),
+        ("my_model:scal", 1, "its @njit functions are scale, declared"),
+        ("my_model:scale", 2, "for x, k, as in: x='float64[:]' k=float64"),
+        ("my_model:scale y=1.0", 2, "unexpected keyword argument 'y'"),
+        ("my_model:scale flaot64 1.0", 2, "argument x: cannot evaluate 'flaot64'"),
+        ("my_model:scale float64[:] 1.0 --active z", 2, "no argument 'z'"),
+        ("my_model:scale int64[:] 1 offset=1", 2, "no argument is active"),
+        ("my_model:scale int64[:] 1.0 --active x", 1, "which has no derivative"),
+        ("my_model:scale 1.0 1.0", 1, "Numba cannot compile it"),
+    ],
+)
+def test_explain_says_what_is_wrong(explain, arguments, status, problem):
+    found, out, err = explain(arguments)
+    assert (found, out) == (status, "")
+    assert problem in err

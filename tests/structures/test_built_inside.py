@@ -133,7 +133,7 @@ def test_an_active_key_is_refused():
             return key
         return 0.0
 
-    with pytest.raises(NotDifferentiableError, match="dictionary_key"):
+    with pytest.raises(NotDifferentiableError, match="used as a key"):
         autodiff(Reverse, first_key, Duplicated(np.ones(1), np.zeros(1)))
 
 

@@ -44,11 +44,15 @@ def refuse_what_has_no_rule(activity: Activity) -> None:
 
 def _foreign_call(activity: Activity, at: Instruction, data: Value | Object) -> NoRuleError:
     if at.opcode != "call":
-        return activity.refuse(at, f"this `{at.opcode}`", "it hands active data to others", data)
+        return activity.refuse(at, "this step", "it hands active data to external code", data)
     if at.callee_name and at.callee_name.startswith(REFUSED):
         operation, _, cause = at.callee_name.split(".", 3)[3].partition(": ")
         return activity.refuse(at, operation, cause, data)
-    name = f"the call to `{at.callee_name}`" if at.callee_name else "a call through a pointer"
+    name = (
+        f"the call to `{at.callee_name}`"
+        if at.callee_name
+        else "a call through a pointer to a foreign function"
+    )
     return activity.refuse(at, name, "it is external code with no rule", data)
 
 

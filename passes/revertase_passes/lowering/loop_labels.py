@@ -6,16 +6,17 @@ A label is a property in `!llvm.loop`, which LLVM keeps on every copy of a loop 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.notes import Remark
-from revertase_passes.errors import Location
+from revertase_passes.analysis.program import defined_callee
+from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.spelling import nodes_named_in
-from revertase_passes.ir.values import Instruction, Module
+from revertase_passes.ir.values import Block, Function, Instruction, Module
 
 _LABEL = re.compile(r'!\{!"revertase\.loop", i32 (\d+)\}')
 
@@ -29,16 +30,34 @@ class Vectors:
 
 
 def label_loops(module: Module) -> list[Remark]:
-    """For each line of each innermost loop that handles floats, a remark that names the sweep."""
+    """For each line of each innermost loop that handles floats, a remark that names the sweep.
+
+    A loop's callees count as part of it. If a forward loop calls a reverse sweep, it is "fused".
+    """
+    forests = {function: LoopForest(function) for function in module.definitions()}
+    callees = {each: _callees(each.blocks) for each in forests}
     remarks, count = [], 0
-    for function in module.definitions():
-        sweep = "reverse" if ".reverse" in function.name else "forward"
-        for loop in LoopForest(function).loops:
-            if not loop.children and (lines := _lines_of(module, loop)):
+    for function, forest in forests.items():
+        for loop in (each for each in forest.loops if not each.children):
+            called = postorder(_callees(loop.own_blocks), callees.__getitem__)
+            if any(forests[each].loops for each in called):
+                continue
+            work = _float_work([*loop.own_blocks, *(b for each in called for b in each.blocks)])
+            if lines := dict.fromkeys(filter(None, (location_of(module, each) for each in work))):
                 _add_label(module, loop, count)
-                remarks += [Remark(line, "loop", sweep, count) for line in lines]
+                remarks += [Remark(line, "loop", _sweep(function, called), count) for line in lines]
                 count += 1
     return remarks
+
+
+def _callees(blocks: Iterable[Block]) -> list[Function]:
+    return list(filter(None, (defined_callee(i) for block in blocks for i in block.instructions)))
+
+
+def _sweep(function: Function, called: Iterable[Function]) -> str:
+    if ".reverse" in function.name:
+        return "reverse"
+    return "fused" if any(".reverse" in each.name for each in called) else "forward"
 
 
 def measure_loops(ir: str) -> Mapping[int, Vectors]:
@@ -46,7 +65,8 @@ def measure_loops(ir: str) -> Mapping[int, Vectors]:
     module, found = parse_module(ir), dict[int, Vectors]()
     for function in module.definitions():
         for loop in LoopForest(function).loops:
-            types = [value.type for each in _float_work(loop) for value in (each, *each.operands)]
+            work = _float_work(loop.own_blocks)
+            types = [value.type for each in work for value in (each, *each.operands)]
             vectors = [t for t in types if t.kind == "vector" and t.elements[0].is_float]
             sizes = [(t.count, t.elements[0].bits) for t in vectors]
             widest = Vectors(*max(sizes, default=(1, 0)))
@@ -55,17 +75,13 @@ def measure_loops(ir: str) -> Mapping[int, Vectors]:
     return found
 
 
-def _float_work(loop: Loop) -> Iterator[Instruction]:
-    for block in loop.own_blocks:
+def _float_work(blocks: Iterable[Block]) -> Iterator[Instruction]:
+    for block in blocks:
         for each in block.instructions:
             types = (value.type for value in (each, *each.operands))
             scalars = (t.elements[0] if t.kind == "vector" else t for t in types)
             if each.opcode != "phi" and any(t.is_float for t in scalars):
                 yield each
-
-
-def _lines_of(module: Module, loop: Loop) -> list[Location]:
-    return list(dict.fromkeys(filter(None, (location_of(module, i) for i in _float_work(loop)))))
 
 
 def _add_label(module: Module, loop: Loop, number: int) -> None:

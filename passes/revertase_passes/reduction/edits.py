@@ -11,7 +11,7 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder, predecessors
 from revertase_passes.ir.locations import lift_locations, remove_unused_metadata
 from revertase_passes.ir.printer import print_module
-from revertase_passes.ir.types import VOID, Type
+from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import (
     Argument,
     Block,
@@ -31,7 +31,6 @@ from revertase_passes.transforms.cfg_edits import (
 )
 from revertase_passes.transforms.dead_arguments import remove_dead_arguments
 from revertase_passes.transforms.dead_code import remove_dead_globals
-from revertase_passes.transforms.ssa import promote_slots
 
 
 @dataclass
@@ -130,7 +129,7 @@ def _remove(stand_in: Callable[[Instruction], Value], draft: Draft, doomed: Sequ
         function.replace_uses(replacements)
 
 
-def _a_constant(each: Instruction) -> Value:
+def _a_constant(each: Value) -> Value:
     """Not 0.0, which LLVM would fold much else away with."""
     return constant(each.type, 2) if each.type.is_float else zero(each.type)
 
@@ -142,31 +141,17 @@ def _an_operand(each: Instruction) -> Value:
     return next(alike, _a_constant(each))
 
 
-def _promote_slots(draft: Draft) -> None:
-    """Numba gives each variable one, which is only ever loaded and stored whole."""
-    for function in draft.module.definitions():
-        allocas = (each for each in function.instructions() if each.opcode == "alloca")
-        slots: dict[Value, Type] = {each: each.element for each in allocas}
-        for each in function.instructions():
-            inputs = list(each.inputs)
-            if each.opcode in ("load", "store"):
-                moved = each if each.opcode == "load" else inputs[0]
-                inputs = inputs[:-1] if slots.get(inputs[-1]) is moved.type else inputs
-            for value in inputs:
-                slots.pop(value, None)
-        promote_slots(function, [each for each in function.instructions() if each in slots])
-
-
-def _unused_parameters(draft: Draft) -> list[Argument]:
+def _parameters(draft: Draft) -> list[Argument]:
     """Those up to the exception's stay, which keeps its position."""
     entry = draft.module.functions[draft.request.entry]
     used = {value for each in draft.instructions() for value in each.inputs}
     first = 0 if draft.request.exception is None else draft.request.exception + 1
-    return [] if entry in used else [each for each in entry.arguments[first:] if each not in used]
+    return [] if entry in used else entry.arguments[first:]
 
 
 def _remove_parameters(draft: Draft, doomed: Sequence[Argument]) -> None:
     entry, request = draft.module.functions[draft.request.entry], draft.request
+    entry.replace_uses({each: _a_constant(each) for each in doomed})
     kept = [i for i, each in enumerate(entry.arguments) if each not in doomed]
     entry.arguments = [entry.arguments[i] for i in kept]
     draft.request = replace(request, parameters=tuple(request.parameters[i] for i in kept))
@@ -201,13 +186,12 @@ def _remove_regions(draft: Draft) -> None:
 EDITS = (
     _whole("dropping line numbers", _drop_metadata),
     Edit("emptying functions", lambda draft: draft.module.definitions(), _empty_functions),
-    _whole("promoting stack slots", _promote_slots),
     _whole("removing dead code", lambda draft: remove_dead_arguments(draft.module)),
     Edit("taking branches", _forks, partial(_take_edges, 0)),
     Edit("skipping branches", _forks, partial(_take_edges, -1)),
     _whole("joining blocks", _join_blocks),
     Edit("bypassing instructions", _removable, partial(_remove, _an_operand)),
     Edit("removing instructions", _removable, partial(_remove, _a_constant)),
-    Edit("removing parameters", _unused_parameters, _remove_parameters),
+    Edit("removing parameters", _parameters, _remove_parameters),
     _whole("removing regions", _remove_regions),
 )

@@ -35,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status: int = options.run(options)
     except UsageError as error:
         parser.error(str(error))
+    except BrokenPipeError:  # as into `head`
+        return 1
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except CommandError as error:

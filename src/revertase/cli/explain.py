@@ -67,10 +67,10 @@ def _run(options: argparse.Namespace) -> int:
         raise CommandError(str(error)) from None
     except NumbaError as error:
         raise CommandError(f"Numba cannot compile it for these arguments.\n{error}") from None
+    wrote = "" if options.output is None else f"\nWrote {report.write(options.output) / PAGE}\n"
     encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(report.overview().encode(encoding, "backslashreplace").decode(encoding))
-    if options.output is not None:
-        print(f"\nWrote {report.write(options.output) / PAGE}")
+    text = report.overview() + wrote
+    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
     return 0
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def _reduce(options: argparse.Namespace) -> int:
         replayer.timeout = min(options.timeout, patience)
         print(f"{failure.summary}\n{size_of(request)} instructions", flush=True)
         _save(output, request, title, failure)
-        steps = reductions(request, lambda candidate: replayer.fails_as(candidate, failure))
+        steps = reductions(request, partial(replayer.fails_as, known=failure), replayer.rewritten)
         try:
             for step, request in steps:
                 _save(output, request, title, failure)

@@ -14,6 +14,8 @@ from numba import NumbaError
 
 from revertase.diagnostics.reproducers import save_reproducer, summary
 from revertase.errors import InternalError, RevertaseError
+from revertase.frontend.binding import Binding, Call
+from revertase.frontend.facts import Facts
 from revertase_passes.request import Request
 
 P = ParamSpec("P")
@@ -35,14 +37,12 @@ def reports_faults(function: Callable[P, T]) -> Callable[P, T]:
         except Exception as error:
             if not _is_ours(error):
                 raise
-            raise internal_error(error) from error
+            raise internal_error(error, *_work_in_progress(error)) from error
 
     return reporting
 
 
-def internal_error(
-    error: Exception, title: str = "", request: Request | None = None
-) -> InternalError:
+def internal_error(error: Exception, title: str, request: Request | None) -> InternalError:
     """`title` names the kernel and its annotations."""
     subject = f" on {title}" if title else ""
     headline = f"revertase failed{subject}, through no fault of yours: {summary(error)}"
@@ -61,6 +61,29 @@ def internal_error(
             "  data, and frozen arrays are zeroed. `revertase reduce DIRECTORY` cuts them down.",
         ]
     return InternalError("\n".join(lines), directory)
+
+
+def title_of(subject: Binding | Call) -> str:
+    """The mode, the kernel and its annotations, with their types once those are known."""
+    if isinstance(subject, Call):
+        pairs = zip(subject.argument_names(), subject.kinds, strict=False)
+        call, arguments = subject, [f"{name}: {kind.__name__}" for name, kind in pairs]
+    else:
+        call = subject.call
+        arguments = [f"{each.name}: {each.kind.__name__}({each.formal})" for each in subject.passed]
+    return f"{call.mode} of {call.kernel_name}({', '.join(arguments)})"
+
+
+def _work_in_progress(error: Exception) -> tuple[str, Request | None]:
+    """The call and the request that the innermost of our frames held, if any did."""
+    held = [
+        value.binding if isinstance(value, Facts) else value
+        for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__)))
+        for value in frame.f_locals.values()
+    ]
+    subjects = (each for kind in (Binding, Call) for each in held if isinstance(each, kind))
+    request = next((each for each in held if isinstance(each, Request)), None)
+    return next(map(title_of, subjects), ""), request
 
 
 def _is_ours(error: Exception) -> bool:

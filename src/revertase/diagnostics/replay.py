@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import multiprocessing
 import os
@@ -9,22 +10,20 @@ import re
 import signal
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-import llvmlite.binding as binding
-
 from revertase.diagnostics.reproducers import describe, summary
-from revertase.frontend.jit import compile_module
+from revertase.frontend.replaying import compile_never_to_run
 from revertase_passes import llvm, pipeline
-from revertase_passes.errors import InvalidIRError, PassFailedError
-from revertase_passes.ir.spelling import globals_named_in
+from revertase_passes.errors import PassFailedError
+from revertase_passes.reduction import Rewrite
 from revertase_passes.request import Request
 
 _INPUT, _PASSES, _JIT, _PROCESS = "input", "passes", "optimise", "process"
 _PARTICULARS = re.compile(r'[%@!](?:"[^"]*"|[-\w.$]+)|<[^<>]*>|0x[0-9a-fA-F]+|\d+')
-_NEVER_CALLED = 1  # an address for a symbol of the user's process
 
 
 @dataclass(frozen=True)
@@ -65,13 +64,21 @@ class Replayer:
         failure = self._run(request, compiles=known.stage in (_JIT, _PROCESS))
         return failure is not None and failure.kind == known.kind
 
+    def rewritten(self, rewrite: Rewrite, request: Request) -> Request | None:
+        answer = self._call(_rewritten, rewrite, request)
+        return answer if isinstance(answer, Request) else None
+
     def _run(self, request: Request, compiles: bool) -> Failure | None:
+        failure: Failure | None = self._call(_attempt, request, self._is_watched, compiles)
+        return failure
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """What it returns in the worker, or a `Failure` if it never does."""
         connection, start = self._connection(), time.perf_counter()
         try:
-            connection.send((request, self._is_watched, compiles))
+            connection.send((function, arguments))
             if connection.poll(self.timeout):
-                answer: Failure | None = connection.recv()
-                return answer
+                return connection.recv()
             self._stop()
             problem = "it hangs"
         except (EOFError, OSError):
@@ -114,7 +121,14 @@ def _serve(connection: Connection, parents_end: Connection, is_quiet: bool) -> N
     faulthandler.enable(2)  # a crash then shows which pass called LLVM
     connection.send(None)
     while True:
-        connection.send(_attempt(*connection.recv()))
+        function, arguments = connection.recv()
+        connection.send(function(*arguments))
+
+
+def _rewritten(rewrite: Rewrite, request: Request) -> Request | None:
+    with contextlib.suppress(Exception):  # which may be the very fault
+        return rewrite(request)
+    return None
 
 
 def _attempt(request: Request, is_watched: bool, compiles: bool) -> Failure | None:
@@ -125,12 +139,7 @@ def _attempt(request: Request, is_watched: bool, compiles: bool) -> Failure | No
         derivative = pipeline.differentiate(request, (lambda _: None) if is_watched else None)
         stage = _JIT
         if compiles:
-            for name in set(globals_named_in(request.ir)):
-                if not name.startswith("llvm.") and not binding.address_of_symbol(name):
-                    binding.add_symbol(name, _NEVER_CALLED)
-            library = compile_module(request.name, derivative.lowered, request.width)
-            if not library.get_pointer_to_function(request.name):
-                raise InvalidIRError(f"the derivative does not export {request.name!r}")
+            compile_never_to_run(request, derivative.lowered)
     except Exception as error:
         stage = error.name if isinstance(error, PassFailedError) else stage
         kind = stage, *_kind(error.__cause__ or error)

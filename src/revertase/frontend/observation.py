@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from revertase.diagnostics.faults import internal_error
+from revertase.diagnostics.faults import internal_error, title_of
 from revertase.diagnostics.refusals import not_differentiable
 from revertase.diagnostics.reproducers import save_reproducer
 from revertase.errors import RevertaseError
@@ -39,13 +39,13 @@ class Observation:
     def report(self) -> Report | None:
         if self.observer is None:
             return None
-        return Report(_title(self._facts), tuple(self._stages), _listings(self._facts))
+        return Report(title_of(self._facts.binding), tuple(self._stages), _listings(self._facts))
 
 
 @contextmanager
 def observed(facts: Facts, request: Request, explain: bool) -> Iterator[Observation]:
     """Whatever is raised inside is a refusal or a fault of ours."""
-    call, title = facts.binding.call, _title(facts)
+    call, title = facts.binding.call, title_of(facts.binding)
     dump = _new_dump(f"{plain_name(call.kernel_name)}-{call.mode}-", title, request)
     observation = Observation(facts, request, explain or dump is not None)
     try:
@@ -80,12 +80,6 @@ def _warning_if_unwritable() -> Iterator[None]:
         yield
     except OSError as problem:
         warnings.warn(f"cannot write to {DUMP_VARIABLE}: {problem}", RuntimeWarning, stacklevel=2)
-
-
-def _title(facts: Facts) -> str:
-    call = facts.binding.call
-    arguments = ", ".join(f"{a.name}: {a.kind.__name__}({a.formal})" for a in facts.binding.passed)
-    return f"{call.mode} of {call.kernel_name}({arguments})"
 
 
 def _listings(facts: Facts) -> tuple[Listing, ...]:

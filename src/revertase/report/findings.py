@@ -14,6 +14,8 @@ from revertase_passes.errors import Location
 from revertase_passes.lowering.loop_labels import Vectors, measure_loops
 from revertase_passes.pipeline import Stage
 
+_SWEEPS = {"forward": "Forward sweep", "fused": "Both sweeps, fused", "reverse": "Reverse sweep"}
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -108,7 +110,7 @@ class Findings:
         if self.is_reverse:
             found.append(self._tape_summary(sum(line.taped.total() for line in lines)))
         for sweep, vectorised, count in _count_by_sweep(self.loops):
-            topic = f"{sweep.capitalize()} sweep" if self.is_reverse else "Loops"
+            topic = _SWEEPS[sweep] if self.is_reverse else "Loops"
             found.append((topic, f"{vectorised} of {count}", "innermost loops vectorised."))
         return found
 
