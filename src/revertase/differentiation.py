@@ -27,9 +27,10 @@ from revertase.frontend.call_shapes import (
 from revertase.frontend.captures import as_closure, forget_captures, python_function
 from revertase.frontend.cfunc_arguments import CFunc, as_callee
 from revertase.frontend.entry import CallEntry, report_on
-from revertase.frontend.intrinsic import forget_plans, make_compilable
+from revertase.frontend.intrinsic import make_compilable
 from revertase.frontend.kernels import is_cached
 from revertase.frontend.lifting import forget_closures
+from revertase.frontend.plans import forget_plans
 from revertase.modes import Mode, ReverseSplit
 from revertase.report import Report
 from revertase.tape import Tape

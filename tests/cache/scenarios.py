@@ -10,7 +10,7 @@ from collections import namedtuple
 
 import neighbour
 import numpy as np
-from numba import cfunc, literally, njit, typed
+from numba import cfunc, literally, njit
 from numba.core import event
 
 import revertase as rv
@@ -120,12 +120,13 @@ def container():
     return [list(gradient), count]
 
 
-def typed_list():
+def wide_jacobian():
     @njit
-    def first_two(items):
-        return items[0] * items[1]
+    def ends(x):
+        x[0] *= x[-1]
+        return x[:1]
 
-    return list(rv.grad(first_two, cache=True)(typed.List([2.0, 3.0])))
+    return rv.jacobian(ends, cache=True)(np.arange(1.0, 41.0))[0, [0, 1, -1]].tolist()
 
 
 def literal():

@@ -15,15 +15,16 @@ from typing import Any
 import numba
 from numba import types
 from numba.core import dispatcher, errors, registry
-from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError
 from revertase.frontend import invocation, pullback
 from revertase.frontend.binding import Call, check_annotations
 from revertase.frontend.cache.entries import entry_for, fetch
+from revertase.frontend.collector import compiling
 from revertase.frontend.frozen import watch
 from revertase.frontend.plan import Plan, facts_for
+from revertase.frontend.plans import plan_for
 from revertase.frontend.structure import reachable_types
 from revertase.frontend.tuple_types import TupleTypes
 from revertase.frontend.versions import compile_version
@@ -109,7 +110,7 @@ class CallEntry(_Entry):
     def _compile_for_args(self, *values: object) -> Any:
         self._compilation_chain_init_hook()  # type: ignore[attr-defined]
         value_types = types_of(self._call, values)
-        with global_compiler_lock:
+        with compiling():
             while value_types not in self._functions:
                 if (wanted := self._literal_requests.get(value_types)) is not None:
                     value_types = with_literals(self._call, value_types, values, wanted)
@@ -126,7 +127,9 @@ class CallEntry(_Entry):
     def _compile(self, value_types: tuple[Any, ...]) -> Wrapper | frozenset[int]:
         """Or the arguments for whose values the kernel is compiled, if those are not given."""
         try:
-            plan = Plan.compile(self._call, value_types)
+            plan = plan_for(
+                self._call, value_types, is_nested=False, cache=False
+            )  # stored with this
         except errors.ForceLiteralArg as request:
             return frozenset(request.requested_args)
 
@@ -157,7 +160,7 @@ class PullbackEntry(_Entry):
             return invocation.without_function(context, builder, plan, gradients)
 
         value_types = (invocation.FRAME_HANDLE, *seed_types)
-        with global_compiler_lock:
+        with compiling():
             if value_types not in self._functions:
                 result, nogil = invocation.gradients_type(plan), plan.call.releases_gil
                 make = functools.partial(compile_wrapper, value_types, result, emit, nogil=nogil)

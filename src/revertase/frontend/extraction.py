@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +17,14 @@ from numba.core.runtime import rtsys
 
 from revertase.frontend.kernels import as_dispatcher
 from revertase.frontend.structure import map_dispatchers
-from revertase.frontend.target import Compiled, RawLibrary, is_users, private_target, twin_of
+from revertase.frontend.target import (
+    Compiled,
+    RawLibrary,
+    is_users,
+    per_extraction,
+    private_target,
+    twin_of,
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
         programs, key = _reusable[-1] if _reusable else {}, (function, *argument_types)
         if key in programs:
             return programs[key]
+        _reuse_wrapped(as_dispatcher(function).py_func, programs.values())
         twin = twin_of(as_dispatcher(function))
         signature = tuple(map_dispatchers(kind, twin_unless_one) for kind in argument_types)
         if signature not in twin.overloads:
@@ -72,6 +80,15 @@ def extract(function: Any, argument_types: Sequence[Any]) -> Program:
         )
         programs[key] = replace(program, seconds=time.perf_counter() - start)
         return programs[key]
+
+
+def _reuse_wrapped(function: Any, programs: Iterable[Program]) -> None:
+    """A function that we wrote around a kernel need not have that kernel lowered again."""
+    for program in () if is_users(function) else programs:
+        twin = program.functions[0].twin
+        is_wrapped = any(twin.original is each for each in function.__globals__.values())
+        if is_wrapped and is_users(twin.py_func):
+            per_extraction(twin.original, lambda twin=twin: twin)  # type: ignore[misc]
 
 
 def program_of(

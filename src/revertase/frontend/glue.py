@@ -1,51 +1,46 @@
-"""A library for a small runtime, where compile time matters more than speed."""
+"""A library for a small runtime, whose machine code is kept on disk as Python keeps bytecode."""
 
 # mypy: disallow-subclassing-any=False
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 from numba.core import codegen
 
-
-class Compiled(NamedTuple):
-    functions: tuple[str, ...]
-    machine_code: bytes
-
-
-COMPILED: dict[str, Compiled] = {}  # by the hash of the IR; a cached derivative brings its own
+from revertase.frontend.cache.errors import NotCacheableError
+from revertase.frontend.cache.files import EntryFile
+from revertase.frontend.cache.toolchain import toolchain
 
 
 class GlueLibrary(codegen.JITCodeLibrary):
     """Gets one run of O1, in place of Numba's three pipelines."""
 
+    _missing: EntryFile | None = None
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        self._digest = hashlib.sha256(str(self._final_module).encode()).hexdigest()
         self.enable_object_caching()
-        if self._digest in COMPILED:
-            self._set_compiled_object(COMPILED[self._digest].machine_code)
-        else:
-            optimise_lightly(self)
+        key = hashlib.sha256(f"{toolchain()}{self._final_module}".encode()).hexdigest()
+        with suppress(NotCacheableError):
+            file = EntryFile(_optimise, key)
+            if machine_code := file.read():
+                self._set_compiled_object(machine_code)
+                return
+            self._missing = file
+        _optimise(self)
 
     def finalize(self) -> None:
         super().finalize()
-        if self._digest not in COMPILED:
-            functions = tuple(function.name for function in self.get_defined_functions())
-            COMPILED[self._digest] = Compiled(functions, self._get_compiled_object())
+        if self._missing:
+            with suppress(NotCacheableError):
+                self._missing.write(self._get_compiled_object())
 
 
-def optimise_lightly(library: Any) -> None:
+def _optimise(library: GlueLibrary) -> None:
     builder = library.codegen._pass_builder(opt=1, loop_vectorize=False, slp_vectorize=False)
     builder.getModulePassManager().run(library._final_module, builder)
-
-
-def compiled_for(symbols: Collection[str]) -> dict[str, Compiled]:
-    """The runtimes that define any of these, perhaps under a name that ends in `.body`."""
-    wanted = {name for s in symbols if not s.startswith("NRT_") for name in (s, f"{s}.body")}
-    return {key: each for key, each in COMPILED.items() if wanted.intersection(each.functions)}

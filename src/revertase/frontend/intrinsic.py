@@ -24,15 +24,14 @@ from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import inner_functions, invocation
 from revertase.frontend.annotation_types import Annotated, AnnotationClass, Builtin, ModeType
-from revertase.frontend.binding import Call, check_annotations
-from revertase.frontend.cache.entries import entry_for, fetch
+from revertase.frontend.binding import check_annotations
 from revertase.frontend.call_shapes import CHECK_FINITE, Bound, check_function_annotation, describe
 from revertase.frontend.captures import captures_memory
 from revertase.frontend.frame import extract
-from revertase.frontend.frozen import watch
-from revertase.frontend.kernels import apply, is_cached
+from revertase.frontend.kernels import apply
 from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
+from revertase.frontend.plans import calls_own_derivative, plan_for
 from revertase.frontend.structure import map_dispatchers, map_type
 from revertase.frontend.tape_type import TapeType, make_tape
 from revertase.frontend.target import RawContext, Twin
@@ -57,18 +56,11 @@ class _Site:
 
 
 _sites: dict[tuple[Any, ...], _Site] = {}  # the latest for the types of a call
-_plans: dict[tuple[Any, ...], Plan] = {}
-_in_progress: set[tuple[Call, tuple[Any, ...]]] = set()
 
 
 def make_compilable(autodiff: Callable[..., Any]) -> None:
     templates.infer_global(autodiff, _Autodiff("autodiff"))
     inner_functions.install()
-
-
-def forget_plans() -> None:
-    """Code that is compiled from now on gets new derivatives."""
-    _plans.clear()
 
 
 class _Autodiff(Builtin):
@@ -154,7 +146,7 @@ def _site(
             value_types[start] = map_type(value_types[start], _float_for_integer)
     while True:
         try:
-            return _Site(_plan(call, tuple(value_types), is_nested, cache), tuple(values))
+            return _Site(plan_for(call, tuple(value_types), is_nested, cache), tuple(values))
         except errors.ForceLiteralArg as wanted:
             for i in wanted.requested_args:
                 if i >= len(call.kinds) or value_types[starts[i]] == given[starts[i]]:
@@ -175,7 +167,7 @@ def _kernel(given: Any) -> Any:
         check_function_annotation(given.kind)
         kind = given.fields[0]
     if isinstance(kind, types.RecursiveCall):
-        raise _calls_own_derivative(kind.dispatcher_type.dispatcher.py_func.__qualname__)
+        raise calls_own_derivative(kind.dispatcher_type.dispatcher.py_func.__qualname__)
     if isinstance(kind, types.Dispatcher):
         dispatcher = _original(kind.dispatcher)
         if kind is not given and captures_memory(dispatcher):
@@ -188,37 +180,6 @@ def _kernel(given: Any) -> Any:
     if isinstance(kind, _DATA) and kernel_of(kind) is None:
         raise ActivityError(f"`f` has type {kind}. Pass a function.")
     return Bound(kernel_of(kind) or apply)
-
-
-def _plan(call: Call, value_types: tuple[Any, ...], is_nested: bool, cache: bool | None) -> Plan:
-    cache = is_cached(call.kernel, cache) and not is_nested
-    key = call, value_types, is_nested, cache
-
-    def drop() -> None:
-        _plans.pop(key, None)
-
-    def compile() -> Plan:
-        plan = Plan.compile(call, value_types, is_nested=is_nested)
-        watch(plan.facts.program, drop)
-        return plan
-
-    if key not in _plans:
-        if (call, value_types) in _in_progress:
-            raise _calls_own_derivative(call.kernel_name)
-        _in_progress.add((call, value_types))
-        try:
-            entry = entry_for(call.kernel, call, value_types, "plan") if cache else None
-            _plans[key] = fetch(entry, compile, drop)
-        finally:
-            _in_progress.remove((call, value_types))
-    return _plans[key]
-
-
-def _calls_own_derivative(name: str) -> NotDifferentiableError:
-    return NotDifferentiableError(
-        f"`{name}` calls its own derivative, which would need derivatives of every order.\n"
-        "  Fix: call `autodiff` from another function."
-    )
 
 
 def _original(dispatcher: Any) -> Any:

@@ -37,6 +37,7 @@ from revertase.frontend.structure import (
     is_memory,
     tuple_like,
 )
+from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import RawContext
 from revertase.modes import Mode
 from revertase_passes.request import OUT_OF_MEMORY
@@ -135,6 +136,7 @@ class _Invocation:
 
     def split(self) -> Any:
         frame, builder, outcome, nrt = self.frame, self.builder, self.outcome, self.context.nrt
+        install_tape_runtime()
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
         self._keep_shadows()

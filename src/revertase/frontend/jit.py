@@ -34,7 +34,8 @@ class _DerivativeLibrary(PortableLibrary):
 
 def compile_module(name: str, text: str, width: int = 1, callees: Iterable[Any] = ()) -> Any:
     """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
-    install_tape_runtime()
+    if "@revertase_tape_" in text:
+        install_tape_runtime()
     library = _DerivativeLibrary(name)
     library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
     library.add_llvm_module(_verified(text))

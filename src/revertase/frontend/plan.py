@@ -18,6 +18,7 @@ from revertase.frontend.binding import Call, bind
 from revertase.frontend.cache.dependencies import Dependencies
 from revertase.frontend.cache.entries import Stored, fetch
 from revertase.frontend.cache.freshness import remember
+from revertase.frontend.collector import compiling
 from revertase.frontend.extraction import extract
 from revertase.frontend.facts import Facts, gather_facts
 from revertase.frontend.frozen import check_frozen
@@ -77,8 +78,9 @@ class Plan(Stored):
 
     @classmethod
     def compile(cls, call: Call, value_types: Sequence[Any], *, is_nested: bool = False) -> Plan:
-        facts = facts_for(call, value_types)
-        return cls(facts, compile_version(facts, is_nested=is_nested))
+        with compiling():
+            facts = facts_for(call, value_types)
+            return cls(facts, compile_version(facts, is_nested=is_nested))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self.facts, self.separate)
@@ -120,7 +122,7 @@ class Plan(Stored):
 
     def _version(self, groups: Groups) -> Version:
         if groups not in self._versions:
-            with global_compiler_lock:
+            with compiling():
                 if groups not in self._versions:
                     entry = self.related(self.tag, groups)
                     self._versions[groups] = fetch(entry, lambda: self._compile_version(groups))

@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import funcdesc, registry
 from numba.core.environment import Environment
 
 from revertase.frontend.cache.portable import PortableLibrary
-from revertase.frontend.glue import optimise_lightly
 from revertase.frontend.target import default_flags
 
 Emitter = Callable[[Any, Any, Sequence[Any]], Any]  # context, builder, values -> a new reference
+
+_FOR_PYTHON = "_ZN7cpython"  # starts the name of a function that unboxes, calls and boxes
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,32 @@ class Wrapper:
         return context.get_executable(self.library, self.descriptor, self.environment)
 
 
-class _WrapperLibrary(PortableLibrary):
-    def optimise(self) -> None:
-        optimise_lightly(self)
+class LightLibrary(PortableLibrary):
+    """For code that only checks values and passes them along, and should be quick to compile."""
 
-    def exports(self, name: str) -> bool:
-        return name.startswith("_ZN7cpython")
+    def optimise(self) -> None:
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_global_dead_code_eliminate_pass()
+        manager.add_sroa_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_instruction_combine_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_refprune_pass()
+        manager.add_global_dead_code_eliminate_pass()
+        manager.run(self._final_module, self._codegen._pass_builder(opt=0))
+        for function in self._final_module.functions:
+            if not function.is_declaration and self.is_cold(function.name):
+                function.add_function_attribute("noinline")
+                function.add_function_attribute("optnone")  # selects instructions the quick way
+
+    def is_cold(self, name: str) -> bool:
+        """Whether a function runs once at most for each call from Python."""
+        return name.startswith((_FOR_PYTHON, "cfunc."))
+
+
+class _WrapperLibrary(LightLibrary):
+    def is_cold(self, name: str) -> bool:
+        return self.tag in name
 
 
 def compile_wrapper(

@@ -12,7 +12,7 @@ import enum
 import functools
 import hashlib
 from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -155,7 +155,7 @@ class Dependencies:
             return kind, *value
         if isinstance(value, Mapping) and "__builtins__" in value:
             raise NotCacheableError(f"{self._label} is all of a module's globals")
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
             return kind, *value.items()
         if isinstance(value, set | frozenset):
             return kind, *sorted(value, key=repr)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 from numba import types
@@ -82,7 +83,11 @@ def _of_global(registered: tuple[object, Any]) -> Iterator[Extension]:
 
 def _of_template(template: Any, *value: object) -> Iterator[Extension]:
     classes = [each for each in template.__mro__[:-1] if not is_library(each.__module__)]
-    members = (getattr(member, "__func__", member) for member in vars(template).values())
+    members = [
+        member.__func__ if type(member) is staticmethod else member
+        for member in vars(template).values()
+        if type(member) in (staticmethod, FunctionType)
+    ]
     code = list(filter(has_users_code, members))
     if code or classes:
         key = getattr(template, "key", None)
@@ -94,7 +99,8 @@ def _of_template(template: Any, *value: object) -> Iterator[Extension]:
 
 def _of_lowering(registered: tuple[Any, ...]) -> Iterator[Extension]:
     implementation, *keys, signature = registered
-    if has_users_code(implementation):
+    # An intrinsic, which is covered already, registers a lowering for itself each time it is typed.
+    if has_users_code(implementation) and all(key is not implementation for key in keys):
         subjects = [*filter(callable, keys), *map(_class_if_type, signature)]
         yield Extension(tuple(subjects), registered)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 from types import (
@@ -38,6 +39,7 @@ _DESCRIPTORS = (
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 
+@functools.cache
 def is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _PACKAGES
 
@@ -58,7 +60,8 @@ def has_users_code(value: object) -> bool:
         if isinstance(function, FunctionType):
             if not is_library(home_of(function)):
                 return True
-            functions += [v for v in captured(function).values() if _is_new(v, functions)]
+            if function.__closure__:
+                functions += [v for v in captured(function).values() if _is_new(v, functions)]
     return False
 
 

@@ -17,7 +17,6 @@ import llvmlite.binding as llvm
 from numba.core import codegen, registry
 from numba.core.environment import Environment, lookup_environment
 
-from revertase.frontend import glue
 from revertase.frontend.cache import symbols
 from revertase.frontend.cache.anchors import ANCHORS, Anchor
 from revertase.frontend.cache.errors import NotCacheableError
@@ -35,7 +34,6 @@ class _Image:
     exports: tuple[str, ...]
     imports: tuple[str, ...]
     anchors: tuple[Anchor, ...]  # unpickling them fills their cells
-    runtimes: dict[str, glue.Compiled]
     preparations: tuple[Callable[[], object], ...]
 
 
@@ -51,10 +49,6 @@ class PortableLibrary(codegen.JITCodeLibrary):
     def optimise(self) -> None:
         """Run LLVM's passes on `_final_module`."""
         raise NotImplementedError
-
-    def exports(self, name: str) -> bool:
-        """Asked of each of the library's own functions."""
-        return True
 
     def get_pointer_to_function(self, name: str) -> int:
         return int(super().get_pointer_to_function(self._tagged(name)))
@@ -72,7 +66,7 @@ class PortableLibrary(codegen.JITCodeLibrary):
         module = self._final_module
         for function in module.functions:
             if not function.is_declaration and not function.name.startswith(_RUNTIME):
-                if function.linkage is llvm.Linkage.external and self.exports(function.name):
+                if function.linkage is llvm.Linkage.external:
                     function.name = self._tagged(function.name)
                 else:
                     function.linkage = "internal"
@@ -118,13 +112,11 @@ class PortableLibrary(codegen.JITCodeLibrary):
             tuple(exports),
             tuple(imports),
             tuple(anchors),
-            glue.compiled_for(imports),
             tuple(self._reload_init),
         )
 
 
 def _load(kind: type[PortableLibrary], image: _Image) -> PortableLibrary:
-    glue.COMPILED.update(image.runtimes)
     for prepare in image.preparations:
         prepare()
     symbols.provide(image.imports)

@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -12,13 +13,14 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.core import compiler, errors, registry
+from numba.core import compiler, errors, registry, targetconfig, typed_passes
 from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.diagnostics.faults import reports_faults
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import target
 from revertase.frontend.cache.entries import entry_for, fetch
+from revertase.frontend.collector import compiling
 from revertase.frontend.derived import jacobians, sweeps
 from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_overlap, python_call
 from revertase.frontend.derived.operands import Preparation
@@ -46,14 +48,14 @@ class Derived(registry.CPUDispatcher):
             self._cache = DerivedCache(recipe, forget_derived)
 
     def compile(self, signature: Any) -> Any:
-        try:
-            return super().compile(signature)
-        except errors.ForceLiteralArg as request:
-            if isinstance(self._cache, DerivedCache):
-                with global_compiler_lock:
+        with compiling():
+            try:
+                return super().compile(signature)
+            except errors.ForceLiteralArg as request:
+                if isinstance(self._cache, DerivedCache):
                     self._cache.save_literal_request(signature, request)
-            fold = self._compiler.fold_argument_types
-            raise request.bind_fold_arguments(lambda *call: fold(*call)[1]) from None
+                fold = self._compiler.fold_argument_types
+                raise request.bind_fold_arguments(lambda *call: fold(*call)[1]) from None
 
     def retire(self) -> None:
         self._retired += self.overloads.values()
@@ -82,7 +84,7 @@ def run_vjp(recipe: Recipe, primals: tuple[object, ...]) -> Any:
     kinds = tuple(map(_type_of, primals))
     run = _interpreted.get((recipe, kinds))
     if run is None:
-        with global_compiler_lock:
+        with compiling():
             entry = entry_for(recipe.kernel, recipe, kinds) if recipe.cache else None
             make = functools.partial(_pose, recipe, (types.none, types.StarArgTuple(kinds)))
             new = _interpreter(fetch(entry, make, forget_derived), sweeps.write_pullback)
@@ -180,7 +182,10 @@ def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
     if operation is Operation.JACOBIAN and isinstance(problem.result, types.Float):
         return [sweeps.write_gradient]
     choices = jacobians.sweeps_to_try(problem, is_nested)
-    return [functools.partial(jacobians.write_jacobian, sweeps=choice) for choice in choices]
+    return [
+        functools.partial(jacobians.write_jacobian, sweeps=choice, derive=derive)
+        for choice in choices
+    ]
 
 
 def _source(problem: Problem, is_interpreted: bool) -> Source:
@@ -224,13 +229,27 @@ def _function(problem: Problem, body: Body, given: Sequence[Any], is_nested: boo
         return source.function()
 
     parameters = tuple_like(None, [map_type(plain_type(t), types.unliteral) for t in given])
-    separate = numba.njit(_written(problem, body, None))
-    kinds = tuple(map(plain_type, given))
-    separate.compile(kinds)
-    result = separate.overloads[kinds].signature.return_type
+    result = _result_type(_written(problem, body, None), tuple(map(plain_type, given)))
     leave = python_call(_interpreter(problem, body), parameters, result)
-    if not container:
-        with source.block(f"if not ({clash})"):
-            source.add(f"return {source.call(separate, *source.parameters)}")
-    source.add(f"return {source.call(leave, tuple_of(source.parameters))}")
+    with source.block(f"if {clash}") if clash else contextlib.nullcontext():
+        source.add(f"return {source.call(leave, tuple_of(source.parameters))}")
+    if clash:
+        body(problem, Preparation(source, operands, None))
     return source.function()
+
+
+def _result_type(function: Any, kinds: tuple[Any, ...]) -> Any:
+    """By type inference alone. The derivatives that this compiles are found again afterwards."""
+    contexts = registry.cpu_target.typing_context, registry.cpu_target.target_context
+    with target.default_flags():
+        pipeline = _Typing(*contexts, None, kinds, None, targetconfig.ConfigStack().top(), {})
+        return pipeline.compile_extra(function)
+
+
+class _Typing(compiler.CompilerBase):
+    def _compile_core(self) -> Any:
+        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state)
+        passes.add_pass(typed_passes.NopythonTypeInference, "types")
+        passes.finalize()
+        passes.run(self.state)
+        return self.state.return_type

@@ -4,13 +4,12 @@ The matrix has a row for each number in the result, and a column for each in the
 With `seeds`, a sweep carries their rows in place of unit vectors, and the matrix is returned whole.
 """
 
-# mypy: disallow-untyped-decorators=False
-
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from enum import Flag, auto
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numba
@@ -18,6 +17,8 @@ import numpy as np
 from numba import types
 
 from revertase.errors import ActivityError
+from revertase.frontend.derived import arrays
+from revertase.frontend.derived.deferred import deferred_call
 from revertase.frontend.derived.operands import Preparation, has_floats
 from revertase.frontend.derived.problem import Problem
 from revertase.frontend.derived.recipe import Operation
@@ -29,10 +30,10 @@ from revertase.modes import Mode
 _REVERSE_COST = 2  # of a reverse sweep and its share of the tape, in forward sweeps
 
 
-class Sweeps(Flag):
+class Sweeps(Enum):
     FORWARD = auto()
     REVERSE = auto()
-    CHEAPER = FORWARD | REVERSE  # chosen by the sizes, when the function runs
+    CHEAPER = auto()  # chosen by the sizes, when the function runs
 
 
 def sweeps_to_try(problem: Problem, is_nested: bool) -> list[Sweeps]:
@@ -55,15 +56,18 @@ def sweeps_to_try(problem: Problem, is_nested: bool) -> list[Sweeps]:
         return [Sweeps.REVERSE]
     if has_complex[1] or operation is Operation.COLUMN_PRODUCTS:
         return [Sweeps.FORWARD]
-    if _are_few_scalars(outputs, problem) and not _are_few_scalars(inputs, problem):
+    if operation is Operation.MATRIX or (
+        _are_few_scalars(outputs, problem) and not _are_few_scalars(inputs, problem)
+    ):
         return [Sweeps.REVERSE, Sweeps.FORWARD]
     if is_nested or operation is Operation.HESSIAN or _are_few_scalars(inputs, problem):
         return [Sweeps.FORWARD, Sweeps.REVERSE]
-    return [Sweeps.CHEAPER, Sweeps.REVERSE, Sweeps.FORWARD]
+    return [Sweeps.CHEAPER, Sweeps.REVERSE]
 
 
-def write_jacobian(problem: Problem, steps: Preparation, sweeps: Sweeps) -> None:
-    _Writer(problem, steps).write(sweeps)
+def write_jacobian(problem: Problem, steps: Preparation, sweeps: Sweeps, derive: Any) -> None:
+    """`derive` gives the dispatcher for a recipe."""
+    _Writer(problem, steps, derive).write(sweeps)
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ class _Span:
 
 
 class _Writer:
-    def __init__(self, problem: Problem, steps: Preparation) -> None:
+    def __init__(self, problem: Problem, steps: Preparation, derive: Any) -> None:
+        self.derive = derive
         self.problem, self.steps, self.source = problem, steps, steps.source
         operands = problem.operands
         wanted = operands.parts(operands.wanted)
@@ -85,16 +90,17 @@ class _Writer:
         self.outputs = {part.path: part for part in _numeric(parts_of(problem.result))}
         parts = (*self.inputs.values(), *self.outputs.values())
         dtype = np.result_type(*(numpy_dtype(_element(part.type)) for part in parts))
+        self.matrix_type = types.Array(numba.from_dtype(dtype), 2, "C")
         self.dtype = self.source.constant(dtype.type)
         self.kernel = problem.kernel
 
     def write(self, sweeps: Sweeps) -> None:
         given = {key: self.problem.operands.expression(key) for key in self.inputs}
         self.columns = self._lay_out(self.inputs, given, "n")
-        if Sweeps.FORWARD in sweeps:
-            self._forward(may_give_up=Sweeps.REVERSE in sweeps)
-        if Sweeps.REVERSE in sweeps:
+        if sweeps is Sweeps.REVERSE:
             self._reverse()
+        else:
+            self._forward(may_give_up=sweeps is Sweeps.CHEAPER)
 
     def _forward(self, may_give_up: bool) -> None:
         """The first sweep shows how large the result is, and so which mode is cheaper."""
@@ -119,6 +125,7 @@ class _Writer:
                 if may_give_up:
                     remaining, needed = f"(n - 1) // {width}", f"(m + {width - 1}) // {width}"
                     with source.block(f"if {_REVERSE_COST} * ({needed}) <= {remaining}"):
+                        source.add(f"matrix = {self._matrix_by_reverse()}")
                         source.add("break")
                 source.add(f"matrix = np.zeros((m, count), {self.dtype})")
             error = ActivityError(f"the result of `{self.problem.recipe.name}` varies in size.")
@@ -128,7 +135,19 @@ class _Writer:
                     self._store("matrix[:, start + lane]", span, item("tangents[lane]", path))
             source.add(f"start += {width}")
             with source.block("if start >= count"):
-                source.add(f"return {self._blocks(rows)}")
+                source.add("break")
+        source.add(f"return {self._blocks(rows)}")
+
+    def _matrix_by_reverse(self) -> str:
+        """Most programs need one mode only, so this is compiled when it is first wanted."""
+        problem, source, recipe = self.problem, self.source, self.problem.recipe
+        argnums = tuple(position - recipe.is_bound for position in problem.operands.wanted)
+        other = self.derive(replace(recipe, operation=Operation.MATRIX, argnums=argnums))
+        if self.steps.is_interpreted:
+            stars = ["*" * (p.kind is p.VAR_POSITIONAL) for p in recipe.parameters()]
+            return source.call(other, *map(operator.add, stars, source.parameters))
+        call = deferred_call(other, problem.parameter_types, self.matrix_type)
+        return source.call(call, tuple_of(source.parameters))
 
     def _reverse(self) -> None:
         source, steps, seeds = self.source, self.steps, self.problem.seeds
@@ -197,20 +216,20 @@ class _Writer:
             entry = f"({seeds}[{index}, {span.start}] if {index} < count else 0.0)"
             return source.number(span.type, entry if seeds else f"{index} == {span.start}")
         if seeds:
-            source.add(source.call(_load_row, zero, seeds, index, span.start))
+            source.add(source.call(arrays.load_row, zero, seeds, index, span.start))
         else:
-            source.add(source.call(_set_one, zero, f"{index} - {span.start}"))
+            source.add(source.call(arrays.set_one, zero, f"{index} - {span.start}"))
         return zero
 
     def _store(self, line: str, span: _Span, leaf: str) -> None:
         if isinstance(span.type, types.Array):
-            self.source.add(self.source.call(_flatten_into, line, span.start, leaf))
+            self.source.add(self.source.call(arrays.flatten_into, line, span.start, leaf))
         else:
             self.source.add(f"{line}[{span.start}] = {leaf}")
 
     def _blocks(self, rows: Mapping[Any, _Span]) -> str:
         """The result's structure, with that of the arguments in place of each leaf."""
-        if self.problem.seeds:
+        if self.problem.seeds or self.problem.recipe.operation is Operation.MATRIX:
             return "matrix"
         operands = self.problem.operands
 
@@ -259,22 +278,3 @@ def _is_complex(part: Part) -> bool:
 
 def _are_few_scalars(parts: Sequence[Part], problem: Problem) -> bool:
     return len(parts) <= problem.recipe.width and all(is_inexact(part.type) for part in parts)
-
-
-@numba.njit
-def _set_one(array: Any, index: int) -> None:
-    if 0 <= index < array.size:
-        array.flat[index] = 1
-
-
-@numba.njit
-def _load_row(array: Any, seeds: Any, row: int, start: int) -> None:
-    if row < len(seeds):
-        for i in range(array.size):
-            array.flat[i] = seeds[row, start + i]
-
-
-@numba.njit
-def _flatten_into(line: Any, start: int, array: Any) -> None:
-    for i, number in enumerate(array.flat):
-        line[start + i] = number

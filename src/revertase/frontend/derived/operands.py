@@ -13,8 +13,9 @@ from typing import Any
 
 from numba import types
 
+from revertase.frontend.derived import arrays
 from revertase.frontend.derived.behaviour import Key
-from revertase.frontend.derived.source import Source, copy_of_array, item, parts_of, tuple_of
+from revertase.frontend.derived.source import Source, item, parts_of, tuple_of
 from revertase.frontend.structure import (
     Part,
     contained_types,
@@ -118,7 +119,7 @@ class Preparation:
                 # A shadow has its primal's strides, and a result should be contiguous.
                 is_strided = kind.layout == "A" and key[0] in self.shadowed and is_float_array(kind)
                 if key in copied or is_strided:
-                    name = source.assign(copy_of_array(name, kind))
+                    name = source.assign(source.call(arrays.copy, name))
             elif key in copied and self.is_interpreted:
                 name = source.assign(source.call(deep_copy, name))
             names[key] = name
@@ -136,7 +137,7 @@ class Preparation:
             if is_inexact(part.type):
                 names[key] = source.number(part.type, "0")
             elif is_float_array(part.type):
-                names[key] = source.assign(f"np.zeros_like({primals[key]})")
+                names[key] = source.assign(source.call(arrays.zeros_like, primals[key]))
             elif self.is_interpreted and has_floats(part.type):
                 names[key] = source.assign(source.call(make_zero, primals[key]))
             else:  # carried along; or a container, in code that is compiled only for its types
@@ -146,12 +147,10 @@ class Preparation:
     def clear(self, source: Source, shadows: Names) -> None:
         for key, name in shadows.items():
             kind = self.parts[key].type
-            if is_float_array(kind) and is_inexact(kind.dtype):
-                source.add(f"{name}.fill(0)")
+            if is_float_array(kind) and (is_inexact(kind.dtype) or not self.is_interpreted):
+                source.add(source.call(arrays.clear, name))
             elif self.is_interpreted and has_floats(kind) and not is_inexact(kind):
                 source.add(source.call(zero_, name))
-            elif is_float_array(kind):
-                source.add(f"{name}[...] = np.zeros_like({name})")
 
     def is_by_value(self, position: int) -> bool:
         return all(is_inexact(part.type) for part in parts_of(self.operands.types[position]))

@@ -26,11 +26,15 @@ from revertase.modes import Mode
 class Problem:
     recipe: Recipe
     kernel: Any  # what is differentiated: the recipe's, or its gradient
-    arity: int  # of the generated function
+    parameter_types: tuple[Any, ...]  # of the generated function
     operands: Operands
     program: Program
     tangents: dict[int, Value]  # by position
     seeds: str | None
+
+    @property
+    def arity(self) -> int:
+        return len(self.parameter_types)
 
     @property
     def result(self) -> Any:
@@ -75,7 +79,7 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
     wanted = tuple(i for i in wanted if operation is not Operation.JVP or has_floats(kinds[i]))
     operands = Operands(tuple(names), tuple(values), kinds, wanted, behaviour.written)
     return Problem(
-        recipe, kernel, len(parameter_types), operands, behaviour.program, tangents, seeds
+        recipe, kernel, tuple(parameter_types), operands, behaviour.program, tangents, seeds
     )
 
 

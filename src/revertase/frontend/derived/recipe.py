@@ -22,6 +22,7 @@ class Operation(StrEnum):
     HVP = "hvp"
     JVP = "jvp"
     VJP = "vjp"
+    MATRIX = "jacobian_matrix"  # not cut into blocks, and by reverse sweeps if possible
     COLUMN_PRODUCTS = "column_products"  # `J @ seeds.T`, by forward sweeps
     ROW_PRODUCTS = "row_products"  # `seeds @ J`, by reverse sweeps
 

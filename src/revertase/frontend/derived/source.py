@@ -95,7 +95,3 @@ def parts_of(kind: Any, name: str = "") -> list[Part]:
     return fold(
         Part(name, kind), lambda part: [part], lambda _, lists: list(itertools.chain(*lists))
     )
-
-
-def copy_of_array(expression: str, kind: Any) -> str:
-    return f"{expression}.T.copy().T" if kind.layout == "F" else f"{expression}.copy()"

@@ -11,17 +11,12 @@ from typing import Any
 from numba.core import caching, compiler, errors, sigutils
 
 from revertase.frontend.cache.entries import Entry, entry_for
-from revertase.frontend.cache.portable import PortableLibrary
 from revertase.frontend.derived.recipe import Operation, Recipe
-from revertase.frontend.wrappers import Wrapper
+from revertase.frontend.wrappers import LightLibrary, Wrapper
 
 
-class DerivedLibrary(PortableLibrary):
+class DerivedLibrary(LightLibrary):
     is_linked_to = True
-
-    def optimise(self) -> None:
-        manager, builder = self._codegen._module_pass_manager(opt=1, loop_vectorize=False)
-        manager.run(self._final_module, builder)
 
 
 class DerivedCache(caching._Cache):

@@ -13,11 +13,12 @@ import numpy as np
 from numba import types
 
 from revertase.errors import ActivityError
+from revertase.frontend.derived import arrays
 from revertase.frontend.derived.callables import callable_tuple
 from revertase.frontend.derived.operands import Names, Preparation, has_floats
 from revertase.frontend.derived.problem import Problem
 from revertase.frontend.derived.recipe import Operation
-from revertase.frontend.derived.source import Source, copy_of_array, item, tuple_of
+from revertase.frontend.derived.source import Source, item, tuple_of
 from revertase.frontend.structure import Part, is_float_array, is_inexact, nodes
 from revertase.leaves import SCALAR, all_real_views, map_leaves
 from revertase.modes import Mode
@@ -70,7 +71,7 @@ def write_tangent(problem: Problem, steps: Preparation) -> None:
             elif is_float_array(part.type):
                 error = _misfit(part.name, "and its tangent differ in shape. Make them the same")
                 source.raise_if(f"{given}.shape != {shadows[key]}.shape", error)
-                source.add(source.call(_copy_into, shadows[key], given))
+                source.add(source.call(arrays.assign, shadows[key], given))
             elif steps.is_interpreted and has_floats(part.type):
                 loaded = source.call(_load, source.constant(part.name), shadows[key], given)
                 shadows[key] = source.assign(loaded)
@@ -100,7 +101,7 @@ def write_pullback(problem: Problem, steps: Preparation) -> None:
     for key, name in adjoints.items():  # the next call reuses the shadows
         kind = steps.parts[key].type
         if is_float_array(kind):
-            adjoints[key] = copy_of_array(name, kind)
+            adjoints[key] = pull.call(arrays.copy, name)
         elif has_floats(kind) and not is_inexact(kind):
             adjoints[key] = pull.call(deep_copy, name)
     entries = (
@@ -198,13 +199,6 @@ def _converts(source: Any, target: Any) -> bool:
 
 def _misfit(name: str, problem: str) -> ActivityError:
     return ActivityError(f"argument `{name}` {problem}.")
-
-
-@numba.njit  # type: ignore[untyped-decorator]
-def _copy_into(target: Any, source: Any) -> None:
-    """Slice assignment would take seconds to compile."""
-    for index in np.ndindex(target.shape):
-        target[index] = source[index]
 
 
 def _load(name: str, zero: Any, tangent: Any) -> Any:
