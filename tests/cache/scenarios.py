@@ -203,7 +203,7 @@ def run(scenario):
         "value": value,
         "printed": printed.getvalue(),
         "compiled": len(compilations.buffer) + len(wrappers),
-        "warnings": [str(w.message) for w in caught if "cache" in str(w.message)],
+        "warnings": [str(w.message) for w in caught if "Cannot cache" in str(w.message)],
     }
 
 

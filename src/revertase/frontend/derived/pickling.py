@@ -19,6 +19,7 @@ from revertase.errors import RuleError
 from revertase.frontend.cache.dependencies import Dependencies
 from revertase.frontend.cache.libraries import library_name
 from revertase.frontend.derived.recipe import Recipe
+from revertase.frontend.lifting import Source
 from revertase.frontend.rules.rule import RULES, Rule
 from revertase.rules import adopt
 
@@ -60,7 +61,9 @@ class _Pickler(serialize.NumbaPickler):
             return value.without_rules()
         if type(value) is registry.CPUDispatcher:
             pipeline = value._compiler.pipeline_class
-            if pipeline is not compiler.Compiler:  # which Numba would leave behind
+            # Numba would leave it behind. A closure's is pickled only to name a class that exists.
+            is_closure = isinstance(getattr(pipeline, "source", None), Source)
+            if pipeline is not compiler.Compiler and not is_closure:
                 return _with_pipeline, (pipeline, value._reduce_states())
         return super().reducer_override(value)
 
