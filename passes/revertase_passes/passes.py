@@ -243,7 +243,7 @@ def _tangent(unit: Unit) -> None:
 def _finish(unit: Unit, shadows: Shadows) -> None:
     remove_unread_stores(unit.aliases)
     for frame in shadows.frames.values():
-        frame.insert_checks()
+        frame.insert_checks(shadows.program.calls)
     for name in _rule_functions(unit.request):
         if name in unit.module.functions:
             unit.module.functions[name].linkage = "internal"
