@@ -22,6 +22,7 @@ from revertase_passes.lowering.expand import expand_intrinsics
 from revertase_passes.lowering.finite_marks import spell_out_marks
 from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
+from revertase_passes.lowering.prefetch import prefetch_tape
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.tape_sites import name_sites
 from revertase_passes.lowering.vector_math import offer_vector_math
@@ -338,3 +339,9 @@ def _expand(unit: Unit) -> None:
 def _vector_math(unit: Unit) -> None:
     """Lowering: offer LLVM's vectoriser the vector versions of math functions."""
     offer_vector_math(unit.module, unit.request.vector_math)
+
+
+@_named("prefetch")
+def _prefetch(unit: Unit) -> None:
+    """After LLVM's optimiser: prefetch the tape in vector loops and recursive reverse sweeps."""
+    prefetch_tape(unit.module)

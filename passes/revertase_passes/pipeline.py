@@ -14,12 +14,13 @@ from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, Pa
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Module
 from revertase_passes.ir.verifier import verify_module
+from revertase_passes.lowering.prefetch import may_prefetch
 from revertase_passes.parallel.bodies import bodies_of
 from revertase_passes.passes import PASSES, PREREQUISITES
 from revertase_passes.request import Derivative, Mode, Request
 from revertase_passes.unit import Unit
 
-__all__ = ["PASSES", "Stage", "differentiate", "run_passes", "written_regions"]
+__all__ = ["PASSES", "Stage", "after_optimiser", "differentiate", "run_passes", "written_regions"]
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
@@ -74,6 +75,15 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
     except InvalidIRError as error:
         raise PassFailedError(_LOWERING[-1], ir, str(error)) from error
     return Derivative(ir, lowered, written, rearranged, needs_shadow)
+
+
+def after_optimiser(ir: str) -> str | None:
+    """The last touches to a derivative that LLVM has optimised, or None if it needs none."""
+    if not may_prefetch(ir):
+        return None
+    unit = Unit(ir, None)
+    _run(unit, ["prefetch"], None)
+    return unit.ir
 
 
 def written_regions(request: Request) -> frozenset[int]:

@@ -64,4 +64,6 @@ def _guarded(module: Module, builder: Builder, guard: str, left: Value, right: V
         size = builder.call(Emitter(module, builder).math_function("fabs", right.type, 1), [right])
         is_infinite = builder.fcmp("oeq", size, constant(right.type, math.inf))
         vanishes = builder.binary("or", vanishes, is_infinite)
-    return builder.select(vanishes, nothing, result)
+    return builder.emit(
+        Instruction("select", left.type, (vanishes, nothing, result), flags=("nsz",))
+    )

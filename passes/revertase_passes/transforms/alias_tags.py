@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from revertase_passes.analysis.aliases import Aliases, Object
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
-from revertase_passes.analysis.program import Program
+from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Function, Instruction, Value, globals_in
+from revertase_passes.ir.values import Function, Instruction, Value, globals_in, int_of
 
 TAG = "tbaa"
+TABLE, RECORD = "tape table", "tape record"  # how the names of these types start
 
 
 def accessed_pointer(instruction: Instruction, kind: Call | None) -> Value | None:
@@ -38,9 +39,19 @@ def tag_accesses(aliases: Aliases) -> None:
         if not places or (leader := classes[next(iter(places))]) in foreign:
             continue
         if leader not in tags:
-            node = module.add_metadata(f'!{{!"object {leader.number}", {root}, i64 0}}')
+            kind = _kind_of(leader, program)
+            node = module.add_metadata(f'!{{!"{kind} {leader.number}", {root}, i64 0}}')
             tags[leader] = module.add_metadata(f"!{{{node}, {node}, i64 0}}")
         instruction.metadata[TAG] = tags[leader]
+
+
+def _kind_of(each: Object, program: Program) -> str:
+    if each.origin is not Origin.TAPE or not isinstance(each.site, Instruction):
+        return "object"
+    if each.whole:
+        return TABLE
+    is_passed = any(map(defined_callee, program.users[each.site]))
+    return RECORD if is_passed and int_of(each.site.operands[-1]) else "object"
 
 
 def _called_from_elsewhere(program: Program) -> set[Function]:
