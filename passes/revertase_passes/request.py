@@ -27,6 +27,7 @@ from enum import StrEnum
 
 OUT_OF_MEMORY = -100
 NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocated
+DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
 
 
 class Mode(StrEnum):
@@ -133,6 +134,35 @@ class VectorFunction:
     lanes: int
 
 
+# How to find a word on entry: take a parameter, then load from each offset in turn.
+Path = tuple[int, ...]
+PAYLOAD = -1  # in place of an offset: the payload of a handle
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A block of a region: one item of `size` bytes, or an array of them."""
+
+    region: int
+    data: Path
+    size: int
+    handle: Path | None  # what keeps it alive
+    axes: tuple[tuple[Path, Path], ...] = ()  # the length and the stride in bytes of each
+    is_constant: bool = False  # the entry cannot write it, and it may be read-only memory
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What checkpointing must know in order to run code again; see `checkpoints.marks`."""
+
+    extents: tuple[Extent, ...] = ()
+    uncharted: frozenset[int] = frozenset()  # regions with memory that no extent covers
+    draws: Mapping[str, int] = field(default_factory=dict)  # a bit per generator, by external
+    silent: frozenset[str] = frozenset()  # externals that print: a replay drops them, giving null
+    harmless: frozenset[str] = frozenset()  # externals with no role that a replay may call
+    printing: frozenset[str] = frozenset()  # functions with rules that print, and cannot be dropped
+
+
 @dataclass(frozen=True)
 class Request:
     ir: str
@@ -148,6 +178,7 @@ class Request:
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
     vector_math: Mapping[str, tuple[VectorFunction, ...]] = field(default_factory=dict)
     check_finite: bool = False  # see `lowering.finite_marks`; such a derivative is the last order
+    replay: Replay | None = None  # without it, checkpointed loops are taped like any other
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
+from revertase_passes.checkpoints import marks
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
 from revertase_passes.request import CustomRule, External, Request, Role
@@ -60,6 +61,7 @@ _BY_PREFIX = {
 class Calls:
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._externals = {**request.externals, **marks.EXTERNALS}
         self._kinds: dict[Function, Call] = {}
 
     def kind(self, instruction: Instruction) -> Call | None:
@@ -76,8 +78,8 @@ class Calls:
             return Call.DEFINED
         if function_rule(callee, self._request.aliases):
             return Call.MATH
-        if callee.name in self._request.externals:
-            return _BY_ROLE[self._request.externals[callee.name].role]
+        if callee.name in self._externals:
+            return _BY_ROLE[self._externals[callee.name].role]
         for prefix, kind in _BY_PREFIX.items():
             if callee.name.startswith(prefix):
                 return kind
@@ -89,7 +91,7 @@ class Calls:
         return rule_for(instruction, self._request.aliases)
 
     def external(self, call: Instruction) -> External:
-        return self._request.externals[call.callee_name or ""]
+        return self._externals[call.callee_name or ""]
 
     def custom_rule(self, call: Instruction) -> CustomRule:
         rule = self.external(call).rule
@@ -118,10 +120,7 @@ class Calls:
             return [operands[position] for position in rule.writes]
         if kind is Call.CUSTOM:
             positions = [0, 1, *(position for position, _ in self.custom_rule(instruction).updates)]
-        elif (
-            kind in (Call.RESHAPE, Call.INERT)
-            and instruction.callee_name in self._request.externals
-        ):
+        elif kind in (Call.RESHAPE, Call.INERT) and instruction.callee_name in self._externals:
             positions = [0] if kind is Call.RESHAPE else []
         else:
             return []

@@ -1,0 +1,1 @@
+"""Checkpointing: marked loops run with no tape, and are replayed from snapshots."""

@@ -1,0 +1,118 @@
+"""How a front end marks a checkpointed loop, and the runtime that it must then provide.
+
+`token = ENTER()` comes before the loop, and each iteration calls `ITERATE(token, n, snapshots)`.
+`n` only guides the schedule. A checkpointed call is a loop that ends when `ONCE(token)` is true,
+which it is the first time. All three are external, so that no optimiser sees through them.
+
+The runtime keeps a *book* of the blocks of memory that some loop needs, while they are alive. Each
+has the *tag* of the argument or allocation that it comes from, and a count of the references that
+the kernel holds. The count is the book's own, so that a replay can set it back. A *snapshot* is a
+copy of the book, and of each block whose tag has the role `STATE` in that loop.
+
+| the runtime's function | does                                                                  |
+| ---------------------- | --------------------------------------------------------------------- |
+| `OPEN`                 | gives an empty book, for so many loops                                |
+| `TRACK_HANDLE`         | enters a new allocation                                               |
+| `TRACK`                | enters memory under a key: an item, and (count, stride) for each axis |
+| `COUNT`                | adds to the count under a key or handle; the entry goes at zero       |
+| `BEGIN`                | gives a *run* of a loop, which keeps its blocks alive from then on    |
+| `PASS`                 | precedes each step of the first run, and may take a snapshot          |
+| `TAKE`                 | allocates from a loop's pool; every replay gets the same block        |
+| `TAKE_SHADOW`          | gives the shadow that goes with that block, in one lane               |
+| `NEXT`                 | sets memory up for the next step to replay, and fills in an `Order`   |
+| `FINISH`               | undoes all that replays have done to memory, if that is still to do   |
+
+Those that take the tape return null, or a status other than zero, when memory runs out.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.types import I32, I64, PTR, VOID, Type
+from revertase_passes.ir.values import Instruction, Module, Value, i64, zero
+from revertase_passes.request import External, Role
+
+ENTER, ITERATE, ONCE = (f"revertase.checkpoint.{name}" for name in ("enter", "iterate", "once"))
+MARKS = (ENTER, ITERATE, ONCE)
+
+_PREFIX = "revertase_tape_checkpoint_"
+OPEN, TRACK_HANDLE, TRACK, COUNT, BEGIN, PASS, TAKE, TAKE_SHADOW, NEXT, FINISH = (
+    _PREFIX + name
+    for name in (
+        *("open", "track_handle", "track", "count", "begin"),
+        *("pass", "take", "take_shadow", "next", "finish"),
+    )
+)
+
+# The result and the parameters. Those in `TAKING_TAPE` take the tape first, as well.
+_SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
+    OPEN: (PTR, (I64,)),  # loops
+    TRACK_HANDLE: (I32, (PTR, I64, PTR, I64)),  # book, tag, handle, size
+    TRACK: (I32, (PTR, I64, PTR, I64, PTR, I64, PTR)),  # book, tag, data, size, key, axes, pairs
+    COUNT: (VOID, (PTR, PTR, I64)),  # book, key, change
+    # book, loop, n, snapshots, roles by tag, how many, generators, lanes
+    BEGIN: (PTR, (PTR, I64, I64, I64, PTR, I64, I64, I64)),
+    PASS: (I32, (PTR,)),  # run
+    TAKE: (PTR, (PTR, I64, I64, I64, I64)),  # book, loop, tag, size, whether it is counted
+    TAKE_SHADOW: (PTR, (PTR, I64, I64, I64, I64, PTR, I64)),  # the same, handle, lane
+    NEXT: (I32, (PTR, PTR)),  # run, order
+    FINISH: (VOID, (PTR,)),  # run
+}
+TAKING_TAPE = frozenset(_SIGNATURES) - {COUNT, FINISH}
+POOLED = (TAKE, TAKE_SHADOW)
+EXTERNALS = {
+    **dict.fromkeys((*MARKS, *_SIGNATURES), External(Role.INERT)),
+    **dict.fromkeys(POOLED, External(Role.ALLOCATE, size=4)),
+    NEXT: External(Role.INERT, writes=(2,)),
+}
+
+FOLLOWER = 0  # the key of memory that comes and goes with the entry before it
+PERMANENT = 1  # the key of memory that stays in the book
+
+DRIVER = "revertase.checkpoint.replay"  # begins the name of a function whose first operand is a run
+UNSEEN = "revertase.unseen"  # metadata on a replayed write that is there only for its adjoint
+
+
+class Use(IntEnum):
+    """The role of a tag in one loop."""
+
+    NONE = 0
+    KEPT = 1  # it only has to stay alive
+    INPUT = 2  # read by the loop, and may change afterwards
+    OUTPUT = 3  # written by the loop, which does not depend on what it held
+    STATE = 4  # carried from step to step
+
+
+class Order(IntEnum):
+    """The words that `NEXT` fills in."""
+
+    ACTION = 0
+    STEP = 1
+    IS_LAST = 2
+
+
+class Action(IntEnum):
+    STOP = 0
+    ADVANCE = 1
+    REVERSE = 2
+
+
+def has_marks(module: Module) -> bool:
+    return any(name in module.functions for name in MARKS)
+
+
+def call_runtime(module: Module, builder: Builder, name: str, *given: Value | int) -> Instruction:
+    """The tape is null until the pass that makes shadows, which has one to give."""
+    result, parameters = _SIGNATURES[name]
+    tape = [zero(PTR)] * (name in TAKING_TAPE)
+    operands = [*tape, *(i64(each) if isinstance(each, int) else each for each in given)]
+    function = module.declare(name, result, (*[PTR] * len(tape), *parameters), "nomerge nounwind")
+    return builder.call(function, operands)
+
+
+def pool_key(call: Instruction) -> tuple[Value, ...] | None:
+    """What the calls that share the blocks of a pool have in common."""
+    name = call.callee_name
+    return (*call.operands[2:4], *call.operands[7:]) if name in POOLED else None

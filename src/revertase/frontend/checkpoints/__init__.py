@@ -1,0 +1,1 @@
+"""Checkpointing: its marks, what it must know of the arguments, and its runtime."""
