@@ -42,6 +42,7 @@ from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
+from revertase.frontend.checkpoints.marks import with_checkpoint
 from revertase.frontend.parallel.parfors import marking_parfors
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
@@ -131,7 +132,8 @@ class RawContext(cpu.CPUContext):
         key = fn.get_impl_key(sig) if isinstance(fn, types.Callable) else fn
         if lowering := lowering_for(key, sig):
             return base._wrap_impl(lowering, self, sig)
-        return super().get_function(fn, sig, _firstcall)
+        found = super().get_function(fn, sig, _firstcall)
+        return with_checkpoint(fn, found) if _firstcall else found
 
     def get_constant_generic(self, builder: Any, ty: Any, val: Any) -> Any:
         lowering = lowering_for("constant", ty) or cpu.CPUContext.get_constant_generic
