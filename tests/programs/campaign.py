@@ -8,6 +8,7 @@ python tests/programs/campaign.py shrink NUMBER
 
 import argparse
 import faulthandler
+import gc
 import hashlib
 import json
 import multiprocessing
@@ -41,6 +42,7 @@ def append(log, entry):
 
 def work(log, numbers, commit, deadline):
     faulthandler.enable()
+    gc.set_threshold(100_000, 20, 100)  # compiling makes many objects, and few die young
     for number in numbers:
         if time.time() > deadline:
             return

@@ -48,7 +48,7 @@ class Statements(Expressions):
 
     def block(self, size):
         for _ in range(size):
-            is_shallow = len(self.counters) < 3 and self.depth < 5 and len(self.lines) < 12
+            is_shallow = len(self.counters) < 3 and self.depth < 5 and len(self.lines) < 8
             loops = [self.loop] * (3 if self.counters else 6) + [self.sweep] * 2
             nested = [*loops, *self.given("branches", *[self.branch] * 5)]
             self.pick(*[self.statement] * (8 if self.counters else 3), *nested * is_shallow)
