@@ -12,9 +12,10 @@ from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.errors import InvalidIRError
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
-from revertase_passes.ir.values import Function, Module
+from revertase_passes.ir.values import Block, Function, Module
 from revertase_passes.transforms.addresses import recover_addresses
 from revertase_passes.transforms.aggregates import split_aggregates
+from revertase_passes.transforms.cfg_edits import split_block
 from revertase_passes.transforms.comparisons import (
     fold_comparisons,
     hide_comparisons,
@@ -26,6 +27,8 @@ from revertase_passes.transforms.unrolling import unroll_bit_loops
 
 _HINT_CALLS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl")
 _HINT_METADATA = ("alias.scope", "noalias", "tbaa", "tbaa.struct", RAISES)
+_PIECE = 400  # instructions, in a block that was cut short
+_LONG = 4000  # lines in a block, past which cutting it repays the parsing
 
 
 def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
@@ -35,7 +38,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     Afterwards there are no optimiser hints, no aggregates but at calls, and no vectors that `ir`
     did not have.
     """
-    module = parse_module(llvm.promote_allocas(ir))
+    module = parse_module(llvm.promote_allocas(_in_short_blocks(ir)))
     _require_definition(module, entry)
     internalise(module, {entry, *keep})
     remove_dead_globals(module)
@@ -56,6 +59,24 @@ def reoptimise(module: Module, entry: str) -> Module:
     """
     _require_definition(module, entry)
     return _tidied(_optimised(module, 1))
+
+
+def cuts_in(block: Block) -> range:
+    """Where to split a long block, last place first. Its phis and allocas stay where they are."""
+    fixed = [at for at, each in enumerate(block.instructions) if each.opcode in ("phi", "alloca")]
+    return range(len(block.instructions) - _PIECE, max(fixed, default=0), -_PIECE)
+
+
+def _in_short_blocks(ir: str) -> str:
+    """LLVM scans a whole block for each alloca that it promotes, and Numba makes many allocas."""
+    if all(paragraph.count("\n") <= _LONG for paragraph in ir.split("\n\n")):
+        return ir
+    module = parse_module(ir)
+    for fn in module.definitions():
+        for block in list(fn.blocks):
+            for position in cuts_in(block):
+                split_block(fn, block, position)
+    return print_module(module)
 
 
 def _require_definition(module: Module, entry: str) -> None:
