@@ -73,7 +73,7 @@ def _vanishes(each: Instruction, rest: list[Value]) -> bool:
     if len(rest) == len(each.operands):
         return False
     if (guard := intrinsics.guard_of(each)) is not None:
-        return guard == "product" or each.operands[0] not in rest
+        return guard != "quotient" or each.operands[0] not in rest  # zero beats infinity
     if each.opcode == "fmul":
         return all(map(is_ordinary, rest))
     return each.opcode in ("fadd", "fsub", "fneg", "fpext", "fptrunc") and not rest
