@@ -13,6 +13,7 @@ from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.independent_loops import IndependentLoops
 from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.tape_plan import plan_tape
+from revertase_passes.checkpoints.rewrite import apply_checkpoints
 from revertase_passes.errors import PassError
 from revertase_passes.ir.locations import lift_locations
 from revertase_passes.ir.parser import parse_module
@@ -131,6 +132,12 @@ def _index_wraps(unit: Unit) -> None:
     """Drop the wrap-around of negative indices where loop bounds show that there are none."""
     if [function for function in unit.module.definitions() if drop_index_wraps(function)]:
         unit.forget()
+
+
+@_named("checkpoints", "isolate", "canonicalise")
+def _checkpoints(unit: Unit) -> None:
+    """Run each marked loop with no tape, and replay it from snapshots in the reverse sweep."""
+    apply_checkpoints(unit)
 
 
 @_named("aliases")

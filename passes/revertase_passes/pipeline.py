@@ -10,6 +10,7 @@ from revertase_passes import llvm
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.notes import Remark
 from revertase_passes.analysis.overwrites import rearranged_objects, written_objects
+from revertase_passes.checkpoints.marks import has_marks
 from revertase_passes.errors import InvalidIRError, IRSyntaxError, PassError, PassFailedError
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Module
@@ -24,7 +25,7 @@ __all__ = ["PASSES", "Stage", "after_optimiser", "differentiate", "run_passes", 
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
-    *("index-wraps", "aliases", "types", "activity", "parallel-obstacles"),
+    *("index-wraps", "checkpoints", "aliases", "types", "activity", "parallel-obstacles"),
 )
 _LOWERING = (
     *("parallel-bodies", "simplify", "parallel-chunks", "zero-adjoints", "accumulations"),
@@ -115,6 +116,8 @@ def _run(unit: Unit, names: Iterable[str], observe: Observer | None) -> None:
         if name not in PASSES:
             raise PassError(f"there is no pass {name!r}")
         if name.startswith("parallel-") and not bodies_of(unit.module):
+            continue
+        if name == "checkpoints" and not has_marks(unit.module):
             continue
         for each in postorder([name], PREREQUISITES.__getitem__):
             if each == name or each not in unit.done:

@@ -2,6 +2,7 @@
 
 from revertase import testing
 from revertase.annotations import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
+from revertase.checkpoints import checkpoint, checkpointed_range
 from revertase.differentiation import autodiff, explain
 from revertase.errors import (
     ActivityError,
@@ -36,6 +37,8 @@ __all__ = [
     "autodiff",
     "check_forward",
     "check_reverse",
+    "checkpoint",
+    "checkpointed_range",
     "define_jvp",
     "define_vjp",
     "explain",
