@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from revertase_passes.analysis.program import Program
 from revertase_passes.errors import Location
-from revertase_passes.ir.locations import location_of
+from revertase_passes.ir.locations import LOCATION, location_of
 from revertase_passes.ir.values import Instruction
 
 
@@ -29,4 +29,5 @@ def locate(
         if not calls:
             return Location.joined(links)
         calls = list(filter(may_lead, calls)) or calls
-        at, is_uncertain = calls[0], is_uncertain or len(calls) > 1
+        lines = {call.metadata.get(LOCATION, call) for call in calls}
+        at, is_uncertain = calls[0], is_uncertain or len(lines) > 1
