@@ -17,6 +17,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from revertase_passes.checkpoints.marks import TAKING_TAPE
 from revertase_passes.errors import Location
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -95,6 +96,7 @@ class _Namer:
         callees_first = postorder(self._calls, self._callees)
         contexts = self._contexts(callees_first[::-1])
         tapes: dict[Value | None, int] = {}  # where a function with no context takes its tape
+        tapes |= {each: 0 for name, each in self._module.functions.items() if name in TAKING_TAPE}
         for function in callees_first:
             users = [c for c in self._calls[function] if c.callee_name in _REQUESTS]
             users += [call for call in self._calls[function] if call.callee in tapes]
