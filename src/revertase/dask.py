@@ -1,5 +1,7 @@
 """Sum a loss and its derivatives over data that stays on the workers of a Dask cluster."""
 
+# mypy: disallow-untyped-calls=False
+
 from __future__ import annotations
 
 import functools
@@ -16,7 +18,7 @@ from revertase.errors import RevertaseError
 from revertase.functional import hvp, value_and_grad
 
 try:
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
     import dask.array
     import distributed
     from dask.core import flatten
@@ -131,7 +133,7 @@ def _plain(value: Any) -> Any:
     """Numba compiles anew for each layout, and the chunks of one array come in several."""
     if type(value) is tuple:
         return tuple(map(_plain, value))
-    return np.require(value, requirements="CAW") if isinstance(value, np.ndarray) else value
+    return np.require(value, None, ("C", "A", "W")) if isinstance(value, np.ndarray) else value
 
 
 def _add(group: Sequence[Terms]) -> Terms:

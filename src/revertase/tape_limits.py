@@ -53,12 +53,12 @@ def _parse(size: object, source: str) -> Setting:
             return Setting(float(number), True, f"{number}% of the available memory, by {source}")
         power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
         size = float(number) * (1024 if binary else 1000) ** power
-    if isinstance(size, bool) or not isinstance(size, numbers.Real) or size < 0 or size != size:
+    if isinstance(size, bool) or not isinstance(size, numbers.Real) or not float(size) >= 0:
         raise ValueError(
             f"{source} takes a number of bytes, a size such as '500MB' or '2GiB', or a share of "
             f"the available memory such as '50%', but got {size!r}."
         )
-    return Setting(float(min(size, _MOST)), False, f"set by {source}")
+    return Setting(float(size), False, f"set by {source}")
 
 
 def spell_bytes(size: float) -> str:
