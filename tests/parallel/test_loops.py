@@ -222,7 +222,7 @@ def test_a_parallel_callee_within_a_loop_is_serial(rng):
     assert last_ways() == set()
 
 
-def test_a_rule_that_reads_shared_memory_is_reversed_serially(rng):
+def test_only_a_rule_that_reads_shared_memory_makes_the_reverse_serial(rng):
     @njit
     def dot(a, b):
         return a @ b
@@ -232,14 +232,19 @@ def test_a_rule_that_reads_shared_memory_is_reversed_serially(rng):
         total = 0.0
         for i in prange(len(rows)):
             total += dot(rows[i], w) ** 2
+        for i in prange(len(rows) // 2):
+            pair = rows[2 * i : 2 * i + 2] @ w
+            total += dot(pair, pair)
         return total
 
     w, dw, rows = rng.normal(size=5), np.zeros(5), rng.normal(size=(200, 5))
     autodiff(Reverse, kernel, Duplicated(w, dw), rows)
-    assert_allclose(dw, 2 * rows.T @ rows @ w)
+    assert_allclose(dw, 4 * rows.T @ rows @ w)
     told = decisions(Reverse, kernel, Duplicated(w, dw), rows)
-    assert f"test_loops.py:{kernel.py_func.__code__.co_firstlineno + 3}" in told
-    assert "runs in parallel, and is reversed serially: the rule of `np.dot`" in told
+    _, first, second = told.split("the parallel loop at ")
+    assert f"test_loops.py:{kernel.py_func.__code__.co_firstlineno + 3}" in first
+    assert "runs in parallel, and is reversed serially: the rule of `np.dot`" in first
+    assert "is reversed in parallel\n  adds to the shadows of `w`" in second
 
 
 @njit

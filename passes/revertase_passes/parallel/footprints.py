@@ -76,7 +76,10 @@ class Footprints:
     def names(self, footprint: Footprint) -> list[str]:
         """The user's names for what it may be the shadow of."""
         regions = (each.region for each in self._aliases.places(footprint.base))
-        return [each.name.removeprefix("shadow of ") for each in regions if each]
+        return [
+            f"`{each.name.removeprefix('shadow of ')}`" if each else "local arrays"
+            for each in regions
+        ]
 
     def _writes(self, instructions: Sequence[Instruction]) -> Iterator[tuple[Instruction, Value]]:
         for each in instructions:

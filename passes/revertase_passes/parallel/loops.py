@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from revertase_passes.analysis.aliases import Aliases, Object
+from revertase_passes.analysis.call_chains import locate
 from revertase_passes.errors import Location
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.types import I64, PTR, Type
 from revertase_passes.ir.values import (
     Argument,
@@ -65,7 +65,7 @@ def plan_loops(aliases: Aliases) -> list[ParallelLoop]:
     loops = []
     for body in (each for each in found if not is_reverse(each)):
         sites = calls_of(module, body)
-        loop = ParallelLoop(body, location_of(module, sites[0]))
+        loop = ParallelLoop(body, locate(aliases.program, sites[0]))
         loops.append(loop)
         try:
             _require_independence(module, body)
@@ -163,7 +163,7 @@ def _reversal(aliases: Aliases, body: Function, reverse: Function) -> Reversal:
     else:
         reversal.footprints = footprints.all
         for each in footprints.all:
-            reversal.names.setdefault(each.use, []).extend(footprints.names(each))
+            reversal.names.setdefault(each.use, []).extend(footprints.names(each) or ["memory"])
         reversal.atomic = make_atomic_sweep(module, footprints)
         reversal.plain = make_plain_sweep(module, footprints)
     for site in sites:

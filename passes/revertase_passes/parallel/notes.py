@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from revertase_passes.analysis.notes import Remark
 from revertase_passes.parallel.loops import ParallelLoop, Reversal
 from revertase_passes.parallel.marks import Use
 
@@ -12,32 +13,35 @@ def describe_loops(loops: Sequence[ParallelLoop]) -> str:
     lines = []
     for loop in loops:
         lines.append(f"the parallel loop at {loop.location or 'an unknown line'}")
-        if loop.obstacle:
-            lines.append(f"  runs serially: {loop.obstacle}")
-        elif loop.reversal is None:
-            lines.append("  runs in parallel, and needs no reverse sweep")
-        elif loop.reversal.obstacle:
-            lines.append(f"  runs in parallel, and is reversed serially: {loop.reversal.obstacle}")
-        else:
-            lines += ["  runs in parallel, and is reversed in parallel", *_shadows(loop.reversal)]
+        lines += [f"  {each}" for each in _decisions(loop)]
     return "\n".join(lines)
 
 
-def _shadows(reversal: Reversal) -> list[str]:
+def remarks_on_loops(loops: Sequence[ParallelLoop]) -> Iterator[Remark]:
+    for loop in loops:
+        for each in _decisions(loop):
+            yield Remark(loop.location, "parallel", f"the loop {each}")
+
+
+def _decisions(loop: ParallelLoop) -> list[str]:
+    if loop.obstacle:
+        return [f"runs serially: {loop.obstacle}"]
+    if loop.reversal is None:
+        return ["runs in parallel, and has no reverse sweep"]
+    if loop.reversal.obstacle:
+        return [f"runs in parallel, and is reversed serially: {loop.reversal.obstacle}"]
+    return ["runs in parallel, and is reversed in parallel", *_shadows(loop.reversal)]
+
+
+def _shadows(reversal: Reversal) -> Iterator[str]:
+    ways = "directly if the threads' addresses are apart, in two phases if only neighbours' meet"
     last_resort = "atomically" if reversal.atomic else "serially"
-    ways = {
-        Use.ADD: (
-            "adds to the shadows of {}: directly if the threads' addresses are apart, in two "
-            f"phases if only neighbours' meet, else in a copy per thread, else {last_resort}"
-        ),
-        Use.WRITE: (
-            "clears the shadows of {}: directly if the threads' addresses are apart, in two "
-            f"phases if only neighbours' meet, else {last_resort}"
-        ),
-    }
-    lines = [
-        "  " + way.format(", ".join(f"`{n}`" for n in dict.fromkeys(names)) or "local arrays")
-        for use, way in ways.items()
-        if (names := reversal.names.get(use)) is not None
-    ]
-    return [*lines, *["  sums the adjoints of shared scalars per thread"] * bool(reversal.outputs)]
+    for use, verb, copies in (
+        (Use.ADD, "adds to", "else in a copy per thread, "),
+        (Use.WRITE, "clears", ""),
+    ):
+        if use in reversal.names:
+            names = ", ".join(dict.fromkeys(reversal.names[use]))
+            yield f"{verb} the shadows of {names}: {ways}, {copies}else {last_resort}"
+    if reversal.outputs:
+        yield "sums the adjoints of shared scalars per thread"

@@ -21,6 +21,7 @@ from numba.np.ufunc import parallel
 from numba.parfors import parfor_lowering
 from numba.parfors.parfor import Parfor
 
+from revertase.frontend.parallel.products import open_product
 from revertase.frontend.substitutes import substitute_value
 from revertase_passes.parallel import marks
 
@@ -50,12 +51,13 @@ def marking_parfors(private_context: type) -> Iterator[None]:
     """Meanwhile, a loop that is lowered in a context of that class is marked and not launched."""
     numbas_kernel = parfor_lowering._create_gufunc_for_parfor_body
     numbas_launch = parfor_lowering.call_parallel_gufunc
+    numbas_statement = parfor_lowering.ParforLower.lower_inst
 
     def kernel(lowerer: Any, parfor: Any, *rest: Any) -> Any:
         if not isinstance(lowerer.context, private_context):
             return numbas_kernel(lowerer, parfor, *rest)
         *leading, _, index_type, races = rest
-        with _at_the_users_lines(lowerer, parfor):
+        with _editing_kernel(lowerer, parfor):
             # Numba would assume that no arrays overlap, where the passes go by what they are told.
             return numbas_kernel(lowerer, parfor, *leading, True, index_type, races)
 
@@ -63,34 +65,48 @@ def marking_parfors(private_context: type) -> Iterator[None]:
         is_ours = isinstance(lowerer.context, private_context)
         (_call_body if is_ours else numbas_launch)(lowerer, *rest)
 
-    with patch.multiple(
-        parfor_lowering, _create_gufunc_for_parfor_body=kernel, call_parallel_gufunc=launch
+    def statement(lowerer: Any, each: Any) -> None:
+        if isinstance(lowerer.context, private_context):
+            lowerer.loc = _users_location(lowerer, each)
+        numbas_statement(lowerer, each)
+
+    with (
+        patch.object(parfor_lowering, "_create_gufunc_for_parfor_body", kernel),
+        patch.object(parfor_lowering, "call_parallel_gufunc", launch),
+        patch.object(parfor_lowering.ParforLower, "lower_inst", statement),
     ):
         yield
 
 
+def _users_location(lowerer: Any, statement: Any) -> Any:
+    """Numba inlines its own code for such as `np.sum`. That gets the latest line of the user's."""
+    function = lowerer.func_ir.loc
+    replaced = _replaced_calls(statement) if isinstance(statement, Parfor) else []
+    known = [statement.loc, *replaced, getattr(lowerer, "users_location", function)]
+    lowerer.users_location = next(each for each in known if each.filename == function.filename)
+    return lowerer.users_location
+
+
 @contextmanager
-def _at_the_users_lines(lowerer: Any, parfor: Any) -> Iterator[None]:
-    """A kernel is made from a string and Numba's own files, whose lines mean nothing to a user."""
-    file = lowerer.func_ir.loc.filename
-    origins = [parfor.loc, *_replaced_calls(parfor), lowerer.func_ir.loc]
-    origin = next(each for each in origins if each.filename == file)
-    lowerer.loc = origin
+def _editing_kernel(lowerer: Any, parfor: Any) -> Iterator[None]:
+    """Opens its products, and moves to the loop's line whatever is not from the user's file."""
+    origin = lowerer.loc = _users_location(lowerer, parfor)
     compile_ir = compiler.compile_ir
 
-    def relocated(typing_context: Any, context: Any, function: Any, *rest: Any, **kw: Any) -> Any:
+    def edited(typing_context: Any, context: Any, function: Any, *rest: Any, **kw: Any) -> Any:
         if function.func_id.func_name.startswith("__numba_parfor_gufunc"):
             function.loc, blocks = origin, list(function.blocks.values())
             function.func_id.func_qualname = lowerer.fndesc.qualname
             for block in blocks:  # grows meanwhile
                 for each in block.body:
-                    each.loc = each.loc if each.loc.filename == file else origin
+                    each.loc = each.loc if each.loc.filename == origin.filename else origin
+                    open_product(each)
                     if isinstance(each, Parfor):
                         each.init_block.loc = each.loc
                         blocks += [each.init_block, *each.loop_body.values()]
         return compile_ir(typing_context, context, function, *rest, **kw)
 
-    with patch.object(compiler, "compile_ir", relocated):
+    with patch.object(compiler, "compile_ir", edited):
         yield
 
 

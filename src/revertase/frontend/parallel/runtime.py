@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import hashlib
+import inspect
 import os
 import threading
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc import parallel
 
-from revertase.frontend.parallel import pool, reversal
+from revertase.frontend.parallel import contention, pool, reversal, words
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import default_flags, on_cpu
 from revertase_passes.parallel import marks
@@ -72,11 +74,18 @@ def _choose_launcher() -> None:
         os.register_at_fork(after_in_child=lambda: setattr(_launcher, "value", pool.NO_THREAD))
 
 
+@functools.cache
+def _digest() -> bytes:
+    sources = map(inspect.getsource, (marks, words, pool, contention, reversal))
+    return hashlib.sha256("".join(sources).encode()).digest()
+
+
 def _export(name: str, function: Callable[..., int]) -> Any:
     signature = (types.intp,) * function.__code__.co_argcount, types.intp
     compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
     with suppress(RuntimeError):  # no directory is writable
         compiled.enable_caching()
+        compiled._cache._cache_file._source_stamp = _digest()  # Numba's is of one file only
     compiled.compile()
     llvm.add_symbol(name, compiled.address)
     return compiled
