@@ -115,6 +115,12 @@ def test_a_shadow_that_was_not_finite_on_entry():
     assert "`x[1]` is NaN, and no operation made it so" in lines[0]
 
 
+@pytest.mark.parametrize("mode", [Reverse, Forward])
+def test_a_slope_that_llvm_spreads_over_two_operations(mode):
+    argument = Active(0.0) if mode is Reverse else Duplicated(0.0, 1.0)
+    assert failure(checked, mode, lambda x: x**0.5, argument)[0].endswith("infinite in `sqrt`")
+
+
 def test_a_nan_value_makes_a_nan_slope():
     assert failure(checked, Forward, root, Duplicated(-1.0, 1.0))[0].endswith("NaN in `sqrt`")
 

@@ -42,6 +42,12 @@ def add_probes(activity: Activity) -> Probes:
     return prober.probes
 
 
+def _root_within(each: Instruction) -> Instruction | None:
+    """The `sqrt` of `fabs(sqrt(x))`. The rule for `fabs` looks for it: no probe may part them."""
+    inner = each.operands[0] if operation_of(each) == "`fabs`" else None
+    return inner if isinstance(inner, Instruction) and "sqrt" in operation_of(inner) else None
+
+
 class _Prober:
     def __init__(self, activity: Activity) -> None:
         self.probes = Probes()
@@ -69,7 +75,7 @@ class _Prober:
                 block.append(each)
                 if origin and self._is_forward and self._has_derivative(each):
                     results[each] = self._probe(builder, each, origin)
-        for each in function.instructions():
+        for each in (each for each in function.instructions() if not _root_within(each)):
             each.operands = [
                 operand if results.get(operand) is each else results.get(operand, operand)
                 for operand in each.operands
@@ -89,6 +95,8 @@ class _Prober:
             self._note_rule(each)
         elif each in activity.values and each.opcode == "load":
             return self._read(each, each.operands[:1]) if self._is_forward else None
+        elif root := _root_within(each):
+            return self._origin(root) if self._is_forward else None
         elif each in activity.values and each.opcode not in _ONLY_MOVING:
             return Origin(Cause.SLOPE, operation_of(each), locate(self._program, each))
         elif each in activity.effects and (each.opcode == "store" or kind is Call.ACCUMULATE):
