@@ -61,7 +61,7 @@ def _explain(refusal: Refusal | None) -> str:
     rows += _quote(f"{share:.0%} of that is for the {'loop' if loops else 'code'} at", culprit)
     for inner in loops[1:]:
         rows += _quote("and the loop within it at", inner)
-    if heaviest not in (culprit, *loops):
+    if all((heaviest.file, heaviest.line) != (each.file, each.line) for each in (culprit, *loops)):
         rows += _quote("above all for", heaviest)
     if loops and refusal.is_for_whole_loop and wanted > held:
         rows.append(_AT_ONCE)
@@ -91,7 +91,8 @@ class _Sources:
                     own = [*own, replace(location, line=node.lineno)] if is_loop else []
             loops[:0] = own
             location = location.caller
-        return loops
+        # The body of a parallel loop has its callers both as its own and as those of its launch.
+        return list({(each.file, each.line): each for each in loops}.values())
 
     def _scopes_in(self, file: str) -> list[ast.stmt | ast.expr]:
         """Loops and functions, each after those around it."""
