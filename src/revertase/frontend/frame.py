@@ -16,11 +16,13 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Shadowed
+from revertase.errors import NotDifferentiableError
+from revertase.frontend.checkpoints.marks import DIVERGENCE
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
 from revertase.modes import Mode
 from revertase.tape_exhaustion import TapeMemoryError
-from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
+from revertase_passes.request import DIVERGED, NO_SHADOW_MEMORY, OUT_OF_MEMORY
 
 POINTER = cgutils.voidptr_t
 WORD = cgutils.intp_t
@@ -161,6 +163,7 @@ class Outcome:
         self.set(STATUS(0))
         self._errors[OUT_OF_MEMORY] = TapeMemoryError.unexplained()
         self._errors[NO_SHADOW_MEMORY] = MemoryError("no memory is left for a shadow")
+        self._errors[DIVERGED] = NotDifferentiableError(DIVERGENCE)
 
     def set(self, status: Any) -> None:
         self._builder.store(status, self._status)

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from revertase.arrangement import Groups
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.cache.anchors import Export
+from revertase.frontend.checkpoints.replay import with_replay
 from revertase.frontend.facts import OBJECTS, Facts, Usage, build_request
 from revertase.frontend.jit import compile_module
 from revertase.frontend.observation import observed
@@ -60,6 +61,7 @@ def compile_version(
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
     request = replace(build_request(facts, name, groups), check_finite=call.check_finite)
     request = with_rules(request, facts.program.declarations)
+    request = request if is_nested else with_replay(request, facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         derivative = pipeline.differentiate(request, observation.observer)
         written, private = _places(facts, groups, derivative)

@@ -16,6 +16,7 @@ from revertase.frontend.cache.errors import NotCacheableError
 # The first pattern that matches gives a module, and a function of it that takes the groups. The
 # module is imported only if it is needed.
 _PROVIDERS = {
+    r"revertase_tape_checkpoint_\w+": "revertase.frontend.checkpoints.runtime:install_runtime",
     r"revertase_tape_\w+": "revertase.frontend.tape_runtime:install_tape_runtime",
     r"revertase_(?:list|dict|ranges|varsize)_\w+": (
         "revertase.frontend.containers.runtime:install_runtime"
