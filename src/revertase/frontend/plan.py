@@ -109,7 +109,7 @@ class Plan(Stored):
             arrangement.load()
 
         session = Session(arrangement)
-        frame[: len(version.sweeps)] = version.addresses
+        frame[: len(version.sweeps)] = [*version.addresses]
         stand_ins = [(self._slots[p][0], array) for p, array in arrangement.primals.items()]
         stand_ins += [(self._slots[p][1 + i], a) for (p, i), a in arrangement.shadows.items()]
         for slot, array in stand_ins:

@@ -19,6 +19,7 @@ from revertase.frontend.jit import compile_module
 from revertase.frontend.observation import observed
 from revertase.frontend.rules.linking import with_bodies, with_helpers, with_rules
 from revertase.frontend.structure import as_array
+from revertase.frontend.vector_math import vector_functions
 from revertase.modes import Mode
 from revertase.report import Report, plain_name
 from revertase_passes import pipeline
@@ -59,7 +60,8 @@ def compile_version(
     """A nested one is only differentiated again, and gets no machine code."""
     call = facts.binding.call
     name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
-    request = replace(build_request(facts, name, groups), check_finite=call.check_finite)
+    request = build_request(facts, name, groups)
+    request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
     request = with_rules(request, facts.program.declarations)
     request = request if is_nested else with_replay(request, facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:

@@ -56,9 +56,7 @@ def parts_of(value: Any) -> tuple[object, ...]:
     if isinstance(value, ModuleType | np.ufunc):  # the ufunc is compiled through its extensions
         return (value.__name__,)
     if isinstance(value, dispatcher.Dispatcher):
-        declared = None if value._can_compile else tuple(value.nopython_signatures)
-        body = getattr(value.py_func, "recipe", value.py_func)
-        return body, declared_options(value), value.locals, declared, value._compiler.pipeline_class
+        return _dispatcher(value)
     if isinstance(value, UFuncDispatcher):
         return value.py_func, value.targetoptions, value.locals
     if isinstance(value, DUFunc):
@@ -130,6 +128,12 @@ def _code(root: CodeType) -> tuple[object, ...]:
         )
         for code in codes_within(root)
     )
+
+
+def _dispatcher(value: Any) -> tuple[object, ...]:
+    declared = None if value._can_compile else tuple(value.nopython_signatures)
+    body = getattr(value.py_func, "recipe", value.py_func)
+    return body, declared_options(value), value.locals, declared, value._compiler.pipeline_class
 
 
 def _class(kind: Any) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import uuid
-from types import FunctionType
+from collections.abc import Callable
 
 from numba.core import caching
 
@@ -22,7 +22,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 class EntryFile:
     """In the directory where Numba would cache `function`."""
 
-    def __init__(self, function: FunctionType, key: str) -> None:
+    def __init__(self, function: Callable[..., object], key: str) -> None:
         try:
             self._directory = caching.CompileResultCacheImpl(function).locator.get_cache_path()
         except RuntimeError:

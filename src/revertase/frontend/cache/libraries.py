@@ -87,8 +87,9 @@ def library_name(value: Any) -> str | None:
         return f"descriptor {value.__name__}"
     if not callable(value):
         return None
-    if isinstance(value, np.ufunc) and getattr(np, value.__name__, None) is value:
-        return f"numpy.{value.__name__}"
+    if isinstance(value, np.ufunc):
+        short = value.__name__
+        return f"numpy.{short}" if getattr(np, short, None) is value else None
     module = getattr(value, "__module__", None)
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if isinstance(value, BuiltinFunctionType | MethodType):

@@ -24,6 +24,7 @@ _PROVIDERS = {
     r"revertase_([sdcz](?:getrf|getrs|trmm|trsm))": "revertase.frontend.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.frontend.linalg.runtime:install_for",
     r"revertase_parallel_\w+": "revertase.frontend.parallel.runtime:install_thread_runtime",
+    r"_ZGV\w+": "revertase.frontend.vector_math:load_vector_math",
     r"numba_parallel_for|do_scheduling_\w+|\w+_num_threads|get_thread_id|\w+_parallel_chunksize"
     r"|get_sched_size|(?:de)?allocate_sched": "numba.np.ufunc.parallel:_launch_threads",
 }

@@ -15,6 +15,7 @@ import scipy
 from numba.core import config, registry
 
 import revertase_passes
+from revertase.frontend.vector_math import vector_functions
 
 # Those of Numba's settings that only choose what is shown, where it is kept, or what runs it.
 _INCIDENTAL = (
@@ -37,7 +38,9 @@ def _matters(setting: str) -> bool:
 def _fixed() -> str:
     versions = [each.__version__ for each in (numba, llvmlite, np, scipy)]
     processor = registry.cpu_target.target_context.codegen().magic_tuple()
-    return repr((_own_source(), versions, sys.version, sys.flags.optimize, processor))
+    return repr(
+        (_own_source(), versions, sys.version, sys.flags.optimize, processor, vector_functions())
+    )
 
 
 def _own_source() -> str:

@@ -125,7 +125,7 @@ def _move(arrays: Arrays, target: Any, into: Any, source: Any, out_of: Any) -> N
 def _emit_set_one(arrays: Arrays, array: Any, position: Any) -> None:
     builder, flat = arrays.builder, _word(arrays, position)
     with builder.if_then(builder.icmp_unsigned("<", flat, arrays.fields(array).nitems)):
-        index = []
+        index: list[Any] = []
         for length in reversed(arrays.shape(array)):
             index.insert(0, builder.urem(flat, length))
             flat = builder.udiv(flat, length)
@@ -158,7 +158,7 @@ def set_one(array: Array, index: int) -> None:
 @_emitted_by(_emit_load_row)
 def load_row(array: Array, seeds: Array, row: int, start: int) -> None:
     if row < len(seeds):
-        array.flat = seeds[row, start : start + array.size]
+        array.flat[:] = seeds[row, start : start + array.size]
 
 
 @_emitted_by(_emit_flatten_into)
