@@ -96,7 +96,7 @@ def pin_bodies(module: Module, request: Request) -> None:
     called = [each for body in bodies for each in map(defined_callee, body.instructions()) if each]
     inner = set(callees(called))
     for body in bodies:
-        body.attributes = "noinline"  # its markers are its own, and not a caller's
+        body.attributes = "noinline nomerge"  # its markers are its own, and so is its record
         if body not in inner:
             body.linkage = PINNED
     for rule in inner.intersection(rule_sweeps(module, request)):

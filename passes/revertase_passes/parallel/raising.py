@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Block, Instruction, int_of
 from revertase_passes.parallel import marks
 
 
 def is_body_that_raises_through(call: Instruction, raising: Container[Block]) -> bool:
-    """Whether this calls a body, and every status but 0 leads straight to a `raising` block."""
+    """Whether this calls a body, and any status but 0 leads straight to a `raising` block."""
     branch = call.block.terminator
-    if not marks.is_body(call.callee) or not branch.targets or not branch.operands:
+    if not marks.is_body(call.callee):
         return False
+    if call.type is VOID or not branch.targets or not branch.operands:
+        return call.type is VOID
     test = branch.operands[0]
     if branch.opcode == "switch" and test is call:
         statuses = [None, *map(int_of, branch.operands[1:])]

@@ -16,6 +16,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, compiler
 from numba.core import ir as numba_ir
+from numba.core.ir_utils import get_global_func_typ
 from numba.extending import intrinsic
 from numba.np.ufunc import parallel
 from numba.parfors import parfor_lowering
@@ -27,6 +28,7 @@ from revertase_passes.parallel import marks
 
 _WORD = cgutils.intp_t
 _REPEATABLE = ("nounwind", "inaccessiblememonly", "readonly")
+_THREAD_COUNT = get_global_func_typ(parallel._iget_num_threads)
 _numbers = itertools.count()
 
 
@@ -66,9 +68,13 @@ def marking_parfors(private_context: type) -> Iterator[None]:
         (_call_body if is_ours else numbas_launch)(lowerer, *rest)
 
     def statement(lowerer: Any, each: Any) -> None:
-        if isinstance(lowerer.context, private_context):
-            lowerer.loc = _users_location(lowerer, each)
+        if not isinstance(lowerer.context, private_context):
+            numbas_statement(lowerer, each)
+            return
+        lowerer.loc = _users_location(lowerer, each)
         numbas_statement(lowerer, each)
+        if _asks_for_threads(lowerer, each):
+            _assume_a_thread(lowerer, each.target.name)
 
     with (
         patch.object(parfor_lowering, "_create_gufunc_for_parfor_body", kernel),
@@ -76,6 +82,20 @@ def marking_parfors(private_context: type) -> Iterator[None]:
         patch.object(parfor_lowering.ParforLower, "lower_inst", statement),
     ):
         yield
+
+
+def _asks_for_threads(lowerer: Any, statement: Any) -> bool:
+    call = statement.value if isinstance(statement, numba_ir.Assign) else None
+    if not isinstance(call, numba_ir.Expr) or call.op != "call":
+        return False
+    return bool(lowerer.typeof(call.func.name) == _THREAD_COUNT)
+
+
+def _assume_a_thread(lowerer: Any, count: str) -> None:
+    """Otherwise LLVM copies a reduction's call for the case that there is none."""
+    builder, value = lowerer.builder, lowerer.loadvar(count)
+    is_none = builder.icmp_signed("<", value, _WORD(1))
+    lowerer.storevar(builder.select(is_none, _WORD(1), value), count)
 
 
 def _users_location(lowerer: Any, statement: Any) -> Any:
