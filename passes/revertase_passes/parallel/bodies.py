@@ -6,10 +6,11 @@ from collections.abc import Container, Iterable
 
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases, Object, reachable
+from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.spelling import metadata_string, unescape
-from revertase_passes.ir.values import Argument, Function, Instruction, Module
+from revertase_passes.ir.values import Argument, Function, Instruction, Module, int_of
 from revertase_passes.parallel import marks
 from revertase_passes.request import Mode, Request
 
@@ -79,6 +80,8 @@ def note_obstacles(activity: Activity) -> None:
     for body in filter(marks.is_body, program.functions):
         if hidden(body, "record"):
             set_reason(module, body, SERIAL, "it is differentiated twice in reverse mode")
+        if _may_be_caught(body):
+            set_reason(module, body, SERIAL, "it may raise an exception that is caught")
         inside = callees([body])
         rules = [call for call in activity.custom_calls if program.owner[call.block] in inside]
         private = private_objects(aliases, body) if rules else set()
@@ -88,6 +91,13 @@ def note_obstacles(activity: Activity) -> None:
                 title = program.calls.custom_rule(call).title
                 reason = f"the rule of `{title}` adds to a shadow that other iterations may reach"
                 set_reason(module, body, SERIAL_REVERSE, reason)
+
+
+def _may_be_caught(body: Function) -> bool:
+    """The reverse sweep would then need the records of chunks that never ran."""
+    returns = [each for each in body.instructions() if each.opcode == "ret"]
+    may_fail = any(int_of(status) != 0 for each in returns for status in each.operands)
+    return may_fail and not any(RAISES in each.metadata for each in returns)
 
 
 def pin_bodies(module: Module, request: Request) -> None:

@@ -24,6 +24,7 @@ from revertase_passes.ir.values import (
     constant,
     i64,
     int_of,
+    zero,
 )
 from revertase_passes.parallel.copies import SweepCopy
 from revertase_passes.parallel.footprints import Footprints, SerialError
@@ -71,9 +72,7 @@ def _keep_addresses(
             if each.callee in footprints.rules or (
                 each.opcode == "load" and footprints.is_failure(original.operands[0])
             ):
-                replaced[each] = (
-                    constant(each.type, 0) if each.type.is_int else function.arguments[-1]
-                )
+                replaced[each] = zero(each.type)
             elif not is_write:
                 block.append(each)
     function.replace_uses(replaced)

@@ -10,7 +10,6 @@ import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from llvmlite import ir
 from numba import types
@@ -49,6 +48,16 @@ substitute_value(parallel._iget_thread_id, intrinsic(_thread))
 
 
 @contextmanager
+def _replaced(owner: object, name: str, replacement: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
 def marking_parfors(private_context: type) -> Iterator[None]:
     """Meanwhile, a loop that is lowered in a context of that class is marked and not launched."""
     numbas_kernel = parfor_lowering._create_gufunc_for_parfor_body
@@ -77,9 +86,9 @@ def marking_parfors(private_context: type) -> Iterator[None]:
             _assume_a_thread(lowerer, each.target.name)
 
     with (
-        patch.object(parfor_lowering, "_create_gufunc_for_parfor_body", kernel),
-        patch.object(parfor_lowering, "call_parallel_gufunc", launch),
-        patch.object(parfor_lowering.ParforLower, "lower_inst", statement),
+        _replaced(parfor_lowering, "_create_gufunc_for_parfor_body", kernel),
+        _replaced(parfor_lowering, "call_parallel_gufunc", launch),
+        _replaced(parfor_lowering.ParforLower, "lower_inst", statement),
     ):
         yield
 
@@ -126,7 +135,7 @@ def _editing_kernel(lowerer: Any, parfor: Any) -> Iterator[None]:
                         blocks += [each.init_block, *each.loop_body.values()]
         return compile_ir(typing_context, context, function, *rest, **kw)
 
-    with patch.object(compiler, "compile_ir", edited):
+    with _replaced(compiler, "compile_ir", edited):
         yield
 
 
