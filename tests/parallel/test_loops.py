@@ -283,6 +283,25 @@ def test_random_draws_exceptions_and_a_full_tape(rng):
         rv.set_tape_limit(None)
     assert_allclose(gradient(), noise * np.exp(noise * x))
     assert len(set(noise)) == len(noise)
+    assert last_ways() == set()
+
+
+def test_a_loop_whose_exception_is_caught_is_serial(rng):
+    @njit(parallel=True)
+    def fill(x, y):
+        for i in prange(len(x)):
+            y[i] = checked(x[i]) ** 2
+
+    @njit
+    def tolerant(x, y):
+        try:  # noqa: SIM105
+            fill(x, y)
+        except Exception:
+            pass
+
+    x, dx = np.array([1.0, 2.0, -1.0, *range(20)]), np.zeros(23)
+    autodiff(Reverse, tolerant, Duplicated(x, dx), Duplicated(np.zeros(23), np.ones(23)))
+    assert_allclose(dx, [2, 4] + [0] * 21)
 
 
 def test_what_numba_cannot_parallelise_is_serial_with_a_warning():

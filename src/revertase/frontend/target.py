@@ -255,6 +255,8 @@ def private_jit(*args: Any, **options: Any) -> Any:
         "no_cfunc_wrapper": True,
         "_target": TARGET,
     }
+    if isinstance(options.get("parallel"), dict):  # which compiling would empty
+        ours["parallel"] = cpu.ParallelOptions(dict(options["parallel"]))
     return decorators.jit(*args, **{**options, **ours})
 
 

@@ -183,7 +183,7 @@ def _call_body(
     parameters = (*[types.intp] * (2 * len(ranges)), *kernel.signature.args[1:])
     body = _define_body(context, builder.module, name, parameters, kernel, len(ranges))
     status, _ = context.call_conv.call_function(builder, body, types.none, parameters, values)
-    with cgutils.if_unlikely(builder, builder.not_(status.is_ok)):
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, status.code)):
         context.call_conv.return_status_propagate(builder, status)
     for name, cell in cells.items():
         kind = lowerer.typeof(name).dtype
