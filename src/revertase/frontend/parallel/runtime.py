@@ -82,7 +82,7 @@ def _digest() -> bytes:
 
 def _export(name: str, function: Callable[..., int]) -> Any:
     signature = (types.intp,) * function.__code__.co_argcount, types.intp
-    compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
+    compiled: Any = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
     with suppress(RuntimeError):  # no directory is writable
         compiled.enable_caching()
         compiled._cache._cache_file._source_stamp = _digest()  # Numba's is of one file only
