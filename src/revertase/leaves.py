@@ -6,11 +6,12 @@ Tuples, lists and dictionaries are opened. Numba's own containers are leaves, wh
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
 
+from revertase.labels import joined
 from revertase.memory import Array
 from revertase.shadows import held_floats
 
@@ -24,13 +25,12 @@ def map_leaves(change: Callable[..., Any], name: str, root: Any, *others: Any) -
     """
     seen: set[int] = set()
 
-    def visit(label: str, part: Any, *mirrors: Any) -> Any:
+    def visit(label: str, part: Any, *mirrors: Any) -> Generator[tuple[Any, ...], Any, Any]:
+        """Yields the arguments of each inner visit, and is sent its result."""
         if isinstance(part, tuple):
-            fields = getattr(part, "_fields", None)
-            items = [
-                visit(f"{label}.{fields[i]}" if fields else f"{label}[{i}]", *group)
-                for i, group in enumerate(zip(part, *mirrors, strict=True))
-            ]
+            fields, items = getattr(part, "_fields", None), []
+            for i, group in enumerate(zip(part, *mirrors, strict=True)):
+                items.append((yield joined(label, f".{fields[i]}" if fields else f"[{i}]"), *group))
             is_same = all(new is old for new, old in zip(items, part, strict=True))
             return part if is_same else getattr(part, "_make", tuple)(items)
         if not isinstance(part, list | dict):
@@ -38,12 +38,20 @@ def map_leaves(change: Callable[..., Any], name: str, root: Any, *others: Any) -
         if id(part) not in seen:
             seen.add(id(part))
             for key in list(part) if isinstance(part, dict) else range(len(part)):
-                new = visit(f"{label}[{key!r}]", part[key], *(mirror[key] for mirror in mirrors))
+                new = yield joined(label, f"[{key!r}]"), *(each[key] for each in (part, *mirrors))
                 if new is not part[key]:
                     part[key] = new
         return part
 
-    return visit(name, root, *others)
+    visits, result = [visit(name, root, *others)], None
+    while visits:
+        try:
+            visits.append(visit(*visits[-1].send(result)))
+            result = None
+        except StopIteration as finished:
+            visits.pop()
+            result = finished.value
+    return result
 
 
 def named_leaves(name: str, root: object) -> dict[str, Any]:

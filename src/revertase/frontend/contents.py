@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from revertase.frontend.layouts import Slot
 from revertase.frontend.native import Container
+from revertase.labels import joined
 from revertase.memory import Array, float_views
 
 
@@ -41,7 +42,7 @@ class Contents:
             self._names[container.handle] = label
             layout = container.layout
             for position in container.positions() if layout.arrays or layout.containers else ():
-                item = name and label + container.label(position)
+                item = name and joined(label, container.label(position))
                 for slot in layout.arrays:
                     if (view := container.array(position, slot)) is not None:
                         self.arrays.append(
