@@ -350,7 +350,7 @@ class BodyParser(OperandParser):
         else:
             result_attributes = f"{convention} {result_attributes}".strip()
         arguments, each = self._arguments()
-        attributes = self.attributes(_STARTS_AN_INSTRUCTION)
+        attributes = self.function_attributes(_STARTS_AN_INSTRUCTION)
         if self.peek() == "[":
             # Bundles on an assumption are hints to the optimiser, and safe to forget.
             if callee.name != "llvm.assume":

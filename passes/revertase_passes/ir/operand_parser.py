@@ -76,7 +76,7 @@ class OperandParser(Cursor):
         self._named_types: dict[str, Type] = {}
         self._type_bodies: dict[str, int] = {}
         self._variable_names: set[str] = set()
-        self._attribute_groups: dict[str, str] = {}
+        self._attribute_groups: dict[str, list[str]] = {}
         self._find_definitions()
 
     def _find_definitions(self) -> None:
@@ -88,11 +88,9 @@ class OperandParser(Cursor):
                 self._variable_names.add(unquote(name[1:]))
             elif name[0] == "#":
                 self.at = at + 1
-                self.skip_brackets()
-                inside = self.text_from(at + 1)[1:-1].strip()
-                self._attribute_groups[name] = re.sub(
-                    r'("[^"]*")|alignstack=(\d+)', lambda m: m[1] or f"alignstack({m[2]})", inside
-                )
+                self.expect("{")
+                self._attribute_groups[name] = self._attribute_list(_VALUE_WORDS)
+                self.expect("}")
             elif tokens[at + 1] == "type":
                 self._type_bodies[canonical(name)] = at + 2
         self.at = 0
@@ -275,18 +273,28 @@ class OperandParser(Cursor):
         found = self.take() if _CONVENTION.fullmatch(self.peek()) else ""
         return "" if found == "ccc" else found
 
-    def attributes(self, stop: Container[str] = _VALUE_WORDS) -> str:
-        """A run of attributes, up to a type or a word in `stop`, with groups written out."""
-        found = []
+    def attributes(self) -> str:
+        """A run of attributes, up to a type or a value."""
+        return " ".join(self._attribute_list(_VALUE_WORDS))
+
+    def function_attributes(self, stop: Container[str]) -> str:
+        """A run of attributes, up to a word in `stop`, with groups written out."""
+        found = self._attribute_list(stop)
+        while self.peek()[0] == "#":
+            token = self.take()
+            if token not in self._attribute_groups:
+                raise self.error(f"the attribute group {token} is not defined")
+            for each in self._attribute_groups[token]:
+                if (word := each.partition("(")[0]) in stop:
+                    raise self.error(f"{word!r}, in the group {token}, is not an attribute")
+                found.append(each)
+            found += self._attribute_list(stop)
+        return " ".join(found)
+
+    def _attribute_list(self, stop: Container[str]) -> list[str]:
+        found: list[str] = []
         while True:
             start, token = self.at, self.tokens[self.at]
-            if token[0] == "#":
-                self.at += 1
-                if token not in self._attribute_groups:
-                    raise self.error(f"the attribute group {token} is not defined")
-                if self._attribute_groups[token]:
-                    found.append(self._attribute_groups[token])
-                continue
             if token[0] == '"' and token[-1] != ":":
                 self.string()
                 if self.accept("="):
@@ -298,9 +306,12 @@ class OperandParser(Cursor):
                 or token in _SIMPLE_TYPES
                 or _is_integer_type(token)
             ):
-                return " ".join(found)
+                return found
             else:
                 self.at += 1
+                if token == "alignstack" and self.accept("="):  # as a group spells it
+                    found.append(f"alignstack({self.natural()})")
+                    continue
                 if self.peek() == "(":
                     self.skip_brackets()
                 elif token == "align":

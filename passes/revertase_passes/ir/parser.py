@@ -173,7 +173,7 @@ class _ModuleParser(BodyParser):
         function.result, function.result_attributes = result, result_attributes
         self.start_function()
         self._parameters(function)
-        function.attributes = self.attributes(_ENDS_ATTRIBUTES)
+        function.attributes = self.function_attributes(_ENDS_ATTRIBUTES)
         if self.peek() in _UNSUPPORTED_CLAUSES:
             raise self.error(f"{self.take()!r} is not supported")
         function.metadata = self._attachments() if has_body else metadata
