@@ -1,5 +1,7 @@
 """The picture for the README: each peer's time over revertase's, kernel by kernel."""
 
+from pathlib import Path
+
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
@@ -36,4 +38,5 @@ def draw(races, path):
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)

@@ -10,6 +10,7 @@ from bench import checks
 from revertase.closures import live
 
 BATCH_WIDTH = 8
+STEP = 1e-4  # these kernels have no kinks, and a long step loses less to rounding
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _forward_sweep(problem, annotated):
 
 
 def _slope(function, x, direction):
-    return checks.slope(function, [x], [direction])
+    return checks.slope(function, [x], [direction], STEP)
 
 
 def _assert_close(actual, expected, what):

@@ -65,20 +65,14 @@ def _per_call(statements, options, **names):
 
 def long_kernel(options):
     """Compile time is linear if it grows by no more than the IR does."""
-    short, long = (1, 2) if options.tiny else (3, 40)
+    short, long = (1, 2) if options.tiny else (2, 40)
     _, short_lines = processes.run_fresh(_compile_primal, short)
     primal, lines = processes.run_fresh(_compile_primal, long)
     first, second = (processes.run_fresh(_compile_gradient, stages) for stages in (short, long))
     name, size = "first call of a long kernel", f"{lines:,} lines of IR"
+    growth = round(lines / short_lines, 1)
     return [
-        Ratio(
-            name,
-            size,
-            f"that of {short_lines:,} lines",
-            first,
-            second,
-            round(lines / short_lines, 1),
-        ),
+        Ratio(name, size, f"that of {short_lines:,} lines", first, second, growth),
         Ratio(name, size, "the primal's", primal, second, 3.0),
     ]
 
@@ -111,12 +105,9 @@ def warm_cache(options):
         _, compiled = load(True)
         case.verify(case.inputs(tiny=True), compiled)
         for warm, when in ((False, "first in its process"), (True, "after Numba's start-up")):
-            primals, gradients = zip(
-                *((load(False, warm=warm), load(True, warm=warm)) for _ in range(LOADS)),
-                strict=True,
-            )
-            np.testing.assert_equal(gradients[0][1], compiled)
-            times = (min(seconds for seconds, _ in side) for side in (primals, gradients))
+            loads = [[load(side, warm=warm) for side in (False, True)] for _ in range(LOADS)]
+            np.testing.assert_equal(loads[0][1][1], compiled)
+            times = (min(seconds for seconds, _ in side) for side in zip(*loads, strict=True))
             ratios.append(Ratio("first call of gmm, from disk", when, "the primal's", *times, 2.0))
     return ratios
 

@@ -15,7 +15,8 @@ THREADS = 2
 SHARE = 0.85  # of the primal's speed-up
 
 
-def speed_up(kernel, make_inputs, sizes, tiny_sizes, options):
+def speed_up(name, sizes, tiny_sizes, options):
+    kernel, make_inputs = getattr(parallel, name), getattr(parallel, f"{name}_inputs")
     sizes = tiny_sizes if options.tiny else sizes
     arguments, gradient = make_inputs(np.random.default_rng(0), **sizes), rv.grad(kernel)
     bursts = []
@@ -27,17 +28,15 @@ def speed_up(kernel, make_inputs, sizes, tiny_sizes, options):
             partial(timing.burst, partial(f, *arguments), choose) for f in (kernel, gradient)
         ]
     alone, together = np.reshape(timing.take_turns(bursts, 2 * options.seconds), (2, 2))
-    name, against = f"speed-up of {kernel.__name__} on {THREADS} threads", "the primal's"
-    return [
-        Ratio(name, describe(sizes), against, *(alone / together).tolist(), SHARE, "times", True)
-    ]
+    title, speed_ups = f"speed-up of {name} on {THREADS} threads", (alone / together).tolist()
+    return [Ratio(title, describe(sizes), "the primal's", *speed_ups, SHARE, "times", True)]
 
 
 ROWS = {
-    kernel.__name__: partial(speed_up, kernel, *inputs)
-    for kernel, *inputs in (
-        (parallel.stencil, parallel.stencil_inputs, {"n": 512, "steps": 20}, {"n": 7, "steps": 3}),
-        (parallel.nbody, parallel.nbody_inputs, {"n": 2000}, {"n": 9}),
-        (parallel.logistic, parallel.logistic_inputs, {"n": 100_000, "d": 32}, {"n": 9, "d": 3}),
+    name: partial(speed_up, name, *sizes)
+    for name, *sizes in (
+        ("stencil", {"n": 512, "steps": 20}, {"n": 7, "steps": 3}),
+        ("nbody", {"n": 2000}, {"n": 9}),
+        ("logistic", {"n": 100_000, "d": 32}, {"n": 9, "d": 3}),
     )
 }

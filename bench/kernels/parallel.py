@@ -5,24 +5,10 @@ import math
 import numpy as np
 from numba import njit, prange
 
+from bench.kernels import stencil as serial
 
-@njit(parallel=True)
-def stencil(initial, diffusion, reaction, steps):
-    """Allen-Cahn steps. Neighbouring iterations read the same elements."""
-    rows, columns = initial.shape
-    u, v = initial.copy(), initial.copy()
-    for _ in range(steps):
-        for i in prange(1, rows - 1):
-            for j in range(1, columns - 1):
-                here = u[i, j]
-                laplacian = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4.0 * here
-                v[i, j] = here + diffusion * laplacian + reaction * here * (1.0 - here * here)
-        u, v = v, u
-    total = 0.0
-    for i in prange(rows):
-        for j in range(columns):
-            total += u[i, j] ** 2
-    return total
+# Neighbouring iterations read the same elements.
+stencil, stencil_inputs = njit(parallel=True)(serial.primal.py_func), serial.inputs
 
 
 @njit(parallel=True)
@@ -51,10 +37,6 @@ def logistic(weights, features, labels):
             score += weights[j] * features[i, j]
         total += math.log1p(math.exp(-labels[i] * score))
     return total
-
-
-def stencil_inputs(rng, n, steps):
-    return rng.uniform(-1.0, 1.0, (n, n)), 0.2, 0.02, steps
 
 
 def nbody_inputs(rng, n):
