@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from pathlib import Path
 
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
 
 def fresh(warm=True):
     """An executor of one new process. A warm one has Numba's start-up behind it."""
@@ -25,6 +27,9 @@ def run_fresh(function, *arguments, warm=True):
 def _start(warm):
     # All on the same core, so that no tool gains by threads of its own or by a quieter core.
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    # Keep freed memory. Otherwise a peer's time is largely that of faulting its tape in again.
+    ctypes.CDLL(None).mallopt(M_MMAP_MAX, 0)
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     if warm:
         import_module("bench.warm")
 
