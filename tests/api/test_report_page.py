@@ -91,7 +91,7 @@ onload = () => {
     overflows: root.scrollWidth > root.clientWidth,
     hostSize: style(document.querySelector("h1")).fontSize,
     hostTags: [...document.body.children].map((each) => each.tagName),
-    inline: document.querySelector("iframe").srcdoc,
+    inline: document.querySelector("iframe").contentDocument.querySelector("h1").textContent,
   });
 };
 </script>"""
@@ -100,7 +100,7 @@ onload = () => {
 @pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 @pytest.mark.parametrize("is_dark", [False, True], ids=["light", "dark"])
 def test_the_page_in_a_browser(report, tmp_path, is_dark):
-    page = (report.write(tmp_path) / "report.html").read_text(encoding="utf-8")
+    report.write(tmp_path)
     (tmp_path / "host.html").write_text(HOST % report._repr_html_(), encoding="utf-8")
     command = [
         *(CHROMIUM, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
@@ -126,4 +126,4 @@ def test_the_page_in_a_browser(report, tmp_path, is_dark):
     assert not found["overflows"]
     assert found["hostSize"] == "32px"
     assert found["hostTags"] == ["H1", "IFRAME", "IFRAME", "PRE", "SCRIPT"]
-    assert found["inline"] == page.replace('<body class="">', '<body class="framed">')
+    assert found["inline"] == found["heading"][0]

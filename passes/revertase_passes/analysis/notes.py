@@ -66,7 +66,8 @@ def remarks_on_activity(activity: Activity) -> Iterator[Remark]:
 def remarks_on_plans(program: Program, plans: Iterable[TapePlan]) -> Iterator[Remark]:
     for plan in plans:
         for value, ((_, user), obstacle) in plan.taped.items():
-            location = locate(program, value) or locate(program, user)
+            nearby = (value, user, *value.block.instructions)  # phis and integers may have no line
+            location = next(filter(None, (locate(program, each) for each in nearby)), None)
             text = f"{_value_in_words(value)}, because it {_LOCAL.sub('a local array', obstacle)}"
             yield Remark(location, "tape", text, value.type.size)
         for each in plan.retained:

@@ -6,7 +6,7 @@ A label is a property in `!llvm.loop`, which LLVM keeps on every copy of a loop 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from revertase_passes.analysis.loops import Loop, LoopForest
@@ -44,7 +44,8 @@ def label_loops(module: Module) -> list[Remark]:
                 continue
             work = _float_work([*loop.own_blocks, *(b for each in called for b in each.blocks)])
             if lines := dict.fromkeys(filter(None, (location_of(module, each) for each in work))):
-                _add_label(module, loop, count)
+                branches = [latch.terminator for latch in loop.latches]
+                add_loop_property(module, branches, f'!{{!"revertase.loop", i32 {count}}}')
                 remarks += [Remark(line, "loop", _sweep(function, called), count) for line in lines]
                 count += 1
     return remarks
@@ -84,12 +85,11 @@ def _float_work(blocks: Iterable[Block]) -> Iterator[Instruction]:
                 yield each
 
 
-def _add_label(module: Module, loop: Loop, number: int) -> None:
-    label = module.add_metadata(f'!{{!"revertase.loop", i32 {number}}}')
-    branches = [latch.terminator for latch in loop.latches]
+def add_loop_property(module: Module, branches: Sequence[Instruction], text: str) -> None:
+    """Add to the `!llvm.loop` of a loop's back edges, and keep what is there, such as a label."""
     others = nodes_named_in(module.metadata.get(branches[0].metadata.get("llvm.loop", ""), ""))[1:]
-    node = module.add_metadata("")
-    module.metadata[node] = f"distinct !{{{', '.join([node, *others, label])}}}"
+    added, node = module.add_metadata(text), module.add_metadata("")
+    module.metadata[node] = f"distinct !{{{', '.join([node, *others, added])}}}"
     for branch in branches:
         branch.metadata["llvm.loop"] = node
 

@@ -49,7 +49,7 @@ class Loop:
     @property
     def verdict(self) -> str:
         if self.vectors is None:
-            return "unrolled, replaced by a copy, or not needed"
+            return "not found: unrolled, replaced by a copy, or not needed"
         if self.is_vectorised:
             return f"vectorised, {self.vectors.lanes} x float{self.vectors.bits}"
         return "not vectorised"
@@ -74,7 +74,8 @@ class Line:
     def notes(self) -> list[tuple[str, str]]:
         """(topic, text)."""
         taped = [
-            text if count == 1 else f"{count} times {text}" for text, count in self.taped.items()
+            text if count == 1 else text.replace(",", f" ({count} of them),", 1)
+            for text, count in self.taped.items()
         ]
         return [*(("tape", text) for text in taped), *self.remarks]
 

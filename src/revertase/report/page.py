@@ -29,7 +29,8 @@ _ENDS = {
     "optimise": "LLVM's optimiser and vectorisers, and the JIT. This is the code that runs.",
 }
 _FRAME = (
-    '<iframe sandbox title="{{ title }}" srcdoc="{{ page }}" style="width: 100%; '
+    '<iframe sandbox="allow-same-origin" title="{{ title }}" srcdoc="{{ page }}" '
+    'style="width: 100%; box-sizing: border-box; '
     'height: {{ height }}px; border: 1px solid #8884; border-radius: 8px; resize: vertical">'
     "</iframe>"
 )

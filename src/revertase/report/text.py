@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from revertase.report.findings import Findings, Line
@@ -34,10 +35,14 @@ def overview(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
 def _notes(line: Line, is_reverse: bool) -> Iterator[str]:
     for topic, text in line.notes:
         yield f"{topic}: {text}"
-    verdicts = [
-        f"{f'{loop.sweep} ' * is_reverse}loop: {loop.verdict}"
-        for loop in line.loops
-        if loop.vectors
-    ]
+    verdicts = Counter((each.sweep, each.verdict) for each in line.loops if each.vectors)
     if verdicts:
-        yield "; ".join(sorted(set(verdicts)))
+        yield "; ".join(
+            f"{_loops(count, sweep * is_reverse)}: {verdict}"
+            for (sweep, verdict), count in sorted(verdicts.items())
+        )
+
+
+def _loops(count: int, sweep: str) -> str:
+    name = f"{sweep} loop".lstrip()
+    return name if count == 1 else f"{count} {name}s"

@@ -26,12 +26,13 @@ _bodies: list[Any] = []  # derivatives call them by address
 
 def _compile_body(block: Any, arguments: Any) -> str:
     """The symbol of Numba's own code for the block, which takes its arguments as one tuple."""
-    target = registry.cpu_target
+    target, flags = registry.cpu_target, block.flags.copy()
+    flags.debuginfo = flags.dbg_directives_only = False  # those are for the private target
     on_cpu = ObjModeLiftedWith(
         block.func_ir,
         target.typing_context,
         target.target_context,
-        block.flags,
+        flags,
         block.locals,
         output_types=block.output_types,
     )
