@@ -17,6 +17,7 @@ from revertase_passes.checkpoints.rewrite import apply_checkpoints
 from revertase_passes.errors import PassError
 from revertase_passes.ir.locations import lift_locations
 from revertase_passes.ir.parser import parse_module
+from revertase_passes.ir.values import Function
 from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
@@ -44,6 +45,7 @@ from revertase_passes.transforms.early_reversal import reverse_early
 from revertase_passes.transforms.finite_probes import add_probes
 from revertase_passes.transforms.index_wraps import drop_index_wraps
 from revertase_passes.transforms.isolate import isolate
+from revertase_passes.transforms.jam import jam_nests
 from revertase_passes.transforms.line_names import name_by_line, restore_lines
 from revertase_passes.transforms.needs import needs_of
 from revertase_passes.transforms.prepare import prepare, reoptimise
@@ -51,6 +53,7 @@ from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.sinking import sink_active_values
 from revertase_passes.transforms.tangent import synthesise_tangents
 from revertase_passes.transforms.unread_stores import remove_unread_stores
+from revertase_passes.transforms.zero_checks import lift_zero_checks
 from revertase_passes.unit import Notes, Unit
 
 Pass = Callable[[Unit], Notes | None]
@@ -140,6 +143,24 @@ def _checkpoints(unit: Unit) -> None:
     apply_checkpoints(unit)
 
 
+@_named("zero-checks", "isolate", "canonicalise")
+def _zero_checks(unit: Unit) -> None:
+    """Drop a loop's tests for division by zero, or let them wait until it ends."""
+    _edit_each(unit, lambda function: lift_zero_checks(function, unit.aliases))
+
+
+@_named("jam", "isolate", "canonicalise")
+def _jam(unit: Unit) -> None:
+    """Run four iterations of a loop side by side, where its inner loop would wait for a sum."""
+    _edit_each(unit, lambda function: jam_nests(function, unit.aliases))
+
+
+def _edit_each(unit: Unit, edit: Callable[[Function], bool]) -> None:
+    """`edit` says whether it changed a function. Analyses still hold for the others."""
+    if [function for function in unit.aliases.program.functions if edit(function)]:
+        unit.forget()
+
+
 @_named("aliases")
 def _aliases(unit: Unit) -> Notes:
     """Analysis: which objects each pointer may point into."""
@@ -165,9 +186,7 @@ def _activity(unit: Unit) -> Notes:
 @_named("sink-adjoints", "isolate", "canonicalise")
 def _sink_adjoints(unit: Unit) -> None:
     """Repeat active values in the one branch that uses them, so that the other has no adjoint."""
-    activity = unit.activity
-    if [each for each in activity.program.functions if sink_active_values(each, activity)]:
-        unit.forget()
+    _edit_each(unit, lambda function: sink_active_values(function, unit.activity))
 
 
 @_named("independent-loops", "isolate", "canonicalise")
@@ -301,7 +320,8 @@ def _aliases_of_derivative(unit: Unit) -> Aliases:
 @_named("zero-adjoints")
 def _zero_adjoints(unit: Unit) -> None:
     """Lowering: skip a reverse loop when the adjoints that it would spread are zero."""
-    skip_zero_adjoints(_aliases_of_derivative(unit))
+    if skip_zero_adjoints(_aliases_of_derivative(unit)):
+        unit.forget()
 
 
 @_named("parallel-chunks")

@@ -25,7 +25,8 @@ __all__ = ["PASSES", "Stage", "after_optimiser", "differentiate", "run_passes", 
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
-    *("index-wraps", "checkpoints", "aliases", "types", "activity", "parallel-obstacles"),
+    *("index-wraps", "zero-checks", "jam", "checkpoints"),
+    *("aliases", "types", "activity", "parallel-obstacles"),
 )
 _LOWERING = (
     *("parallel-bodies", "simplify", "parallel-chunks", "zero-adjoints", "accumulations"),

@@ -11,36 +11,59 @@ from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
-from revertase_passes.ir.values import Instruction, Value, number_of, zero
+from revertase_passes.ir.types import VOID
+from revertase_passes.ir.values import Function, Instruction, Value, number_of, zero
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.rules.expressions import is_ordinary
 from revertase_passes.transforms.cfg_edits import split_edge
+from revertase_passes.transforms.outlining import copy_blocks, take_as_arguments
 
 _MOST_SOURCES = 8
 _MOST_STEPS_BACK = 64
 
 
-def skip_zero_adjoints(aliases: Aliases) -> None:
+def skip_zero_adjoints(aliases: Aliases) -> bool:
+    """Returns whether any function changed."""
+    skipped: list[InnerLoop] = []
     for function in aliases.program.functions:
         for inner in inner_loops(function, aliases, Dominators(function)):
             effects = [each for each in inner.accesses if each.instruction.opcode != "load"]
+            amounts = [each.instruction.operands[1] for each in effects if each.is_accumulation]
             is_plain = inner.body is inner.loop.latch and inner.induction
-            if is_plain and effects and all(each.is_accumulation for each in effects):
-                _skip_if_zero(inner, [each.instruction.operands[1] for each in effects])
+            if is_plain and 0 < len(amounts) == len(effects) and _skip_if_zero(inner, amounts):
+                skipped.append(inner)
+    for inner in skipped:
+        if not any(map(inner.users_outside, inner.body.instructions)):
+            _move_out_of_line(inner)
+    return bool(skipped)
 
 
-def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> None:
+def _move_out_of_line(inner: InnerLoop) -> None:
+    """Or LLVM would keep all of its addresses up to date in the loop around it, run or not."""
+    module, function = inner.aliases.program.module, inner.function
+    name = module.unused_name(f"{function.name}.reverse.loop")
+    moved = module.add(Function(name, VOID, (), linkage="internal", attributes="noinline"))
+    copy_blocks(moved, [inner.preheader, inner.body], inner.exit, {})
+    Builder(moved.blocks[-1]).ret()
+    inner.preheader.instructions.clear()
+    Builder(inner.preheader).call(moved, take_as_arguments(moved))
+    Builder(inner.preheader).jump(inner.exit)
+    function.blocks.remove(inner.body)
+
+
+def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> bool:
     used = dict.fromkeys(value for each in inner.body.instructions for value in each.operands)
     sources = [value for value in used if _may_be_discarded(value, inner)]
     if not 0 < len(sources) <= _MOST_SOURCES:
-        return
+        return False
     vanishing, starts = _at_zero(inner, sources)
     results = [each for each in inner.body.instructions if inner.users_outside(each)]
     if not vanishing.issuperset(amounts) or not all(each in starts for each in results):
-        return
+        return False
 
     fork, join, body = inner.preheader, inner.exit, inner.body
-    run, done = split_edge(inner.function, fork, body), split_edge(inner.function, body, join)
+    run = inner.preheader = split_edge(inner.function, fork, body)
+    done = inner.exit = split_edge(inner.function, body, join)
     fork.instructions.pop()
     builder = Builder(fork)
     tests = (builder.fcmp("oeq", each, zero(each.type)) for each in sources)
@@ -51,6 +74,7 @@ def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> None:
         merged.add_incoming(result, done)
         for user in inner.users_outside(result):
             user.operands = [merged if each is result else each for each in user.operands]
+    return True
 
 
 def _at_zero(inner: InnerLoop, sources: list[Value]) -> tuple[set[Value], dict[Value, Value]]:
