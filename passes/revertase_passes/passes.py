@@ -32,7 +32,7 @@ from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
 from revertase_passes.parallel import bodies
 from revertase_passes.parallel.launches import launch_loops
 from revertase_passes.parallel.loops import plan_loops
-from revertase_passes.parallel.notes import describe_loops
+from revertase_passes.parallel.notes import describe_loops, remarks_on_loops
 from revertase_passes.request import Mode, Request
 from revertase_passes.transforms import entry_points
 from revertase_passes.transforms.adjoint import synthesise_adjoints
@@ -329,6 +329,7 @@ def _parallel_chunks(unit: Unit) -> Notes:
     """Lowering: cut parallel loops into chunks, whose reverse sweeps can be kept from racing."""
     unit.parallel_loops = loops = plan_loops(_aliases_of_derivative(unit))
     unit.forget()
+    unit.remarks.append(remarks_on_loops(loops))
     return lambda: describe_loops(loops)
 
 

@@ -51,7 +51,8 @@ def _kind_of(each: Object, program: Program) -> str:
     if each.whole:
         return TABLE
     is_passed = any(map(defined_callee, program.users[each.site]))
-    return RECORD if is_passed and int_of(each.site.operands[-1]) else "object"
+    is_sized = len(each.site.operands) > 1 and int_of(each.site.operands[1])  # a tape is not
+    return RECORD if is_passed and is_sized else "object"
 
 
 def _called_from_elsewhere(program: Program) -> set[Function]:
