@@ -12,6 +12,7 @@ from revertase_passes.analysis.affine import AffineForms
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Instruction, int_of
 
 LANES = 4
@@ -107,3 +108,17 @@ def _lanes_are_apart(loop: Loop, body: list[Instruction], aliases: Aliases) -> b
         ):
             return False
     return True
+
+
+def lane_specific(loop: Loop, aliases: Aliases) -> set[Instruction]:
+    """The instructions of a nest that each lane needs a copy of. The lanes share the rest."""
+    body = [each for block in loop.blocks for each in block.instructions]
+    stores = [each for each in body if each.opcode == "store"]
+    written = {target for each in stores for target in aliases.places(each.operands[1])}
+    loads = (each for each in body if each.opcode == "load")
+    rereads = [each for each in loads if not written.isdisjoint(aliases.places(each.operands[0]))]
+
+    def users(value: Instruction) -> list[Instruction]:
+        return [each for each in aliases.program.users[value] if loop.contains(each.block)]
+
+    return set(postorder([*loop.header.phis, *stores, *rereads], users))

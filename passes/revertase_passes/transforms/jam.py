@@ -8,7 +8,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from revertase_passes.analysis.aliases import Aliases
-from revertase_passes.analysis.jamming import LANES, can_jam
+from revertase_passes.analysis.jamming import LANES, can_jam, lane_specific
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
@@ -26,7 +26,7 @@ def jam_nests(fn: Function, aliases: Aliases) -> bool:
     loops = [loop for loop in LoopForest(fn).loops if can_jam(loop, aliases)]
     loops = sorted(loops, key=lambda loop: -loop.depth)[:_MOST_NESTS]
     order = reverse_postorder(fn) if loops else []
-    for jam in [_Jam(fn, loop, list(filter(loop.contains, order))) for loop in loops]:
+    for jam in [_Jam(fn, loop, order, lane_specific(loop, aliases)) for loop in loops]:
         jam.insert()
     if loops:
         canonicalise(fn)
@@ -34,8 +34,9 @@ def jam_nests(fn: Function, aliases: Aliases) -> bool:
 
 
 class _Jam:
-    def __init__(self, fn: Function, loop: Loop, blocks: list[Block]) -> None:
-        self._fn, self._loop, self._blocks = fn, loop, blocks
+    def __init__(self, fn: Function, loop: Loop, order: list[Block], own: set[Instruction]) -> None:
+        self._fn, self._loop, self._own = fn, loop, own
+        self._blocks = list(filter(loop.contains, order))
         self._carried = loop.header.phis[1:]
         self._copies: dict[Block, Block] = {}
         self._lanes: list[dict[Value, Value]] = [{} for _ in range(LANES)]
@@ -79,8 +80,8 @@ class _Jam:
             phi.operands[phi.targets.index(rest)] = merged
 
     def _copy_body(self, counter: Instruction, carried: dict[Instruction, Instruction]) -> None:
-        """Block by block, each lane in turn. The inner loop's counter and test are shared."""
-        loop, inner, lanes = self._loop, self._loop.children[0], self._lanes
+        """Block by block, each lane in turn."""
+        loop, lanes = self._loop, self._lanes
         top = Builder(self._copies[loop.header])
         first = top.mul(counter, i64(LANES), "first", _NO_WRAP)
         for number, lane in enumerate(lanes):
@@ -91,7 +92,7 @@ class _Jam:
             for part in (phis, block.instructions[len(block.phis) : -1]):
                 for lane in lanes:
                     for each in part:
-                        if each is inner.counter and lane is not lanes[0]:
+                        if each not in self._own and lane is not lanes[0]:
                             lane[each] = lanes[0][each]
                         else:
                             lane[each] = twin = copy.append(each.copy())

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 import platform
-from collections.abc import Iterator
 
 import llvmlite.binding as llvm
 from numba.core import registry
@@ -47,19 +46,3 @@ def vector_functions() -> dict[str, tuple[VectorFunction, ...]]:
             if present := tuple(each for each in offered if llvm.address_of_symbol(each.symbol)):
                 found[name + suffix] = found[f"llvm.{name}.f{bits}"] = present
     return found
-
-
-@contextlib.contextmanager
-def ordered_sums(ir: str) -> Iterator[None]:
-    """Meanwhile a loop such as `total += exp(x[i])` may vectorise, and still add in order.
-
-    The option is the whole process's, so hold the compiler's lock. It is off by default on x86-64.
-    """
-    if "vector-function-abi-variant" not in ir:
-        yield
-        return
-    llvm.set_option("revertase", "-force-ordered-reductions=true")
-    try:
-        yield
-    finally:
-        llvm.set_option("revertase", "-force-ordered-reductions=false")
