@@ -13,9 +13,9 @@ from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.types import I64
-from revertase_passes.ir.values import Block, Function, Instruction, Value, i64
+from revertase_passes.ir.values import Block, Function, Instruction, Value, i64, undef
 from revertase_passes.transforms.canonical import canonicalise
-from revertase_passes.transforms.cfg_edits import split_edge
+from revertase_passes.transforms.cfg_edits import retarget, split_edge
 
 _MOST_NESTS = 6  # in one function; each is compiled five times over
 _NO_WRAP = ("nuw", "nsw")
@@ -44,10 +44,9 @@ class _Jam:
     def insert(self) -> None:
         fn, loop, trips = self._fn, self._loop, self._loop.trips
         assert trips is not None
-        # Exits and preheaders may be shared with neighbours that have been jammed since.
+        # The loop's preheader may have been the exit of a neighbour that has been jammed since.
         entering = next(b for b in loop.counter.targets if b is not loop.latch)
-        before, exit = split_edge(fn, entering, loop.header), loop.exit
-        between, rest = fn.add_block("jammed.done"), split_edge(fn, before, loop.header)
+        before, between = (split_edge(fn, entering, loop.header), fn.add_block("jammed.done"))
         self._copies = {block: fn.add_block(f"{block.name}.jammed") for block in self._blocks}
         header, latch = self._copies[loop.header], self._copies[loop.latch]
 
@@ -55,29 +54,35 @@ class _Jam:
         start = Builder(before)
         rounds = start.binary("lshr", trips, i64(LANES.bit_length() - 1), "rounds")
         done = start.mul(rounds, i64(LANES), "done", _NO_WRAP)
-        start.branch(start.icmp("sgt", rounds, i64(0)), header, rest)
+        start.branch(start.icmp("sgt", rounds, i64(0)), header, between)
         carried = {phi: Builder(header).phi(phi.type, phi.name) for phi in self._carried}
         counter = Builder(header).phi(I64, "round")
         self._copy_body(counter, carried)
-
-        end, last = Builder(latch), self._lanes[-1]
+        end = Builder(latch)
         following = end.add(counter, i64(1), "round.next", _NO_WRAP)
         end.branch(end.icmp("eq", following, rounds), between, header)
         counter.operands, counter.targets = [i64(0), following], [before, latch]
-        Builder(between).branch(Builder(between).icmp("eq", done, trips), exit, rest)
-        for phi in exit.phis:
-            leaving = phi.incoming(loop.latch)
-            phi.add_incoming(last.get(leaving, leaving), between)
-        loop.counter.operands[loop.counter.targets.index(rest)] = done
+
+        def merged(if_skipped: Value, onward: Value) -> Instruction:
+            phi = Builder(between).phi(onward.type, onward.name)
+            phi.operands = [if_skipped, self._lanes[-1].get(onward, onward)]
+            phi.targets = [before, latch]
+            return phi
+
+        handed_on = {}
         for phi, twin in carried.items():
             onward = phi.incoming(loop.latch)
-            twin.operands, twin.targets = (
-                [phi.incoming(rest), last.get(onward, onward)],
-                [before, latch],
-            )
-            merged = Builder(rest).phi(phi.type, phi.name)
-            merged.operands, merged.targets = list(twin.operands), [before, between]
-            phi.operands[phi.targets.index(rest)] = merged
+            handed_on[onward] = so_far = merged(phi.incoming(before), onward)
+            twin.operands, twin.targets = list(so_far.operands), list(so_far.targets)
+            phi.operands[phi.targets.index(before)] = so_far
+        loop.counter.operands[loop.counter.targets.index(before)] = done
+        for phi in loop.header.phis:
+            retarget(phi, before, between)
+        for phi in loop.exit.phis:
+            leaving = phi.incoming(loop.latch)
+            phi.add_incoming(handed_on.get(leaving) or merged(undef(phi.type), leaving), between)
+        onwards = Builder(between)
+        onwards.branch(onwards.icmp("eq", done, trips), loop.exit, loop.header)
 
     def _copy_body(self, counter: Instruction, carried: dict[Instruction, Instruction]) -> None:
         """Block by block, each lane in turn."""
