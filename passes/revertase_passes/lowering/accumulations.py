@@ -15,6 +15,7 @@ from revertase_passes.lowering.dependences import doubtful_pairs
 from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
 from revertase_passes.lowering.gather import gather, rows_of
 from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
+from revertase_passes.lowering.loop_labels import add_loop_property
 from revertase_passes.lowering.versioning import require_apart
 from revertase_passes.rules.expressions import SUM_FLAGS
 from revertase_passes.transforms.ssa import promote_slots
@@ -90,10 +91,9 @@ def _reorder(inner: InnerLoop, may_copy: bool) -> None:
 def _declare_independent(inner: InnerLoop) -> None:
     """LLVM would test again, for the whole nest at once; and there a stencil's rows do overlap."""
     module = inner.aliases.program.module
-    group, identity = module.add_metadata("distinct !{}"), module.add_metadata("")
-    promise = module.add_metadata(f'!{{!"llvm.loop.parallel_accesses", {group}}}')
-    module.metadata[identity] = f"distinct !{{{identity}, {promise}}}"
-    inner.body.terminator.metadata["llvm.loop"] = identity
+    group = module.add_metadata("distinct !{}")
+    promise = f'!{{!"llvm.loop.parallel_accesses", {group}}}'
+    add_loop_property(module, [inner.body.terminator], promise)
     for each in inner.body.instructions:
         if each.opcode in ("load", "store") or intrinsics.is_accumulation(each):
             each.metadata["llvm.access.group"] = group

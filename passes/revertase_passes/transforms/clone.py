@@ -8,7 +8,7 @@ from revertase_passes.ir.values import Argument, Function, Module, Value
 def clone_function(module: Module, fn: Function, name: str) -> Function:
     """Add an internal copy of `fn` to `module`. Its recursive calls still call `fn`.
 
-    The copy has no `!dbg` or `!llvm.loop`, which name a debug scope that only one function may own.
+    Only one function may own a debug scope, so the copy has no `!dbg`, nor `!llvm.loop` beside it.
     """
     arguments = [Argument(each.type, each.name, each.attributes) for each in fn.arguments]
     copy = Function(
@@ -28,6 +28,7 @@ def clone_function(module: Module, fn: Function, name: str) -> Function:
         values[instruction] = twin = blocks[instruction.block].append(instruction.copy())
         twin.targets = [blocks[target] for target in twin.targets]
         twin.metadata.pop("dbg", None)
-        twin.metadata.pop("llvm.loop", None)
+        if "dbg" in fn.metadata:
+            twin.metadata.pop("llvm.loop", None)
     copy.replace_uses(values)
     return module.add(copy)
