@@ -74,7 +74,8 @@ class Expressions:
             *self.given("integers", lambda: f"(0.1 * ({self.index()}))"),
             *self.given("complex", *[self.part_of_complex] * 3),
             *self.given("list", *[lambda: f"items[({self.index()}) % len(items)]"] * 2),
-            *self.given("tuple", "pair[0]", "pair[1]", lambda: f"(s, t, 0.4)[({self.index()}) % 3]"),
+            *self.given("tuple", "pair[0]", "pair[1]"),
+            *self.given("tuple", lambda: f"(s, t, 0.4)[({self.index()}) % 3]"),
             *self.given("dict", *[lambda: f"table.get({self.index()}, 0.3)"] * 2),
             *self.given("rows", *[lambda: f"rows[({self.index()}) % len(rows)][1]"] * 2),
         )

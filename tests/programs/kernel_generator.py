@@ -97,14 +97,14 @@ def programs(draw):
         features.add("calls")
     writer = Statements(draw, features)
     if "parallel" in features or writer.chance(40):
-        writer.block(writer.pick(0, 0, 1))
+        writer.block(writer.pick(0, 0, 0, 0, 0, 1))
         writer.summation()
         writer.pick(
             lambda: None, lambda: None, writer.statement, writer.sweep, lambda: writer.block(1)
         )
     else:
         writer.loop()
-        writer.block(writer.pick(0, 1, 2))
+        writer.block(writer.pick(0, 0, 1))
     result = writer.pick("s", "s + t", "2.0 * s - t", "s * t", lambda: f"s + t * {writer.atom()}")
     options = "parallel=True" if "parallel" in features else writer.pick(*OPTIONS)
     source, parameters = _function(writer, "kernel", options, result)

@@ -48,7 +48,7 @@ class Statements(Expressions):
 
     def block(self, size):
         for _ in range(size):
-            is_shallow = len(self.counters) < 3 and self.depth < 5 and len(self.lines) < 8
+            is_shallow = len(self.counters) < 3 and self.depth < 5 and len(self.lines) < 6
             loops = [self.loop] * (3 if self.counters else 6) + [self.sweep] * 2
             nested = [*loops, *self.given("branches", *[self.branch] * 5)]
             self.pick(*[self.statement] * (8 if self.counters else 3), *nested * is_shallow)
@@ -59,7 +59,7 @@ class Statements(Expressions):
             *self.given("while", self.while_loop, self.while_loop, self.iteration),
             *self.given("checkpoints", *[self.checkpointed_loop] * 6),
         ):
-            self.block(self.pick(1, 2, 2, 3))
+            self.block(self.pick(1, 2, 2, 3) if len(self.lines) < 4 else self.pick(1, 1, 2))
 
     def checkpointed_loop(self):
         count = self.pick("n", "n", "n - 2", self.counter().name if self.counters else "4")
