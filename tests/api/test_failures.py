@@ -111,6 +111,24 @@ def test_active_data_with_no_rule_names_the_line_the_callers_and_the_argument():
     assert lines[6].startswith("Fix: ")
 
 
+@njit
+def repeated(x, n):
+    return lookup(x) if n == 0 else repeated(x * x, n - 1) * repeated(x, n - 1)
+
+
+def test_the_chain_goes_through_calls_that_are_not_inlined():
+    def outer(constant, v):
+        k = repeated(constant, 3)
+        return k * repeated(v, 3)
+
+    with pytest.raises(NotDifferentiableError) as raised:
+        autodiff(Reverse, outer, 1.0, Active(2.0))
+    message = str(raised.value)
+    assert "return FOREIGN(speed)" in message
+    assert "return k * repeated(v, 3)" in message
+    assert "repeated(constant" not in message
+
+
 def test_an_objmode_block_is_refused():
     @njit
     def interpreted(x):
