@@ -11,7 +11,6 @@ from revertase_passes.analysis.index_signs import IndexSigns
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I64
 from revertase_passes.ir.values import Function, Instruction, Value, i64, int_of
-from revertase_passes.transforms.dead_code import remove_dead_code
 from revertase_passes.transforms.rewriter import Uses
 
 _SCALING = ("add", "mul", "shl")
@@ -33,7 +32,10 @@ def drop_index_wraps(fn: Function) -> bool:
                 ):
                     plain[user] = user.operands[user.operands[0] is wrap]
     fn.replace_uses(plain)
-    return bool(plain) and remove_dead_code(fn)
+    # Only these go: a counter that nothing reads is dead too, but canonical form needs it.
+    for block in dict.fromkeys(each.block for each in fn.instructions() if each in plain):
+        block.instructions = [each for each in block.instructions if each not in plain]
+    return bool(plain)
 
 
 def _wraps(each: Instruction) -> Iterator[tuple[Instruction, Value, Value]]:
