@@ -150,6 +150,14 @@ def embedded():
     return caller(2.0)
 
 
+def inlined():
+    @njit(cache=True)
+    def caller(x):
+        return autodiff(Reverse, cubic, Active(x))[0]
+
+    return caller(2.0)
+
+
 def address():
     triple = cfunc("float64(float64)")(lambda x: 3 * x)
     pointer = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(triple.address)

@@ -63,7 +63,7 @@ def entries(folder):
 @pytest.fixture(scope="module")
 def first_runs(tmp_path_factory):
     folder = project(tmp_path_factory.mktemp("cached"))
-    names = [*EXPECTED, "embedded", "address"]
+    names = [*EXPECTED, "embedded", "inlined", "address"]
     # In another order, Numba gives its own symbols other numbers.
     return folder, run(folder, *names), run(folder, *reversed(names))
 
@@ -83,8 +83,9 @@ def test_a_second_process_gets_the_same_and_compiles_nothing(first_runs):
     assert {name: second[name]["compiled"] for name in EXPECTED} == dict.fromkeys(EXPECTED, 0)
 
     for runs in (cold, second):  # what holds an address is never stored
-        assert runs["embedded"]["value"] == 24.0
-        assert 'Cannot cache compiled function "caller"' in runs["embedded"]["warnings"][0]
+        for name, value in (("embedded", 24.0), ("inlined", 12.0)):
+            assert runs[name]["value"] == value
+            assert 'Cannot cache compiled function "caller"' in runs[name]["warnings"][0]
         assert runs["address"]["value"] == 6.0 and runs["address"]["compiled"]
         assert "`pointer` is a C function" in runs["address"]["warnings"][0]
 

@@ -17,9 +17,11 @@ from numba.core import cgutils
 
 from revertase.annotations import Shadowed
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.cache.anchors import mark_embedding
 from revertase.frontend.checkpoints.marks import DIVERGENCE
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
+from revertase.frontend.target import RawContext
 from revertase.modes import Mode
 from revertase.tape_exhaustion import TapeMemoryError
 from revertase_passes.request import DIVERGED, NO_SHADOW_MEMORY, OUT_OF_MEMORY
@@ -30,6 +32,7 @@ STATUS = cgutils.int32_t
 
 PYTHON_ERROR = -1  # Numba's status for an error that is already set in the interpreter
 RETURNED_NONE = -2
+_RAISED = 1
 
 
 def stored_result_type(plan: Plan) -> Any:
@@ -77,11 +80,37 @@ class Frame:
         self.size = WORD(context.get_abi_sizeof(self.type))
         self._indices = {key: index for index, key in enumerate(fields)}
         self.pointer: Any = None
+        self._slots: list[Any] = []
+        if not isinstance(context, RawContext):
+            mark_embedding(builder.module)
 
     def place_at(self, memory: Any) -> None:
         self.pointer = self.builder.bitcast(memory, self.type.as_pointer())
 
+    def scatter(self) -> None:
+        """Make each field a zeroed variable of its own, which LLVM can keep in registers."""
+        for kind in self.type.elements:
+            self._slots.append(cgutils.alloca_once(self.builder, kind, zfill=False))
+            self.builder.store(kind(None), self._slots[-1])
+
+    @contextmanager
+    def gathered(self) -> Iterator[Frame]:
+        """The same frame in one piece, for the slow path to read and edit."""
+        if not self._slots:
+            yield self
+            return
+        whole = Frame(self.context, self.builder, self.plan)
+        whole.place_at(cgutils.alloca_once(self.builder, self.type))
+        keys = [k for k in self._indices if k[0] in ("function", "array", "container", "session")]
+        for key in keys:
+            whole.set(self.get(*key), *key)
+        yield whole
+        for key in keys:
+            self.set(whole.get(*key), *key)
+
     def field(self, *key: Any) -> Any:
+        if self._slots:
+            return self._slots[self._indices[key]]
         return cgutils.gep_inbounds(self.builder, self.pointer, 0, self._indices[key])
 
     def get(self, *key: Any) -> Any:
@@ -193,14 +222,19 @@ class Outcome:
         """`exception` is what the kernel stored, if it raised."""
         builder, convention = self._builder, context.call_conv
         with cgutils.if_unlikely(builder, builder.not_(self.is_ok())):
+            slot, python = builder.function.args[1], context.get_python_api(builder)
+            info, code = builder.bitcast(exception, slot.type.pointee), builder.load(self._status)
             for status, error in self._errors.items():
-                with builder.if_then(self.equals(status)):
-                    convention.return_user_exc(builder, type(error), error.args)
-            with builder.if_then(self.equals(PYTHON_ERROR)):
-                convention.return_exc(builder)
-            info = builder.bitcast(exception, builder.function.args[1].type.pointee)
-            status = convention._get_return_status(builder, builder.load(self._status), info)
-            convention.return_status_propagate(builder, status)
+                fields = convention.build_excinfo_struct(type(error), error.args, None, None)
+                info = builder.select(self.equals(status), python.serialize_object(fields), info)
+                code = builder.select(self.equals(status), STATUS(_RAISED), code)
+            is_caught = convention.check_try_status(builder).in_try
+            with builder.if_then(builder.or_(builder.not_(is_caught), self.equals(PYTHON_ERROR))):
+                # One exit, with the mark that lets Numba prune reference counts across it.
+                mark = builder.module.add_metadata([cgutils.true_bit])
+                builder.store(info, slot).set_metadata("numba_exception_output", mark)
+                builder.ret(code)
+            builder.store(info, slot)
 
 
 def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:

@@ -8,6 +8,7 @@ which is exact, before anything is written.
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -19,14 +20,17 @@ from numba.core import cgutils
 from revertase.frontend.array_checks import address_range as address_range
 from revertase.frontend.array_checks import any_of, differ, may_overlap_itself, reach
 from revertase.frontend.array_checks import shapes_differ as shapes_differ
+from revertase.frontend.binding import Leaf
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.container_guards import Ranges, containers_differ
 from revertase.frontend.frame import POINTER, PYTHON_ERROR, WORD, Frame, Outcome, zero_bytes
 from revertase.frontend.layouts import Family
+from revertase.frontend.structure import Part, nodes
 from revertase.memory import byte_bounds
 from revertase_passes.request import NO_SHADOW_MEMORY
 
 _ALIGNMENT = 32
+_MOST_COMPARISONS = 100
 
 # NumPy's stable ABI: `PyArrayObject.descr` and `PyArray_Descr.byteorder`.
 _DESCRIPTOR_OFFSET = object.__basicsize__ + 5 * ctypes.sizeof(ctypes.c_void_p)
@@ -45,10 +49,14 @@ def needs_slow_path(frame: Frame, from_python: bool) -> Any:
         primal = frame.array(place)
         shadows = [frame.array(place, lane) for lane in frame.lanes if leaf.is_active]
         is_written = place in plan.separate.written
-        (exclusive if is_written else shared).append(address_range(builder, primal))
-        exclusive += [address_range(builder, shadow) for shadow in shadows]
-        doubts += [differ(builder, primal, shadow) for shadow in shadows]
-        if shadows and plan.array_types[place].layout == "A":
+        layout = plan.array_types[place].layout
+        bounds = address_range if layout == "A" else _contiguous_range
+        (exclusive if is_written else shared).append(bounds(builder, primal))
+        for lane, shadow in enumerate(shadows):
+            is_alike = layout != "A" and _layout_of_shadow(leaf, lane) == layout
+            exclusive.append((_contiguous_range if is_alike else address_range)(builder, shadow))
+            doubts.append((shapes_differ if is_alike else differ)(builder, primal, shadow))
+        if shadows and layout == "A":
             doubts.append(may_overlap_itself(builder, primal))
         if from_python and isinstance(leaf.part.type, types.Array):
             doubts += [is_swapped(builder, array) for array in (primal, *shadows)]
@@ -62,6 +70,16 @@ def needs_slow_path(frame: Frame, from_python: bool) -> Any:
         for bounds in fixed:
             ranges.add(bounds, is_exclusive=is_exclusive)
     return any_of(builder, [*doubts, containers_differ(frame, ranges), ranges.any_meet()])
+
+
+def _layout_of_shadow(leaf: Leaf, lane: int) -> str | None:
+    parts = nodes(Part(leaf.argument.name, leaf.argument.shadows[lane]))
+    return next(getattr(part.type, "layout", None) for part in parts if part.key == leaf.part.key)
+
+
+def _contiguous_range(builder: Any, array: Any) -> tuple[Any, Any]:
+    start = builder.ptrtoint(array.data, WORD)
+    return start, builder.add(start, builder.mul(array.nitems, array.itemsize))
 
 
 def _has_unreflected_adjoints(frame: Frame) -> bool:
@@ -147,8 +165,14 @@ def is_swapped(builder: Any, array: Any) -> Any:
 def _any_overlap(
     builder: Any, exclusive: Sequence[tuple[Any, Any]], shared: Sequence[tuple[Any, Any]]
 ) -> Any:
-    """Whether an exclusive range meets any other. A loop, so that the code grows linearly."""
+    """Whether an exclusive range meets any other. For many, a loop keeps the code linear."""
     ranges = [*exclusive, *shared]
+    if len(exclusive) * len(ranges) <= _MOST_COMPARISONS:
+        pairs = [(a, b) for i, a in enumerate(exclusive) for b in ranges[i + 1 :]]
+        below = functools.partial(builder.icmp_unsigned, "<")
+        return any_of(
+            builder, [builder.and_(below(a[0], b[1]), below(b[0], a[1])) for a, b in pairs]
+        )
     table = cgutils.alloca_once(builder, ir.ArrayType(ir.ArrayType(WORD, 2), len(ranges)))
 
     def bound(index: Any, side: int) -> Any:
@@ -161,9 +185,9 @@ def _any_overlap(
     with cgutils.for_range(builder, WORD(len(exclusive))) as first:
         after = builder.add(first.index, WORD(1))
         with cgutils.for_range(builder, WORD(len(ranges)), start=after) as second:
-            below = [
+            sides = [
                 builder.icmp_unsigned("<", builder.load(bound(a, 0)), builder.load(bound(b, 1)))
                 for a, b in ((first.index, second.index), (second.index, first.index))
             ]
-            builder.store(builder.or_(builder.load(answer), builder.and_(*below)), answer)
+            builder.store(builder.or_(builder.load(answer), builder.and_(*sides)), answer)
     return builder.load(answer)

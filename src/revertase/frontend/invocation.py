@@ -5,7 +5,8 @@ Python's entry points and the Numba intrinsic both come here, so they cannot dri
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -17,6 +18,7 @@ from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.binding import Argument, Leaf
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.call_shapes import BoundCall
+from revertase.frontend.direct_calls import call_directly
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import (
     POINTER,
@@ -90,6 +92,7 @@ class _Invocation:
         self.is_nested = isinstance(self.context, RawContext)
         self.outcome = Outcome(self.builder)
         self.adjoints = outputs.Adjoints(frame)
+        self.slots: dict[tuple[int, int], list[Any]] = {}  # of `adjoints`, by leaf and lane
         self.returned = cgutils.alloca_once_value(
             self.builder, self.context.get_constant_null(return_type(self.plan))
         )
@@ -100,7 +103,8 @@ class _Invocation:
 
     def combined(self) -> Any:
         frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
-        self._open(cgutils.alloca_once(builder, frame.type))
+        frame.scatter()
+        self._fill()
         if self.plan.facts.is_result_active and not mode.is_forward:
             for lane in frame.lanes:
                 frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
@@ -110,8 +114,7 @@ class _Invocation:
             self._run()
             shadows.store(outcome)
         else:
-            self._run()
-            frame.call_session("store", outcome)
+            self._run_plain_or_slow()
         if mode.is_forward:
             outputs.own_tangents(frame, outcome)
         with outcome.if_ok():
@@ -139,6 +142,7 @@ class _Invocation:
         install_tape_runtime()
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
+        self._choose_sweeps()
         self._keep_shadows()
         with outcome.if_ok():
             frame.set(call_external(builder, "revertase_tape_open", POINTER), "tape")
@@ -226,10 +230,12 @@ class _Invocation:
         return nested.shadow_of(self.builder, dict(enumerate(self.values)), leaf, lane)
 
     def _open(self, memory: Any) -> None:
-        """Fill a new frame, check the call, and make the shadows that are missing."""
-        frame, builder, plan, outcome = self.frame, self.builder, self.plan, self.outcome
-        frame.place_at(memory)
-        zero_bytes(builder, frame.pointer, frame.size)
+        self.frame.place_at(memory)
+        zero_bytes(self.builder, self.frame.pointer, self.frame.size)
+        self._fill()
+
+    def _fill(self) -> None:
+        frame, builder, plan = self.frame, self.builder, self.plan
         for place, leaf in enumerate(plan.facts.arrays):
             for lane in (None, *(frame.lanes if leaf.is_active else ())):
                 value = self._primal(leaf) if lane is None else self._shadow(leaf, lane)[1]
@@ -248,21 +254,55 @@ class _Invocation:
                 shadow, slot = self._shadow(root.leaf, lane)[1], frame.container(index, lane)
                 builder.store(shadow, builder.bitcast(slot, shadow.type.as_pointer()))
 
-        if self.is_nested:
-            return
+    def _choose_sweeps(self) -> None:
+        """Check a split call, and make the shadows that are missing."""
+        frame, builder, plan, outcome = self.frame, self.builder, self.plan, self.outcome
         is_doubtful = guards.needs_slow_path(frame, self.from_python)
         with builder.if_else(is_doubtful, likely=False) as (doubtful, plain):
             with doubtful:
                 guards.take_slow_path(frame, outcome, self.from_python)
             with plain:
-                # By address: linking it in would optimise it twice, and might inline it, where its
-                # alias tags would no longer hold.
                 for i, sweep in enumerate(plan.separate.sweeps):
                     frame.set(load_address(builder, sweep), "function", i)
                 guards.allocate_private_shadows(frame, outcome)
 
-    def _run(self) -> None:
-        frame, builder = self.frame, self.builder
+    def _run_plain_or_slow(self) -> None:
+        """Each path has its own call, so that the plain one leaves its arguments in registers."""
+        frame, builder, outcome = self.frame, self.builder, self.outcome
+        version = self.plan.separate
+        body = None if self.from_python else version.inlinable
+
+        def plain() -> None:
+            guards.allocate_private_shadows(frame, outcome)
+            call = functools.partial(call_directly, self.context, builder, version.sweeps[0], body)
+            self._run(call)
+
+        if not self.plan.facts.arrays and not self.plan.facts.holdings.roots:
+            return plain()
+        self._arguments()  # makes the adjoints' slots, which both paths share
+        is_doubtful = guards.needs_slow_path(frame, self.from_python)
+        with builder.if_else(is_doubtful, likely=False) as (doubtful, certain):
+            with doubtful:
+                with frame.gathered() as whole:
+                    guards.take_slow_path(whole, outcome, self.from_python)
+                self._run()
+                frame.call_session("store", outcome)
+            with certain:
+                plain()
+
+    def _run(self, call: Callable[[list[Any]], Any] | None = None) -> None:
+        frame, arguments = self.frame, self._arguments()
+        with self.outcome.if_ok():
+            if call is not None:
+                status = call(arguments)
+            elif self.is_nested:
+                status = nested.call_linked(frame, "", arguments)
+            else:
+                status = call_address(self.builder, frame.get("function", 0), arguments)
+            self.outcome.set(status)
+
+    def _arguments(self) -> list[Any]:
+        frame = self.frame
         leaves = self.plan.facts.binding.leaves
         arguments = [frame.field("result", None), frame.field("exception", None)]
         arguments += [value for leaf in leaves for value in self._parameters(leaf)]
@@ -271,12 +311,7 @@ class _Invocation:
             arguments += [value for leaf in leaves for value in self._companions(leaf, lane)]
         if frame.is_split:
             arguments += [frame.get("tape"), frame.field("record")]
-        with self.outcome.if_ok():
-            if self.is_nested:
-                status = nested.call_linked(frame, "", arguments)
-            else:
-                status = call_address(builder, frame.get("function", 0), arguments)
-            self.outcome.set(status)
+        return arguments
 
     def _parameters(self, leaf: Leaf, lane: int | None = None) -> list[Any]:
         """A leaf as LLVM parameters; with a lane, the shadow of an array or a container."""
@@ -300,7 +335,9 @@ class _Invocation:
             tangent = outputs.convert(self.frame, shadow, source, kind)
             return flatten(self.context.data_model_manager[kind].as_argument(self.builder, tangent))
         if leaf.is_active:
-            return [] if self.frame.is_split else self.adjoints.companions(leaf, lane)
+            if (id(leaf), lane) not in self.slots and not self.frame.is_split:
+                self.slots[id(leaf), lane] = self.adjoints.companions(leaf, lane)
+            return self.slots.get((id(leaf), lane), [])
         wanted = [t for t in parameter_types(leaf) if has_companion(t)]
         if self.frame.is_split:
             wanted = [t for t in wanted if t.is_pointer]

@@ -14,6 +14,7 @@ from revertase.arrangement import Groups
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.cache.anchors import Export
 from revertase.frontend.checkpoints.replay import with_replay
+from revertase.frontend.direct_calls import inlinable_text
 from revertase.frontend.facts import OBJECTS, Facts, Usage, build_request
 from revertase.frontend.jit import compile_module
 from revertase.frontend.observation import observed
@@ -40,6 +41,7 @@ class Version:
     usage: Usage  # the same and more, for the places within containers
     sweeps: tuple[Export, ...]  # the derivative, and the reverse sweep of a split one
     report: Report | None
+    inlinable: str | None  # the optimised IR of a small one
 
     @functools.cached_property
     def addresses(self) -> list[int]:
@@ -80,7 +82,8 @@ def compile_version(
             if not all(sweep.address for sweep in sweeps):
                 raise PassError(f"the derivative does not export {name!r}")
     usage = facts.usage(groups, derivative)
-    return Version(name, derivative, written, private, usage, sweeps, observation.report)
+    body = inlinable_text(sweeps[0]) if len(sweeps) == 1 and not groups else None
+    return Version(name, derivative, written, private, usage, sweeps, observation.report, body)
 
 
 def _places(

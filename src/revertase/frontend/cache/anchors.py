@@ -14,6 +14,8 @@ from numba.core import cgutils
 # neither fill the cell, nor tell when the derivative behind it is out of date.
 PREFIX = "numba.dynamic.globals.revertase."
 
+MARK = PREFIX + "embedded"
+
 ANCHORS: dict[str, Anchor] = {}  # by symbol
 _by_target: dict[int, Anchor] = {}
 _kept: list[Anchor] = []  # compiled code is never freed, so neither is what it reads
@@ -24,6 +26,10 @@ class Export(NamedTuple):
 
     library: Any
     name: str
+
+    @property
+    def symbol(self) -> str:
+        return str(self.library.tagged(self.name))
 
     @property
     def address(self) -> int:
@@ -42,6 +48,13 @@ class Anchor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Anchor, (self.target, self.symbol)
+
+
+def mark_embedding(module: Any) -> None:
+    """For code that is made from a derivative, even if it ends up reading no cell."""
+    if MARK not in module.globals:
+        mark = ir.GlobalVariable(module, cgutils.int8_t, MARK)
+        mark.linkage, mark.initializer = "common", cgutils.int8_t(0)  # so that it is never dropped
 
 
 def load_address(builder: Any, target: object) -> Any:

@@ -18,11 +18,13 @@ from numba.core import codegen, registry
 from numba.core.environment import Environment, lookup_environment
 
 from revertase.frontend.cache import symbols
-from revertase.frontend.cache.anchors import ANCHORS, Anchor
+from revertase.frontend.cache.anchors import ANCHORS, MARK, Anchor
 from revertase.frontend.cache.errors import NotCacheableError
 
 _ENVIRONMENT = "_ZN08NumbaEnv"
 _RUNTIME = ("NRT_", "nrt_")  # the same everywhere, and reference counts are pruned by these names
+
+_by_tag: dict[str, PortableLibrary] = {}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class _Image:
     bitcode: bytes | None
     exports: tuple[str, ...]
     imports: tuple[str, ...]
+    callees: tuple[PortableLibrary, ...]  # whose functions it calls by name
     anchors: tuple[Anchor, ...]  # unpickling them fills their cells
     preparations: tuple[Callable[[], object], ...]
 
@@ -46,17 +49,25 @@ class PortableLibrary(codegen.JITCodeLibrary):
         self._image: _Image | None = None
         self.enable_object_caching()
 
+    @property
+    def text(self) -> str:
+        return str(self._final_module)
+
+    def _finalize_final_module(self) -> None:
+        super()._finalize_final_module()
+        _by_tag[self.tag] = self
+
     def optimise(self) -> None:
         """Run LLVM's passes on `_final_module`."""
         raise NotImplementedError
 
     def get_pointer_to_function(self, name: str) -> int:
-        return int(super().get_pointer_to_function(self._tagged(name)))
+        return int(super().get_pointer_to_function(self.tagged(name)))
 
     def get_llvm_str(self) -> str:
         return str(super().get_llvm_str()).replace(f".{self.tag}", "")
 
-    def _tagged(self, name: str) -> str:
+    def tagged(self, name: str) -> str:
         return name if self.tag in name else f"{name}.{self.tag}"
 
     def _optimize_functions(self, module: Any) -> None:
@@ -67,8 +78,8 @@ class PortableLibrary(codegen.JITCodeLibrary):
         for function in module.functions:
             if not function.is_declaration and not function.name.startswith(_RUNTIME):
                 if function.linkage is llvm.Linkage.external:
-                    function.name = self._tagged(function.name)
-                else:
+                    function.name = self.tagged(function.name)
+                elif function.linkage is not llvm.Linkage.available_externally:
                     function.linkage = "internal"
         for variable in self._callees_environments():
             if not variable.is_declaration:
@@ -92,17 +103,19 @@ class PortableLibrary(codegen.JITCodeLibrary):
 
     def _capture(self) -> _Image:
         module = self._final_module
-        exports, imports, anchors = [], [], []
+        exports, imports, callees, anchors = [], [], [], []
         for value in (*module.functions, *module.global_variables):
             name = value.name
             if name in ANCHORS:
                 anchors.append(ANCHORS[name])
-            elif name.startswith("numba.dynamic.globals"):
+            elif self.tag in name:
+                exports.append(name)
+            elif callee := _by_tag.get(name.rpartition(".")[2]):
+                callees.append(callee)
+            elif name.startswith("numba.dynamic.globals") and name != MARK:
                 raise NotCacheableError("it holds an address that is valid only in this process")
             elif value.is_declaration and not name.startswith("llvm."):
                 imports.append(name)
-            elif self.tag in name:
-                exports.append(name)
         symbols.check_lasting(imports)
         return _Image(
             self.name,
@@ -111,6 +124,7 @@ class PortableLibrary(codegen.JITCodeLibrary):
             self._get_module_for_linking().as_bitcode() if self.is_linked_to else None,
             tuple(exports),
             tuple(imports),
+            tuple(callees),
             tuple(anchors),
             tuple(self._reload_init),
         )
@@ -119,7 +133,8 @@ class PortableLibrary(codegen.JITCodeLibrary):
 def _load(kind: type[PortableLibrary], image: _Image) -> PortableLibrary:
     for prepare in image.preparations:
         prepare()
-    symbols.provide(image.imports)
+    for symbol in image.imports:
+        symbols.provide(symbol)
     library = kind(image.name)
     library.tag, library._image = image.tag, image
     library._reload_init.update(image.preparations)

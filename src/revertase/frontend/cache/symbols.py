@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import re
 from collections.abc import Callable, Iterable
@@ -37,17 +38,22 @@ def check_lasting(symbols: Iterable[str]) -> None:
             raise NotCacheableError(f"it uses `{symbol}`, which only this process defines")
 
 
-def provide(symbols: Iterable[str]) -> None:
-    """Raises for a symbol that stays undefined, on which the JIT would end the process."""
+@functools.cache
+def provide(symbol: str) -> None:
+    """Raises if it stays undefined, on which the JIT would end the process."""
     context = registry.cpu_target.target_context
     rtsys.initialize(context)
-    for function, arguments in dict.fromkeys(filter(None, map(_provider, symbols))):
-        function(*arguments)
-    for symbol in symbols:
-        if not llvm.address_of_symbol(symbol):
-            context.refresh()  # slow the first time: it imports all of Numba's implementations
-            if not llvm.address_of_symbol(symbol):
-                raise NotCacheableError(f"`{symbol}` is not defined")
+    if provider := _provider(symbol):
+        _install(*provider)
+    if not llvm.address_of_symbol(symbol):
+        context.refresh()  # slow the first time: it imports all of Numba's implementations
+    if not llvm.address_of_symbol(symbol):
+        raise NotCacheableError(f"`{symbol}` is not defined")
+
+
+@functools.cache
+def _install(function: Callable[..., object], arguments: tuple[str, ...]) -> None:
+    function(*arguments)
 
 
 def _provider(symbol: str) -> tuple[Callable[..., object], tuple[str, ...]] | None:
