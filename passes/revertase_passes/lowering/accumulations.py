@@ -11,7 +11,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.values import Instruction, Value, zero
-from revertase_passes.lowering.dependences import doubtful_pairs
+from revertase_passes.lowering.dependences import doubtful_pairs, has_records
 from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
 from revertase_passes.lowering.gather import gather, rows_of
 from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
@@ -74,8 +74,14 @@ def _sum_in_slots(inner: InnerLoop, fixed: list[Access]) -> list[Instruction]:
 def _reorder(inner: InnerLoop, may_copy: bool) -> None:
     assert inner.induction is not None
     rows, step = rows_of(inner), inner.induction.step
-    doubts = doubtful_pairs(inner, rows)
-    if doubts is None or len(doubts) > _MOST_RANGE_TESTS or (doubts and not (rows and may_copy)):
+    # LLVM's own tests for overlap always fail for the fields of an array of records.
+    takes_over = bool(rows) or (may_copy and has_records(inner) and carries_only_sums(inner))
+    doubts = doubtful_pairs(inner, rows, in_vectors=takes_over)
+    if doubts is None and takes_over and not rows:
+        takes_over, doubts = False, doubtful_pairs(inner, rows, in_vectors=False)
+    if doubts is None or len(doubts) > _MOST_RANGE_TESTS:
+        return
+    if doubts and not (takes_over and may_copy):
         return
     should_flip = walks_down_memory(inner) and carries_only_sums(inner)
     if doubts:
@@ -84,7 +90,7 @@ def _reorder(inner: InnerLoop, may_copy: bool) -> None:
         run_upwards(inner)
     for row in rows:
         gather(inner, row, 1 if should_flip else step)
-    if rows:
+    if takes_over:
         _declare_independent(inner)
 
 

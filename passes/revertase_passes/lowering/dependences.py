@@ -6,19 +6,21 @@ from revertase_passes.lowering.gather import Row
 from revertase_passes.lowering.inner_loops import Access, InnerLoop
 
 
-def doubtful_pairs(inner: InnerLoop, rows: list[Row]) -> list[tuple[Access, Access]] | None:
+def doubtful_pairs(
+    inner: InnerLoop, rows: list[Row], *, in_vectors: bool
+) -> list[tuple[Access, Access]] | None:
     """The pairs whose ranges must be apart, once `rows` are gathered; None if that is not enough.
 
-    Without rows, the iterations need only commute, so accumulations may meet each other.
+    Unless they are to run in vectors, iterations need only commute, so accumulations may meet.
     """
     row_of = {each: id(row) for row in rows for accesses in row.values() for each in accesses}
     pairs = []
     for position, access in enumerate(inner.accesses):
-        is_ordered = access.instruction.opcode == "store" or (rows and access.is_accumulation)
+        is_ordered = access.instruction.opcode == "store" or (in_vectors and access.is_accumulation)
         if is_ordered and not _period(access, inner):
             return None  # iterations may meet at this very access
         for other in inner.accesses[:position]:
-            if access.commutes_with(other) and not (rows and access.is_accumulation):
+            if access.commutes_with(other) and not (in_vectors and access.is_accumulation):
                 continue
             if row_of.get(access, 0) == row_of.get(other, 1) or not inner.may_alias(access, other):
                 continue
@@ -35,6 +37,12 @@ def doubtful_pairs(inner: InnerLoop, rows: list[Row]) -> list[tuple[Access, Acce
             ):
                 return None
     return pairs
+
+
+def has_records(inner: InnerLoop) -> bool:
+    """Whether it stores to one field after another of consecutive records, as a wide tape's are."""
+    stores = (each for each in inner.accesses if each.instruction.opcode == "store")
+    return sum(_period(each, inner) > each.size for each in stores) > 1
 
 
 def _period(access: Access, inner: InnerLoop) -> int:
