@@ -31,9 +31,8 @@ def text_in(*nodes):
     return "\0".join(each.value for each in constants if isinstance(each.value, str))
 
 
-def messages(module):
+def messages(module, constants):
     """Each call that makes an error, with its own text and that of the variables that it names."""
-    constants = [each for each in module.body if isinstance(each, ast.Assign)]
     for function in (each for each in ast.walk(module) if isinstance(each, ast.FunctionDef)):
         nodes = list(ast.walk(function))
         assignments = [*constants, *(each for each in nodes if isinstance(each, ast.Assign))]
@@ -45,7 +44,9 @@ def messages(module):
 
 
 def test_every_error_is_listed(modules, phrases):
-    found = [(f"{path}:{line}", text) for path, m in modules.items() for line, text in messages(m)]
+    constants = [each for m in modules.values() for each in m.body if isinstance(each, ast.Assign)]
+    constants = [each for each in constants if isinstance(each.value, ast.Constant | ast.JoinedStr)]
+    found = [(f"{p}:{n}", text) for p, m in modules.items() for n, text in messages(m, constants)]
     worded = [(place, text) for place, text in found if len(text.split()) >= FEWEST_WORDS]
     assert len(worded) > 100
     missing = [f"{at}: {text!r}" for at, text in worded if not any(p in text for p in phrases)]
