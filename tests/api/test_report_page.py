@@ -61,6 +61,15 @@ def test_each_line_has_its_tape_and_its_loops(report):
     assert re.search(r"\d +count = len\(x\)", text)  # with no star
 
 
+def test_a_loop_is_followed_through_our_own_rewrites():
+    def stencil(out, x):
+        for i in range(1, len(x) - 1):
+            out[i] = x[i - 1] - 2 * x[i] + x[i + 1]
+
+    arrays = (Duplicated(np.ones(4), np.ones(4)) for _ in "ab")
+    assert "reverse loop: vectorised" in explain(Reverse, stencil, *arrays).overview()
+
+
 def test_a_large_kernel_with_remarks_and_no_source_makes_a_small_page(tmp_path):
     def code(tag):
         return "".join(f"  %{tag}{i} = fadd double %x, {i}.0\n" for i in range(30_000))
