@@ -11,6 +11,7 @@ from numba.core.runtime import rtsys
 from revertase.frontend.cache.portable import PortableLibrary
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import Twin
+from revertase.frontend.vectoriser import tuned_vectoriser
 from revertase_passes import pipeline
 from revertase_passes.errors import InvalidIRError
 
@@ -20,7 +21,8 @@ class _DerivativeLibrary(PortableLibrary):
 
     def optimise(self) -> None:
         manager, builder = self._codegen._module_pass_manager(slp_vectorize=self.packs_lanes)
-        manager.run(self._final_module, builder)
+        with tuned_vectoriser():
+            manager.run(self._final_module, builder)
         if touched := pipeline.after_optimiser(str(self._final_module)):
             self._final_module = _verified(touched)
 
