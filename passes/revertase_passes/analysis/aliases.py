@@ -15,6 +15,7 @@ from enum import Enum
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, Worklist, defined_callee
 from revertase_passes.analysis.spans import ANYWHERE, START, Cells, Span, address_step, length_of
+from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
     Argument,
@@ -99,6 +100,9 @@ class Aliases:
         self.returned: dict[Instruction, list[Object]] = {}  # by each call with a custom rule
         self._places: dict[Value, dict[Object, Span]] = {}
         self._by_site: dict[Value, Object] = {}
+        self._pools: dict[
+            tuple[Value, ...], Instruction
+        ] = {}  # a site stands for all that share one
         self._work = Worklist(program.instructions)
         self.regions = self._describe(list(regions), None)
         self.unknown = self._new(Origin.UNKNOWN, None)
@@ -308,7 +312,8 @@ class Aliases:
         elif kind is Call.CUSTOM:
             self._return_from(call)
         elif kind in (Call.ALLOCATE, Call.CREATE):
-            handle = self._at(call, Origin.HANDLE)
+            key = pool_key(call)
+            handle = self._at(self._pools.setdefault(key, call) if key else call, Origin.HANDLE)
             self._part(handle, _PAYLOAD, self.program.calls.external(call).prefix)
             self._include(call, [(handle, START)])
         elif kind in (Call.TAPE_OPEN, Call.TAPE_ALLOC):

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.timing import Timing, timing_of
+from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.graph import postorder, reverse_postorder
 from revertase_passes.ir.values import Block, Function, Instruction, Module, Value
 from revertase_passes.request import Request
@@ -82,7 +83,7 @@ class Program:
         while isinstance(pointer, Instruction):
             kind = self.calls.kind(pointer)
             if kind in (Call.ALLOCATE, Call.TAPE_ALLOC):
-                return pointer
+                return None if pool_key(pointer) else pointer  # a pool gives its blocks again
             if pointer.opcode != "getelementptr" and kind not in (Call.PAYLOAD, Call.TAPE_TABLE):
                 break
             pointer = pointer.operands[0]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.routes import Routes
+from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.values import Block, Instruction, Value
 
 
@@ -28,10 +29,13 @@ def retained_by(
         return position[loop.header if loop else block]
 
     def is_held(each: Object, reader: Instruction) -> bool:
-        """What is older than a call that is reversed at once outlives both of its sweeps."""
+        """What is older than a call that is reversed at once outlives both of its sweeps, and
+        the tape has every block of a pool.
+        """
         assert isinstance(each.site, Instruction)
         brief, owner = aliases.program.reversed_at_once, aliases.program.owner
-        return owner[reader.block] in brief and owner[each.site.block] not in brief
+        is_older = owner[reader.block] in brief and owner[each.site.block] not in brief
+        return is_older or pool_key(each.site) is not None
 
     first_read: dict[Object, int] = {}
     for reader, pointer in reads:

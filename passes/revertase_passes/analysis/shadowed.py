@@ -17,6 +17,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.interleaving import interleaved_objects
 from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.analysis.timing import Timing, timing_of
+from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.request import Activity as Annotation
@@ -147,7 +148,7 @@ class Shadowed:
         return {self._class[each] for each in counted if each in self.objects}
 
     def _recycled_allocations(self) -> set[Instruction]:
-        """Allocations in loops whose shadows are reused whenever their own addresses are.
+        """Allocations, in loops or from pools, whose shadows are reused with their addresses.
 
         Such a shadow is scratch space that each allocation overwrites, so the allocation has an
         adjoint: to clear it. A new array per time step then costs no more memory than it did.
@@ -158,6 +159,6 @@ class Shadowed:
             if self.program.calls.kind(call) is Call.ALLOCATE and self.has_shadow(call):
                 forest = forests.get(self.program.owner[call.block])
                 is_plain = not self.is_counted(call) and not self.holds_pointers(call)
-                if is_plain and forest and forest.loop_of(call.block):
+                if forest and (pool_key(call) or (is_plain and forest.loop_of(call.block))):
                     found.add(call)
         return found

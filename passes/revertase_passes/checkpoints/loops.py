@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.checkpoints import marks
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Function, Instruction, Value, constant
+from revertase_passes.ir.values import Function, Instruction, Value, constant, zero
 from revertase_passes.transforms.canonical import canonicalise
 
 
 @dataclass(frozen=True)
 class Marked:
+    function: Function
     loop: Loop
-    mark: Instruction
-    is_call: bool
+    calls: list[Instruction]  # the marks in it that are its own; the first is an `ITERATE`
+
+    @property
+    def is_call(self) -> bool:
+        return any(each.callee_name == marks.ONCE for each in self.calls)
+
+    def instructions(self) -> Iterator[Instruction]:
+        blocks = filter(self.loop.contains, self.function.blocks)
+        return (each for block in blocks for each in block.instructions)
 
 
-def outermost_marked(function: Function) -> Marked | None:
-    """An optimiser may have dissolved a mark's loop, or made a nest of it."""
-    calls = [each for each in function.instructions() if each.callee_name in marks.MARKS]
-    forest = LoopForest(function) if calls else None
-    for loop in forest.loops if forest else ():
-        for mark in calls:
-            is_inside = mark.callee_name == marks.ITERATE and loop.contains(mark.block)
-            entrances = postorder(mark.operands[:1], _choices) if is_inside else []
-            is_entered_within = any(map(loop.defines, set(entrances).intersection(calls)))
-            if (
-                is_inside
-                and not is_entered_within
-                and not any(map(loop.defines, mark.operands[1:]))
-            ):
-                ends = (each for each in calls if each.callee_name == marks.ONCE)
-                return Marked(loop, mark, any(e.operands[0] is mark.operands[0] for e in ends))
-    return None
+def marks_in(function: Function) -> list[Instruction]:
+    return [each for each in function.instructions() if each.callee_name in marks.MARKS]
+
+
+def marked_loops(function: Function) -> Iterator[Marked]:
+    """Outer ones first. An optimiser may have dissolved a mark's loop, or made a nest of it."""
+    calls = marks_in(function)
+    unclaimed = [each for each in calls if each.callee_name != marks.ENTER]
+    unclaimed.sort(key=lambda each: each.callee_name == marks.ONCE)
+    for loop in LoopForest(function).loops if unclaimed else ():
+        own = []
+        for each in filter(loop.defines, unclaimed):
+            assert isinstance(each, Instruction)
+            entrances = (v for v in postorder(each.operands[:1], _choices) if v in calls)
+            if not any(map(loop.defines, (*entrances, *each.operands[1:]))):
+                own.append(each)
+        if own and own[0].callee_name == marks.ITERATE:
+            unclaimed = [each for each in unclaimed if each not in own]
+            yield Marked(function, loop, own)
 
 
 def _choices(value: Value) -> list[Value]:
@@ -43,13 +53,19 @@ def _choices(value: Value) -> list[Value]:
     return value.operands if is_choice and isinstance(value, Instruction) else []
 
 
+def remove_calls(function: Function, calls: Iterable[Instruction], result: int) -> None:
+    """An integer that one of them gave becomes `result`, and anything else null."""
+    doomed = set(calls)
+    for block in function.blocks:
+        block.instructions = [each for each in block.instructions if each not in doomed]
+    function.replace_uses(
+        {e: constant(e.type, result) if e.type.is_int else zero(e.type) for e in doomed}
+    )
+
+
 def remove_marks(functions: Iterable[Function]) -> None:
     """Keeps canonical form."""
     for function in functions:
-        calls = {each for each in function.instructions() if each.callee_name in marks.MARKS}
-        if calls:
-            for block in function.blocks:
-                block.instructions = [each for each in block.instructions if each not in calls]
-            results = (each for each in calls if each.type.is_int)
-            function.replace_uses({each: constant(each.type, 1) for each in results})
+        if calls := marks_in(function):
+            remove_calls(function, calls, 1)
             canonicalise(function)

@@ -31,7 +31,7 @@ from enum import IntEnum
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I32, I64, PTR, VOID, Type
-from revertase_passes.ir.values import Instruction, Module, Value, i64, zero
+from revertase_passes.ir.values import Instruction, Module, Value, i64, literal, zero
 from revertase_passes.request import External, Role
 
 ENTER, ITERATE, ONCE = (f"revertase.checkpoint.{name}" for name in ("enter", "iterate", "once"))
@@ -71,7 +71,9 @@ EXTERNALS = {
 FOLLOWER = 0  # the key of memory that comes and goes with the entry before it
 PERMANENT = 1  # the key of memory that stays in the book
 
-DRIVER = "revertase.checkpoint.replay"  # begins the name of a function whose first operand is a run
+BOOK = Value(PTR, "book")  # stands for the book until that has been handed down
+
+REPLAY = "revertase.checkpoint.replay"  # begins the name of a function whose first operand is a run
 UNSEEN = "revertase.unseen"  # metadata on a replayed write that is there only for its adjoint
 
 
@@ -110,6 +112,14 @@ def call_runtime(module: Module, builder: Builder, name: str, *given: Value | in
     operands = [*tape, *(i64(each) if isinstance(each, int) else each for each in given)]
     function = module.declare(name, result, (*[PTR] * len(tape), *parameters), "nomerge nounwind")
     return builder.call(function, operands)
+
+
+def is_replay(call: Instruction) -> bool:
+    return (call.callee_name or "").startswith(REPLAY)
+
+
+def key(number: int) -> Value:
+    return literal(PTR, f"inttoptr (i64 {number} to ptr)") if number else zero(PTR)
 
 
 def pool_key(call: Instruction) -> tuple[Value, ...] | None:

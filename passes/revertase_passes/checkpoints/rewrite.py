@@ -2,13 +2,146 @@
 
 from __future__ import annotations
 
-from revertase_passes.checkpoints.loops import remove_marks
+from collections.abc import Iterator
+
+from revertase_passes.analysis.aliases import Origin
+from revertase_passes.analysis.cfg import raising_blocks
+from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.scratch import Scratch
+from revertase_passes.checkpoints import marks
+from revertase_passes.checkpoints.bookkeeping import keep_book
+from revertase_passes.checkpoints.loops import Marked, marked_loops, remove_calls, remove_marks
+from revertase_passes.checkpoints.marks import Use
+from revertase_passes.checkpoints.pools import Pool
+from revertase_passes.checkpoints.steps import Checkpoint, split_loop
+from revertase_passes.checkpoints.tags import Tags, remove_tags, tag_of
+from revertase_passes.checkpoints.uses import Changes, Uses
+from revertase_passes.ir.graph import Dominators, strong_components
+from revertase_passes.ir.values import Function, Instruction
+from revertase_passes.parallel import bodies
+from revertase_passes.request import Mode
+from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.dead_code import remove_dead_globals
 from revertase_passes.unit import Unit
+
+_TOPIC = "checkpoint"
+_REFILLED = "revertase.refilled"  # on a mark, so that it is copied with it: tags, as text
 
 
 def apply_checkpoints(unit: Unit) -> None:
     """Needs canonical form, and keeps it. Leaves no marks."""
+    checkpoints: list[Checkpoint] = []
+    if unit.request.replay and unit.request.mode is not Mode.FORWARD:
+        tags = Tags(unit.activity.program)
+        _survey(unit)
+        while marked := next(_callers_first(unit.entry), None):
+            checkpoints.append(split_loop(unit.module, unit.request, marked, len(checkpoints)))
+            tags.add(checkpoints[-1].state)
     remove_marks(unit.module.definitions())
     remove_dead_globals(unit.module)
     unit.forget()
+    if checkpoints:
+        _plan_snapshots(unit, checkpoints)
+    remove_tags(unit.module)
+    remove_dead_globals(unit.module)
+    unit.forget()
+
+
+def _survey(unit: Unit) -> None:
+    """Unmark the loops that cannot gain, and note what only their present form shows."""
+    activity, unmarked = unit.activity, list[Marked]()
+    for marked in [each for f in activity.program.functions for each in marked_loops(f)]:
+        called = filter(None, map(defined_callee, marked.instructions()))
+        if not any(map(activity.is_active, marked.instructions())):
+            unit.remark(
+                marked.calls[0], _TOPIC, "No derivative passes here, so nothing is replayed."
+            )
+            unmarked.append(marked)
+        elif marked.function in bodies.callees(called):
+            unit.remark(
+                marked.calls[0], _TOPIC, "This is taped: it calls the function that it is in."
+            )
+            unmarked.append(marked)
+        elif marked.function is unit.entry:
+            marked.calls[0].metadata[_REFILLED] = " ".join(map(str, _refilled(unit, marked)))
+    for marked in unmarked:
+        remove_calls(marked.function, marked.calls, 1)
+    for function in dict.fromkeys(marked.function for marked in unmarked):
+        canonicalise(function)
+
+
+def _refilled(unit: Unit, marked: Marked) -> Iterator[int]:
+    """The tags of arrays, made once, that each step fills before it reads them."""
+    aliases, dominators = unit.aliases, Dominators(marked.function)
+    forest = LoopForest(marked.function, dominators)
+    scratch, calls = Scratch(aliases, forest, dominators), aliases.program.calls
+    pointers = (p for each in marked.instructions() for p in calls.written_operands(each))
+    for each in dict.fromkeys(each for pointer in pointers for each in aliases.places(pointer)):
+        tag, site = tag_of(each), each.site
+        if each.origin is Origin.HEAP and scratch.is_local(each) and tag is not None:
+            assert isinstance(site, Instruction)
+            is_only_one = forest.loop_of(site.block) is None and not each.pointers
+            if is_only_one and scratch.is_filled_first(each, [marked.loop.header], bool):
+                yield tag
+
+
+def _callers_first(entry: Function) -> Iterator[Marked]:
+    """So that no function is copied once a loop of its own has been split."""
+
+    def called(function: Function) -> list[Function]:
+        live = set(function.blocks) - raising_blocks(function)
+        calls = (each for each in function.instructions() if each.block in live)
+        return list(filter(None, map(defined_callee, calls)))
+
+    for group in reversed(strong_components([entry], called)):
+        for function in group:
+            yield from marked_loops(function)
+
+
+def _plan_snapshots(unit: Unit, checkpoints: list[Checkpoint]) -> None:
+    aliases, pools, loops = unit.aliases, list[Pool](), list[Uses]()
+    changes = Changes(aliases)
+    for each in checkpoints:
+        if each.replay in aliases.program.callers:  # or else it was found never to run
+            pools.append(Pool(aliases, each, pools))
+            refilled = set(map(int, each.mark.metadata.get(_REFILLED, "").split()))
+            loops.append(Uses(aliases, changes, pools[-1], refilled))
+            unit.remark(each.mark, _TOPIC, _describe(loops[-1]))
+    if loops:
+        keep_book(aliases, loops, len(checkpoints))
+        _serialise(unit, loops)
+
+
+def _serialise(unit: Unit, loops: list[Uses]) -> None:
+    """The book and the generators are those of one thread."""
+    assert unit.request.replay is not None
+    drawing = {name for name, generators in unit.request.replay.draws.items() if generators}
+    replayed = {function for loop in loops for function in loop.pool.functions}
+    for body in bodies.bodies_of(unit.module):
+        names = {i.callee_name for each in bodies.callees([body]) for i in each.instructions()}
+        if marks.BEGIN in names:
+            reason = "it holds a checkpointed loop or call"
+        elif names & marks.TAKING_TAPE:
+            reason = "it makes an array that a snapshot must hold"
+        elif names & drawing and body in replayed:
+            reason = "it draws random numbers, which a replay must draw again"
+        else:
+            continue
+        bodies.set_reason(unit.module, body, bodies.SERIAL, reason)
+
+
+def _describe(loop: Uses) -> str:
+    checkpoint, named = loop.pool.checkpoint, dict[Use, dict[str, None]]()
+    for each, use in loop.objects.items():
+        if each.origin in (Origin.REGION, Origin.HEAP):
+            named.setdefault(use, {})[loop.name(each)] = None
+    held = named.get(Use.STATE, {}) | dict.fromkeys(map(loop.name, loop.pool.objects()))
+    if checkpoint.variables:
+        held["the variables that it carries"] = None
+    if loop.generators:
+        held["the state of the random generator"] = None
+    text = f"This {checkpoint.title} is replayed. A snapshot holds {', '.join(held) or 'no array'}."
+    if Use.INPUT in named:
+        text += f" Saved once, as it may change afterwards: {', '.join(named[Use.INPUT])}."
+    return text

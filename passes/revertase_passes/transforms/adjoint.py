@@ -17,6 +17,7 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.analysis.timing import Timing, timing_of
+from revertase_passes.checkpoints import marks
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I64, PTR, VOID
@@ -101,7 +102,11 @@ def _remove_steering(shadows: Shadows, timed: list[Instruction]) -> None:
                 name = each.callee_name or ""
                 if name.startswith(intrinsics.PREFIX + intrinsics.PROVISIONAL):
                     plain[each] = each.operands[0]
-                elif each not in deferred and not name.startswith(intrinsics.SEED):
+                elif not (
+                    each in deferred
+                    or marks.UNSEEN in each.metadata
+                    or name.startswith(intrinsics.SEED)
+                ):
                     kept.append(each)
             block.instructions = kept
         function.replace_uses(plain)
@@ -284,7 +289,10 @@ class _Reversal:
             builder.store(zero(total.element), total)
         operands = [own.get(each) or self._recall.value(each, site) for each in call.operands[:-1]]
         status = builder.call(self._trips[call.callee], (*operands, *totals))
-        self._frame.derived_call(status)
+        last = status
+        if marks.is_replay(call):  # one that has failed has left memory as it was at some step
+            last = marks.call_runtime(self._frame.module, builder, marks.FINISH, operands[0])
+        self._frame.derived_call(last)
         if status.type is not VOID:
             succeeded = builder.icmp("eq", status, constant(status.type, request.success[0]))
             outcome = builder.select(succeeded, zero(status.type), status)

@@ -12,6 +12,7 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.analysis.timing import Timing, timing_of
+from revertase_passes.checkpoints.marks import is_replay
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
 from revertase_passes.ir.values import (
@@ -57,7 +58,7 @@ class Bookmarks:
         self.reread: list[tuple[Instruction, Value]] = [
             (call, operand)
             for call in calls
-            if timing_of(call) is Timing.DEFERRED
+            if timing_of(call) is Timing.DEFERRED and not is_replay(call)  # which keeps its own
             for operand in call.operands
         ]
         for call in shadows.activity.custom_calls:

@@ -47,7 +47,7 @@ def _used_by_adjoint(instruction: Instruction, shadows: Shadows) -> list[Value]:
     if instruction.opcode == "store":
         return shadows.of(operands[1])
     if kind is Call.ALLOCATE:
-        return [*shadows.of(instruction), shadows.program.calls.allocated_size(instruction)]
+        return [*shadows.blocks(instruction)[0], shadows.program.calls.allocated_size(instruction)]
     if kind in (Call.COPY, Call.FILL):
         has_source = kind is Call.COPY and activity.points_to_active(operands[1])
         return [*shadows.of(operands[0]), *shadows.of(operands[1]) * has_source, operands[2]]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I32, PTR, VOID
@@ -23,10 +24,13 @@ from revertase_passes.transforms.cfg_edits import (
     remove_unreachable_blocks,
     split_block,
 )
+from revertase_passes.transforms.clone import clone_function
 from revertase_passes.transforms.frames import location_of_copy
 
 
-def outline_body(module: Module, fn: Function, loop: Loop, success: int) -> Instruction:
+def outline_body(
+    module: Module, fn: Function, loop: Loop, success: int, name: str = ""
+) -> Instruction:
     """Leave of a canonical loop only its phis, its exit test and a call, which is returned.
 
     What an iteration hands on comes back through stack slots, the call's last operands. The callee
@@ -36,7 +40,7 @@ def outline_body(module: Module, fn: Function, loop: Loop, success: int) -> Inst
     latch = _isolate_exit_test(fn, loop)
     first = split_block(fn, loop.header, len(loop.header.phis))
     blocks = postorder([first], lambda b: [s for s in reversed(b.successors) if s is not latch])
-    name = module.unused_name(f"{fn.name}.iteration")
+    name = module.unused_name(name or f"{fn.name}.iteration")
     body = module.add(Function(name, VOID, (), linkage="internal"))
     values = copy_blocks(body, blocks[::-1], latch, {})
     inputs = take_as_arguments(body)
@@ -110,3 +114,20 @@ def take_as_arguments(fn: Function) -> list[Value]:
             foreign[value] = fn.arguments[-1]
     fn.replace_uses(foreign)
     return list(foreign)
+
+
+def copy_with_callees(module: Module, function: Function, suffix: str) -> Function:
+    """A copy of `function` and of all that it calls, with no call marked for its timing."""
+
+    def callees(caller: Function) -> list[Function]:
+        return [each for i in caller.instructions() if (each := defined_callee(i))]
+
+    copies = {
+        each: clone_function(module, each, module.unused_name(f"{each.name}.{suffix}"))
+        for each in postorder([function], callees)
+    }
+    for copy in copies.values():
+        copy.replace_uses(dict[Value, Value](copies.items()))
+        for call in filter(defined_callee, copy.instructions()):
+            call.metadata = location_of_copy(call)
+    return copies[function]

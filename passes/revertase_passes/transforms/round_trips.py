@@ -43,6 +43,8 @@ def define_round_trip(
     outputs = [builder.alloca(types[each]) for each in active for _ in range(shadows.width)]
     mark = builder.alloca(array(I8, intrinsics.MARK_SIZE), "mark")
     mark.align = PTR.align
+    if record_type.size:  # or LLVM would carry each field round the caller's loop
+        builder.store(zero(record_type), record)
     has_tape = uses_tape(forward)
     if has_tape:
         builder.call(intrinsics.tape_function(module, intrinsics.TAPE_MARK), (tape, mark))

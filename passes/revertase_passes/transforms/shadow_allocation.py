@@ -6,7 +6,9 @@ closes: as a block of the tape where possible, otherwise as a real allocation th
 
 from __future__ import annotations
 
+from revertase_passes.analysis.program import Program
 from revertase_passes.analysis.shadowed import Shadowed
+from revertase_passes.checkpoints.marks import TAKE_SHADOW, call_runtime
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import REUSE_ENTRIES, REUSE_ENTRY_SIZE
@@ -46,10 +48,22 @@ class ShadowAllocator:
         whole = self._heap_block(builder, call, builder.mul(size, i64(len(self._lanes))))
         return [whole, *(zero(PTR) for _ in self._lanes[1:])]
 
+    def pooled(self, builder: Builder, call: Instruction) -> list[Value]:
+        module, lanes = self.frame.module, list[Value]()
+        for lane in self._lanes:
+            shadow = call_runtime(module, builder, TAKE_SHADOW, *call.operands[1:], call, lane)
+            lanes.append(self.with_tape(shadow))
+        return lanes
+
+    def with_tape(self, call: Instruction) -> Instruction:
+        """For a call that was made before there was a tape to pass, and fails if that is full."""
+        call.operands[0] = self.frame.tape
+        return self.frame.allocation(call)
+
     def tape_block(self, builder: Builder, call: Instruction) -> list[Value]:
         """The code is itself a derivative, and this is a block of its tape."""
         size, name = _granted(builder, call, call.operands[1]), f"{call.name}.shadow"
-        tape = call.operands[0] if self._is_forward else None
+        tape = None if self._has_reverse else call.operands[0]
         if self._is_forward and self._shadowed.fills_its_own_tangents(call):
             return [self.frame.from_tape(builder, size, name, tape) for _ in self._lanes]
         return [self._zeroed_block(builder, size, name, tape) for _ in self._lanes]
@@ -80,8 +94,7 @@ class ShadowAllocator:
     def _counted_block(self, builder: Builder, call: Instruction, size: Value, name: str) -> Value:
         assert isinstance(call.callee, Function)
         frame, externals = self.frame, self._request.externals
-        payload_name = next(name for name, each in externals.items() if each.role is Role.PAYLOAD)
-        payload = frame.module.declare(payload_name, PTR, (PTR,))
+        payload = payload_function(self._shadowed.program)
         arguments = list(call.operands)
         arguments[externals[call.callee.name].size] = size
         handle = frame.allocation(builder.call(call.callee, arguments, name))
@@ -89,6 +102,12 @@ class ShadowAllocator:
         if self._has_reverse:
             frame.keep(builder, handle)
         return handle
+
+
+def payload_function(program: Program) -> Function:
+    externals = program.request.externals
+    name = next(name for name, each in externals.items() if each.role is Role.PAYLOAD)
+    return program.module.declare(name, PTR, (PTR,))
 
 
 def _granted(builder: Builder, call: Instruction, size: Value) -> Value:

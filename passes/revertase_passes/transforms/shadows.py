@@ -8,13 +8,16 @@ in it is touched: that is for tangent or adjoint synthesis.
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.shadowed import Shadowed
+from revertase_passes.checkpoints import marks
+from revertase_passes.checkpoints.structures import restored_ranges
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
-from revertase_passes.ir.types import I32, array
+from revertase_passes.ir.types import I32, PTR, array
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
     Argument,
@@ -24,11 +27,12 @@ from revertase_passes.ir.values import (
     Instruction,
     Value,
     i64,
+    int_of,
     zero,
 )
 from revertase_passes.request import Mode
 from revertase_passes.transforms.frames import Frame, location_of_copy
-from revertase_passes.transforms.shadow_allocation import ShadowAllocator
+from revertase_passes.transforms.shadow_allocation import ShadowAllocator, payload_function
 from revertase_passes.transforms.shadow_globals import ShadowGlobals
 from revertase_passes.transforms.untyped_memory import structure_ranges
 
@@ -45,6 +49,7 @@ class Shadows:
         self.frames = {each: Frame(program.module, each) for each in program.functions}
         self.primal_of: dict[Value, Value] = {}
         self._lanes: dict[Value, list[Value]] = {}
+        self._payloads: dict[Value, list[Value]] = {}  # of the shadows of pooled allocations
         self._globals = ShadowGlobals(program.module, self.width)
         self._refuse_scrambled_addresses()
         self.shadowed_positions = {
@@ -69,7 +74,7 @@ class Shadows:
         """The blocks that shadow the one at `pointer`, and how many times its size each is."""
         if self.shadowed.interleaved_type(pointer):
             return self.of(pointer)[:1], self.width
-        return self.of(pointer), 1
+        return self._payloads.get(pointer) or self.of(pointer), 1
 
     def companions(
         self, call: Instruction, tangents: Callable[[Value], list[Value]] | None
@@ -160,7 +165,14 @@ class Shadows:
 
     def _mirror_call(self, allocate: ShadowAllocator, builder: Builder, call: Instruction) -> None:
         kind, shadowed, frame = self.program.calls.kind(call), self.shadowed, allocate.frame
-        if isinstance(call.callee, Function) and call.callee in self.frames:
+        is_of_tape = (
+            kind in (Call.TAPE_ALLOC, Call.TAPE_KEEP) or call.callee_name in marks.TAKING_TAPE
+        )
+        if is_of_tape and call.operands[0] is zero(PTR) and not self.is_forward:
+            allocate.with_tape(call)
+        if call.callee_name in (marks.TRACK, marks.TRACK_HANDLE):
+            self._track_structure(allocate, builder, call)
+        elif isinstance(call.callee, Function) and call.callee in self.frames:
             for position in self.shadowed_positions[call.callee]:
                 call.operands += self.of(call.operands[position])
             call.operands += self.hidden_arguments(frame)
@@ -184,6 +196,9 @@ class Shadows:
             self._lanes[call] = [
                 frame.allocation(builder.emit(call.copy())) for _ in range(self.width)
             ]
+        elif marks.pool_key(call):
+            self._lanes[call] = allocate.pooled(builder, call)
+            self._payloads[call] = self._payloads_of(builder, call)
         elif kind is Call.ALLOCATE:
             self._lanes[call] = allocate.heap(builder, call)
         elif kind is Call.TAPE_ALLOC:
@@ -192,6 +207,39 @@ class Shadows:
             self._lanes[call] = self._spread(builder, call, self.of(call.operands[0]))
         elif kind in (Call.PAYLOAD, Call.TAPE_TABLE):
             self._lanes[call] = self._repeat(builder, call)
+
+    def _payloads_of(self, builder: Builder, handle: Value) -> list[Value]:
+        if not self.shadowed.is_counted(handle):
+            return self.of(handle)
+        return [builder.call(payload_function(self.program), (lane,)) for lane in self.of(handle)]
+
+    def _track_structure(
+        self, allocate: ShadowAllocator, builder: Builder, call: Instruction
+    ) -> None:
+        """A snapshot of pointers must hold their shadows too."""
+        book, tag, pointer, size = call.operands[1:5]
+        is_handle, blocks = (
+            call.callee_name == marks.TRACK_HANDLE,
+            self.activity.aliases.places(pointer),
+        )
+        parts = (
+            [part for each in blocks for part in each.parts.values()] if is_handle else [*blocks]
+        )
+        if self.shadowed.objects.isdisjoint(parts):
+            return
+        ranges = restored_ranges(self.activity, call, parts, int_of(size) or 0)
+        lanes = self._payloads_of(builder, pointer) if is_handle and ranges else self.of(pointer)
+        for lane, (start, length) in product(lanes, ranges):
+            where = (
+                builder.offset(lane, i64(start)),
+                length,
+                marks.key(marks.FOLLOWER),
+                0,
+                zero(PTR),
+            )
+            allocate.with_tape(
+                marks.call_runtime(self.program.module, builder, marks.TRACK, book, tag, *where)
+            )
 
     def _mirror_count(
         self, frame: Frame, builder: Builder, call: Instruction, is_release: bool

@@ -1,4 +1,4 @@
-"""Lowers checkpointed loops and calls on the private target, with the marks that the passes find."""
+"""Lowers checkpointed loops and calls on the private target, with marks for the passes."""
 
 # mypy: disallow-subclassing-any=False, disallow-untyped-decorators=False
 

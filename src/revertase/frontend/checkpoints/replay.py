@@ -1,4 +1,4 @@
-"""Tells the passes what a replay must know: where the arguments' memory is, and what has effects."""
+"""What a replay must know: where the arguments' memory is, and what has effects."""
 
 from __future__ import annotations
 
@@ -37,6 +37,9 @@ _STRING_HANDLE = 5  # its position among a string's parameters
 def with_replay(request: Request, facts: Facts, groups: Groups) -> Request:
     if request.mode is Mode.FORWARD or marks.ITERATE not in request.ir:
         return request
+    from revertase.frontend.checkpoints.runtime import install_runtime  # it imports this module
+
+    install_runtime()
     draws = {name: 1 << bit for bit, name in enumerate(GENERATORS)}
     printing = []
     for symbol in request.externals:

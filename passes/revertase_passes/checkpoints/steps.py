@@ -1,0 +1,202 @@
+"""Turn a marked loop into a first run with no tape, and a replay that the reverse sweep calls.
+
+    state = what the loop carries               replay(run, ...):
+    run = BEGIN(...)                                while NEXT(run) gives a step:
+    for step in ...:                                    advance(step, ...), with no tape
+        PASS(run)                                       or reverse(step, ...), both sweeps at once
+        first(step, ...), with no tape
+    replay(run, ...), deferred
+
+The three are copies of the loop's body, each with callees of its own. Only `first` prints. What
+the loop carries and what leaves it are in the block `state`, so their adjoints are in its shadow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from revertase_passes.analysis.cfg import RAISES
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.timing import Timing, set_timing
+from revertase_passes.checkpoints import marks
+from revertase_passes.checkpoints.loops import Marked, remove_calls, remove_marks
+from revertase_passes.checkpoints.marks import BOOK, Action, Order, call_runtime
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.types import I1, I32, I64, PTR, VOID, array, struct
+from revertase_passes.ir.values import (
+    Argument,
+    Block,
+    Function,
+    Instruction,
+    Module,
+    Value,
+    constant,
+    i64,
+    zero,
+)
+from revertase_passes.parallel.bodies import callees
+from revertase_passes.request import DIVERGED, Request
+from revertase_passes.transforms.canonical import canonicalise
+from revertase_passes.transforms.frames import location_of_copy
+from revertase_passes.transforms.outlining import copy_with_callees, outline_body
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    number: int
+    marked: Marked
+    state: Instruction
+    variables: int  # how many values it carries from step to step
+    begin: Instruction  # its roles and generators are still to be filled in
+    first_call: Instruction
+    replay_call: Instruction
+    first: Function
+    advance: Function
+    reverse: Function
+    replay: Function
+
+    @property
+    def mark(self) -> Instruction:
+        return self.marked.calls[0]
+
+    @property
+    def title(self) -> str:
+        return "checkpointed call" if self.marked.is_call else "checkpointed loop"
+
+
+def split_loop(module: Module, request: Request, marked: Marked, number: int) -> Checkpoint:
+    """Needs canonical form, and keeps it. Loops that are marked within stay so in `reverse`."""
+    assert request.replay is not None
+    function, loop, mark = marked.function, marked.loop, marked.calls[0]
+    location, exit, variables = location_of_copy(mark), loop.exit, len(loop.header.phis) - 1
+    remove_calls(function, marked.calls, 1)
+    state = _demote(module, function, loop, location)
+    before = Builder(loop.preheader, len(loop.preheader.instructions) - 1, location)
+    bounds = mark.operands[1:]
+    run = call_runtime(
+        module, before, marks.BEGIN, BOOK, number, *bounds, zero(PTR), 0, 0, request.width
+    )
+    counter, known = loop.counter, set(function.entry.instructions)
+    call = outline_body(module, function, loop, request.success[0], "revertase.checkpoint.step")
+    slots = [each for each in function.entry.instructions if each not in known]
+    body = defined_callee(call)
+    assert body is not None
+    first, advance, reverse = (
+        copy_with_callees(module, body, suffix) for suffix in ("first", "advance", "taped")
+    )
+    del module.functions[body.name]
+    for each in callees([advance, reverse]):
+        prints = [i for i in each.instructions() if i.callee_name in request.replay.silent]
+        if prints:
+            remove_calls(each, prints, 0)
+            canonicalise(each)
+    remove_marks(callees([first, advance]))
+
+    call.callee, call.metadata = first, dict(location)
+    set_timing(module, call, Timing.UNTAPED)
+    call_runtime(
+        module, Builder(call.block, call.block.instructions.index(call), location), marks.PASS, run
+    )
+    replay = _Replay(module, request.success[0], call, counter, slots)
+    replay.write(
+        advance, reverse, next(b.terminator for b in function.blocks if exit in b.successors), exit
+    )
+    deferred = Builder(exit, 0, location).call(replay.function, (run, *replay.passed))
+    set_timing(module, deferred, Timing.DEFERRED)
+    copies = first, advance, reverse, replay.function
+    return Checkpoint(number, marked, state, variables, run, call, deferred, *copies)
+
+
+def _demote(module: Module, fn: Function, loop: Loop, location: dict[str, str]) -> Instruction:
+    """Move the loop's phis but its counter, and those of its exit, into a block of the tape."""
+    carried, leaving = loop.header.phis[1:], loop.exit.phis
+    fields = struct([phi.type for phi in (*carried, *leaving)])
+    del loop.header.instructions[1 : 1 + len(carried)], loop.exit.instructions[: len(leaving)]
+    before, end = map(Builder.before_terminator, (loop.preheader, loop.latch))
+    start, after = Builder(loop.header, 1), Builder(loop.exit, 0)
+    before.metadata = end.metadata = start.metadata = after.metadata = location
+    allocate = intrinsics.tape_function(module, intrinsics.TAPE_ALLOC)
+    state = before.call(allocate, (zero(PTR), i64(fields.size)), "state")
+    loaded: dict[Value, Value] = {}
+    for phi, offset in zip((*carried, *leaving), map(i64, fields.offsets), strict=True):
+        reader = start if phi.block is loop.header else after
+        if reader is start:
+            before.store(phi.incoming(loop.preheader), before.offset(state, offset))
+        end.store(phi.incoming(loop.latch), end.offset(state, offset))
+        loaded[phi] = reader.load(phi.type, reader.offset(state, offset), phi.name)
+    fn.replace_uses(loaded)
+    return state
+
+
+class _Replay:
+    """`slots` are the caller's stack slots, through which a step says whether there is another."""
+
+    def __init__(
+        self,
+        module: Module,
+        success: int,
+        call: Instruction,
+        counter: Value,
+        slots: list[Instruction],
+    ) -> None:
+        self._module, self._call, self._counter = module, call, counter
+        self._success = constant(I32, success)
+        self._raises = module.add_metadata("!{}")
+        self.passed = [v for v in call.operands if v is not counter and v not in slots]
+        self._run = Argument(PTR, "run")
+        self._own: dict[Value, Value] = {v: Argument(v.type, v.name) for v in self.passed}
+        arguments = [self._run, *(v for v in self._own.values() if isinstance(v, Argument))]
+        name = module.unused_name(marks.REPLAY)
+        self.function = module.add(Function(name, I32, arguments, linkage="internal"))
+        self._entry = self._block("entry")
+        self._own |= {
+            slot: self._entry.emit(slot.copy()) for slot in slots if slot in call.operands
+        }
+
+    def write(self, advance: Function, reverse: Function, test: Instruction, exit: Block) -> None:
+        order = self._entry.alloca(array(I64, len(Order)), "order")
+        top, choose, done = map(self._block, ("next", "choose", "done"))
+        self._entry.jump(top.block)
+        call_runtime(self._module, top, marks.NEXT, self._run, order)
+        action, step, is_last = (top.load(I64, top.element(I64, order, i64(at))) for at in Order)
+        top.branch(top.icmp("eq", action, i64(Action.STOP)), done.block, choose.block)
+        done.ret(self._success)
+
+        self._own[self._counter] = step
+        taped, untaped, check = map(self._block, ("reverse", "advance", "check"))
+        choose.branch(choose.icmp("eq", action, i64(Action.REVERSE)), taped.block, untaped.block)
+        self._step(taped, reverse, Timing.AT_ONCE, check.block)
+        self._step(untaped, advance, Timing.UNTAPED, check.block)
+
+        condition = test.operands[0]
+        if (
+            isinstance(condition, Instruction)
+            and condition.opcode == "load"
+            and condition.block is test.block
+        ):
+            taken = check.load(I1, self._own[condition.operands[0]])
+            is_due = check.icmp("ne" if test.targets[0] is exit else "eq", is_last, i64(0))
+            check.branch(
+                check.icmp("eq", taken, is_due), top.block, self._raise(constant(I32, DIVERGED))
+            )
+        else:
+            check.jump(top.block)
+        canonicalise(self.function)
+
+    def _block(self, name: str) -> Builder:
+        return Builder(self.function.add_block(name), metadata=location_of_copy(self._call))
+
+    def _raise(self, status: Value) -> Block:
+        builder = self._block("raised")
+        builder.ret(status).metadata[RAISES] = self._raises
+        return builder.block
+
+    def _step(self, builder: Builder, body: Function, timing: Timing, onward: Block) -> None:
+        status = builder.call(body, [self._own[each] for each in self._call.operands])
+        set_timing(self._module, status, timing)
+        if body.result is VOID:
+            builder.jump(onward)
+        else:
+            builder.branch(builder.icmp("eq", status, self._success), onward, self._raise(status))

@@ -1,0 +1,311 @@
+"""One run of a checkpointed loop: its snapshots, its pool and its replay. Compiled code.
+
+Snapshots form a stack. What a replay takes from the tape is given back when it ends, so `finish`
+forgets all of that. The first snapshot is never overwritten, and a later pullback starts from it.
+"""
+
+# mypy: warn-return-any=False
+
+from __future__ import annotations
+
+from numba.core import registry
+from numba.cpython.randomimpl import rnd_state_t
+
+from revertase.frontend.checkpoints.blocks import (
+    COMPARE,
+    DATA,
+    ENTRIES,
+    ENTRY,
+    HANDLE_DATA,
+    IS_HANDLE,
+    KEY,
+    LENGTH,
+    LOAD,
+    RUNS,
+    SAVE,
+    SAVED,
+    SIZE,
+    TAG,
+    add_reference,
+    compiled,
+    describe,
+    find,
+    from_tape,
+    give_to_tape,
+    keep,
+    move,
+    new_entry,
+    padded,
+    transfer,
+    zeros_from_tape,
+)
+from revertase.frontend.checkpoints.replay import GENERATORS
+from revertase.frontend.checkpoints.schedule import NEVER, next_snapshot
+from revertase.frontend.parallel.words import external, words
+from revertase_passes.checkpoints.marks import Action, Order, Use
+
+# A run. `_STEPS` counts those of the first run, and `_END` those that are still to be reversed.
+_BOOK, _LOOP, _N, _FREE, _USES, _TAGS, _DRAWS, _LANES, _POOL = range(9)
+_STEPS, _END, _POSITION, _DUE, _BASE, _TOP, _LAST_LASTING, _FINAL, _STASH, _RUN_WORDS = range(9, 19)
+# A snapshot. Its image is right behind it, unless a replay has needed more room.
+_BELOW, _ABOVE, _STEP, _IMAGE, _ROOM, _OWN_ROOM, _SNAPSHOT_WORDS = range(7)
+# A slot of the pool, or a stashed block: an entry, and a link. Then its shadows, or its contents.
+_LINK, _PAYLOAD = ENTRY // 8, ENTRY // 8 + 2
+
+_NONE, _INPUT, _OUTPUT, _STATE = map(int, (Use.NONE, Use.INPUT, Use.OUTPUT, Use.STATE))
+_STOP, _ADVANCE, _REVERSE = map(int, Action)
+_ORDERED_ACTION, _ORDERED_STEP, _IS_LAST = map(int, Order)
+
+_GENERATOR = registry.cpu_target.target_context.get_abi_sizeof(rnd_state_t)
+_numpys, _pythons, _numbas = map(external, GENERATORS)
+_allocate, _fill = external("NRT_MemInfo_alloc_aligned"), external("memset")
+_ALIGNMENT = 32  # as Numba's arrays have
+
+
+@compiled
+def _use(run: int, entry: int) -> int:
+    tag = words(entry)[TAG]
+    return words(words(run)[_USES])[tag] if tag < words(run)[_TAGS] else _NONE
+
+
+@compiled
+def _image_size(run: int, has_state: bool) -> int:
+    """An image is the book's length and entries, the generators, and each block of the state."""
+    book, size = words(words(run)[_BOOK]), 16
+    for bit in range(3):
+        size += padded(_GENERATOR) * (words(run)[_DRAWS] >> bit & 1)
+    for entry in range(book[ENTRIES], book[ENTRIES] + book[LENGTH] * ENTRY, ENTRY):
+        size += ENTRY + padded(words(entry)[SIZE]) * (has_state and _use(run, entry) == _STATE)
+    return size
+
+
+@compiled
+def _exchange(run: int, image: int, action: int, has_state: bool) -> None:
+    """Save to an image, or load from it. The generators are this thread's."""
+    book = words(words(run)[_BOOK])
+    if action == SAVE:
+        words(image)[0] = book[LENGTH]
+        move(image + 16, book[ENTRIES], book[LENGTH] * ENTRY)
+    else:
+        book[LENGTH] = words(image)[0]
+        move(book[ENTRIES], image + 16, book[LENGTH] * ENTRY)
+    copy = end = image + 16 + book[LENGTH] * ENTRY
+    for bit in range(3):
+        if words(run)[_DRAWS] >> bit & 1:
+            state = _numpys() if bit == 0 else _pythons() if bit == 1 else _numbas()
+            to, source = (copy, state) if action == SAVE else (state, copy)
+            move(to, source, _GENERATOR)
+            copy += padded(_GENERATOR)
+    for entry in range(image + 16, end, ENTRY):
+        if has_state and _use(run, entry) == _STATE:
+            transfer(entry, copy, action)
+            copy += padded(words(entry)[SIZE])
+
+
+@compiled
+def _push(tape: int, run: int, step: int, end: int) -> int:
+    fields, size = words(run), _image_size(run, True)
+    top = fields[_TOP]
+    snapshot = words(top)[_ABOVE] if top else 0
+    if not snapshot:
+        snapshot = from_tape(tape, 8 * _SNAPSHOT_WORDS + size)
+        if not snapshot:
+            return 1
+        new = words(snapshot)
+        new[_BELOW], new[_ABOVE], new[_IMAGE] = top, 0, snapshot + 8 * _SNAPSHOT_WORDS
+        new[_ROOM] = new[_OWN_ROOM] = size
+        if top:
+            words(top)[_ABOVE] = snapshot
+    elif words(snapshot)[_ROOM] < size:
+        image = from_tape(tape, 2 * size)
+        if not image:
+            return 1
+        words(snapshot)[_IMAGE], words(snapshot)[_ROOM] = image, 2 * size
+    _exchange(run, words(snapshot)[_IMAGE], SAVE, True)
+    words(snapshot)[_STEP], fields[_TOP] = step, snapshot
+    fields[_FREE] -= 1
+    fields[_DUE] = next_snapshot(step, end, fields[_FREE])
+    return 0
+
+
+@compiled
+def begin(
+    tape: int, book: int, loop: int, n: int, free: int, uses: int, tags: int, draws: int, lanes: int
+) -> int:
+    run = zeros_from_tape(tape, _RUN_WORDS)
+    if not run:
+        return 0
+    fields, first = words(run), words(book)[ENTRIES]
+    fields[_BOOK], fields[_LOOP], fields[_N], fields[_FREE] = book, loop, min(n, 1 << 62), free
+    fields[_USES], fields[_TAGS], fields[_DRAWS], fields[_LANES] = uses, tags, draws, lanes
+    words(book)[RUNS + loop] = run
+    for entry in range(first, first + words(book)[LENGTH] * ENTRY, ENTRY):
+        use, block = _use(run, entry), words(entry)
+        if use != _NONE and block[IS_HANDLE] and keep(tape, block[KEY]):
+            return 0
+        if use == _INPUT and (not block[SAVED] or transfer(entry, block[SAVED], COMPARE)):
+            block[SAVED] = from_tape(tape, block[SIZE])
+            if not block[SAVED]:
+                return 0
+            transfer(entry, block[SAVED], SAVE)
+    return run
+
+
+@compiled
+def pass_step(tape: int, run: int) -> int:
+    """The rest of the program is one more step, which is taped as soon as it is reached."""
+    fields = words(run)
+    if fields[_STEPS] == fields[_DUE]:
+        if _push(tape, run, fields[_STEPS], fields[_N] + 1):
+            return 1
+        fields[_BASE], fields[_LAST_LASTING] = fields[_BASE] or fields[_TOP], fields[_TOP]
+    fields[_STEPS] += 1
+    return 0
+
+
+@compiled
+def take(tape: int, book: int, loop: int, tag: int, size: int, is_counted: int) -> int:
+    """The first free slot that fits. Slots are only ever appended, so a replay finds the same."""
+    run = words(book)[RUNS + loop]
+    link, room = run + 8 * _POOL, size
+    slot = words(link)[0]
+    while slot:
+        if words(slot)[TAG] == tag and not find(book, words(slot)[KEY]):
+            if words(slot)[SIZE] >= size:
+                break
+            room = max(room, 2 * words(slot)[SIZE])  # the arrays are growing
+        link = slot + 8 * _LINK
+        slot = words(link)[0]
+    if not slot:
+        if words(run)[_FINAL]:
+            return 0
+        slot = zeros_from_tape(tape, _PAYLOAD + words(run)[_LANES])
+        handle = give_to_tape(tape, _allocate(room, _ALIGNMENT)) if slot else 0
+        if not handle:
+            return 0
+        describe(slot, handle, tag, words(handle)[HANDLE_DATA], room, 1)
+        words(link)[0] = slot
+    entry = new_entry(book)
+    if not entry:
+        return 0
+    describe(entry, words(slot)[KEY], tag, words(slot)[DATA], size, 1)
+    add_reference(words(slot)[KEY], is_counted)
+    return words(slot)[KEY]
+
+
+@compiled
+def take_shadow(
+    tape: int, book: int, loop: int, tag: int, size: int, is_counted: int, handle: int, lane: int
+) -> int:
+    """It is zero, since the adjoint of each allocation clears it."""
+    run = words(book)[RUNS + loop]
+    slot = words(run)[_POOL]
+    while words(slot)[KEY] != handle:
+        slot = words(slot)[_LINK]
+    shadow = words(slot)[_PAYLOAD + lane]
+    if not shadow:
+        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], _ALIGNMENT))
+        if not shadow:
+            return 0
+        _fill(words(shadow)[HANDLE_DATA], 0, words(slot)[SIZE])
+        words(slot)[_PAYLOAD + lane] = 0 if words(run)[_FINAL] else shadow
+    add_reference(shadow, is_counted)
+    return shadow
+
+
+@compiled
+def _stash(tape: int, run: int, entry: int) -> int:
+    stashed = from_tape(tape, 8 * _PAYLOAD + words(entry)[SIZE])
+    if not stashed:
+        return 1
+    move(stashed, entry, ENTRY)
+    transfer(entry, stashed + 8 * _PAYLOAD, SAVE)
+    words(stashed)[_LINK], words(run)[_STASH] = words(run)[_STASH], stashed
+    return 0
+
+
+@compiled
+def _put_back(entry: int, copy: int) -> None:
+    """Memory that has not changed may be read-only."""
+    if transfer(entry, copy, COMPARE):
+        transfer(entry, copy, LOAD)
+
+
+@compiled
+def _start_replay(tape: int, run: int) -> int:
+    """Stash all that a replay may change, and only then bring back the inputs."""
+    fields = words(run)
+    fields[_FINAL] = from_tape(tape, _image_size(run, False))
+    if not fields[_FINAL]:
+        return 1
+    _exchange(run, fields[_FINAL], SAVE, False)
+    image = words(fields[_BASE])[_IMAGE]
+    entries = range(image + 16, image + 16 + words(image)[0] * ENTRY, ENTRY)
+    for entry in entries:
+        use = _use(run, entry)
+        has_changed = use == _INPUT and transfer(entry, words(entry)[SAVED], COMPARE)
+        if (has_changed or use in (_OUTPUT, _STATE)) and _stash(tape, run, entry):
+            return 1
+    slot = fields[_POOL]
+    while slot:
+        if _stash(tape, run, slot):
+            return 1
+        slot = words(slot)[_LINK]
+    for entry in entries:
+        if _use(run, entry) == _INPUT:
+            _put_back(entry, words(entry)[SAVED])
+    words(fields[_BOOK])[RUNS + fields[_LOOP]] = run
+    fields[_END], fields[_POSITION] = fields[_STEPS], NEVER
+    return 0
+
+
+@compiled
+def _pop_from(run: int, step: int) -> None:
+    fields = words(run)
+    while words(fields[_TOP])[_STEP] >= step:
+        fields[_TOP] = words(fields[_TOP])[_BELOW]
+        fields[_FREE] += 1
+
+
+@compiled
+def finish(run: int) -> int:
+    fields = words(run)
+    if not fields[_FINAL]:
+        return 0
+    stashed = fields[_STASH]
+    while stashed:
+        _put_back(stashed, stashed + 8 * _PAYLOAD)
+        stashed = words(stashed)[_LINK]
+    _exchange(run, fields[_FINAL], LOAD, False)
+    fields[_FINAL] = fields[_STASH] = 0
+    _pop_from(run, 1)
+    snapshot = fields[_LAST_LASTING]
+    words(snapshot)[_ABOVE] = 0
+    while snapshot:
+        own = words(snapshot)
+        own[_IMAGE], own[_ROOM] = snapshot + 8 * _SNAPSHOT_WORDS, own[_OWN_ROOM]
+        snapshot = own[_BELOW]
+    return 0
+
+
+@compiled
+def next_step(tape: int, run: int, order: int) -> int:
+    fields = words(run)
+    if not fields[_FINAL] and _start_replay(tape, run):
+        return 1
+    end, step = fields[_END], fields[_POSITION]
+    if end == 0:
+        words(order)[_ORDERED_ACTION] = _STOP
+        return finish(run)
+    if step == NEVER:
+        _pop_from(run, end)
+        step = words(fields[_TOP])[_STEP]
+        _exchange(run, words(fields[_TOP])[_IMAGE], LOAD, True)
+        fields[_DUE] = next_snapshot(step, end, fields[_FREE])
+    elif step == fields[_DUE] and step < end - 1 and _push(tape, run, step, end):
+        return 1
+    is_reversed = step == end - 1
+    fields[_END], fields[_POSITION] = (step, NEVER) if is_reversed else (end, step + 1)
+    words(order)[_ORDERED_ACTION] = _REVERSE if is_reversed else _ADVANCE
+    words(order)[_ORDERED_STEP], words(order)[_IS_LAST] = step, step == fields[_STEPS] - 1
+    return 0

@@ -1,0 +1,33 @@
+"""Griewank's binomial schedule. Compiled code.
+
+With `s` snapshots, and no step advanced more than `r` times, `reach(s, r) = C(s + r, s)` steps can
+be reversed. Where the next snapshot goes follows from the least `r` that reaches far enough.
+"""
+
+from __future__ import annotations
+
+from revertase.frontend.checkpoints.blocks import compiled
+
+NEVER = -1
+
+# No product below overflows. Past these a schedule is still valid, though not the shortest.
+_MOST_STEPS, _MOST_SNAPSHOTS = 1 << 40, 1 << 21
+
+
+@compiled
+def next_snapshot(start: int, end: int, free: int) -> int:
+    """Where to put one of `free` more snapshots, given one at `start`, to reverse up to `end`.
+
+    Of the places that cost the fewest steps, this is one that takes the fewest snapshots.
+    """
+    steps, s = min(end - start, _MOST_STEPS), min(free + 1, _MOST_SNAPSHOTS)
+    if free < 1 or steps < 3:
+        return NEVER
+    r, reach, most = 0, 1, 1
+    while reach < steps:
+        r += 1
+        most, reach = reach, reach * (s + r) // r
+    least = most * (r - 1) // (s + r - 1)  # reach(s, r - 2), as `most` is reach(s, r - 1)
+    one_fewer = most * s // (s + r - 1)  # reach(s - 1, r - 1)
+    two_fewer = one_fewer * (s - 1) // (s + r - 2)  # reach(s - 2, r - 1)
+    return start + max(min(steps - one_fewer - two_fewer, most), least, 1)
