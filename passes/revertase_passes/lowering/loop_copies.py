@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.values import Instruction, Value
+from revertase_passes.ir.values import Block, Instruction, Value
 from revertase_passes.lowering.inner_loops import InnerLoop
+from revertase_passes.lowering.loop_labels import add_loop_property
 from revertase_passes.transforms.cfg_edits import retarget, split_edge
+
+_FALLBACK = "revertase.fallback"
+_SMALL = (
+    '!{!"llvm.loop.interleave.count", i32 1}',
+    '!{!"llvm.loop.unroll.disable"}',
+    '!{!"llvm.loop.unswitch.nontrivial.disable"}',
+)
 
 
 class LoopCopy:
@@ -36,3 +44,18 @@ class LoopCopy:
 
     def of(self, value: Value) -> Value:
         return self.values.get(value, value) if isinstance(value, Instruction) else value
+
+
+def fall_back_unless(inner: InnerLoop, condition: Value, name: str) -> None:
+    """Unless `condition` holds, run a copy of the loop as it now is. That is kept small."""
+    module, copy = inner.aliases.program.module, LoopCopy(inner, name)
+    branch = Builder(copy.start).branch(condition, inner.preheader, copy.body)
+    branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 100, i32 1}')
+    Builder(copy.finish).jump(copy.join)
+    copy.body.terminator.metadata[_FALLBACK] = module.add_metadata("!{}")
+    for hint in _SMALL:
+        add_loop_property(module, [copy.body.terminator], hint)
+
+
+def is_fallback(body: Block) -> bool:
+    return _FALLBACK in body.terminator.metadata

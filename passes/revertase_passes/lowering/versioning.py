@@ -9,7 +9,7 @@ from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I1, I64
 from revertase_passes.ir.values import Instruction, Value, constant, i64
 from revertase_passes.lowering.inner_loops import Access, InnerLoop
-from revertase_passes.lowering.loop_copies import LoopCopy
+from revertase_passes.lowering.loop_copies import fall_back_unless
 
 
 def require_apart(inner: InnerLoop, pairs: Sequence[tuple[Access, Access]]) -> None:
@@ -22,9 +22,7 @@ def require_apart(inner: InnerLoop, pairs: Sequence[tuple[Access, Access]]) -> N
     for (low, high), (other_low, other_high) in ((ranges[a], ranges[b]) for a, b in pairs):
         sides = builder.icmp("ule", high, other_low), builder.icmp("ule", other_high, low)
         apart = builder.binary("and", apart, builder.binary("or", *sides))
-    plain = LoopCopy(inner, "plain")
-    Builder(plain.start).branch(apart, inner.preheader, plain.body)
-    Builder(plain.finish).jump(plain.join)
+    fall_back_unless(inner, apart, "plain")
 
 
 def _range(builder: Builder, inner: InnerLoop, access: Access) -> tuple[Value, Value]:
