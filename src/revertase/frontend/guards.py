@@ -50,8 +50,8 @@ def needs_slow_path(frame: Frame, from_python: bool) -> Any:
         shadows = [frame.array(place, lane) for lane in frame.lanes if leaf.is_active]
         is_written = place in plan.separate.written
         layout = plan.array_types[place].layout
-        bounds = address_range if layout == "A" else _contiguous_range
-        (exclusive if is_written else shared).append(bounds(builder, primal))
+        range_of = address_range if layout == "A" else _contiguous_range
+        (exclusive if is_written else shared).append(range_of(builder, primal))
         for lane, shadow in enumerate(shadows):
             is_alike = layout != "A" and _layout_of_shadow(leaf, lane) == layout
             exclusive.append((_contiguous_range if is_alike else address_range)(builder, shadow))

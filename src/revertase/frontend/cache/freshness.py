@@ -44,9 +44,12 @@ def check_fit_to_store(found: Dependencies) -> None:
         raise NotCacheableError(f"`{_changed[key]}` has changed while this process ran")
     # Extraction has compared the rest, but of a function with a rule we link Numba's own code.
     ruled = [rule.function for rule in found.rules if rule.token]
-    bodies = Dependencies(*ruled, ambient=()) if ruled else None
-    if bodies and (outdated := find_outdated(bodies, trusts_disk=False)):
+    bodies = Dependencies(*ruled, ambient=())
+    if outdated := find_outdated(bodies, trusts_disk=False):
         raise NotCacheableError(f"Numba compiled `{outdated.__qualname__}` from other values")
+    for function in (owner.py_func for owner in _dispatchers(bodies)):
+        if function.__closure__ and id(function) not in bodies.indices:  # an overload has made it
+            raise NotCacheableError(f"`{function.__qualname__}` may have captured earlier values")
 
 
 def find_outdated(found: Dependencies, *, trusts_disk: bool) -> Any:

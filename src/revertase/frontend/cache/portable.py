@@ -41,6 +41,8 @@ class _Image:
 
 
 class PortableLibrary(codegen.JITCodeLibrary):
+    _final_module: Any
+    _shared_module: Any
     is_linked_to = False  # whether other libraries take a copy, so that its IR must be stored too
 
     def __init__(self, name: str) -> None:
@@ -94,7 +96,7 @@ class PortableLibrary(codegen.JITCodeLibrary):
         return [v for v in variables if v.name.startswith(_ENVIRONMENT) and self.tag not in v.name]
 
     def _get_module_for_linking(self) -> Any:
-        if self._image is not None and self._shared_module is None:  # type: ignore[has-type]
+        if self._image is not None and self._shared_module is None:
             self._shared_module = llvm.parse_bitcode(self._image.bitcode)
         return super()._get_module_for_linking()
 
