@@ -44,7 +44,7 @@ from revertase_passes.transforms.dead_code import remove_dead_globals
 from revertase_passes.transforms.early_reversal import reverse_early
 from revertase_passes.transforms.finite_probes import add_probes
 from revertase_passes.transforms.index_wraps import drop_index_wraps
-from revertase_passes.transforms.isolate import isolate
+from revertase_passes.transforms.isolate import isolate, remove_rewinds
 from revertase_passes.transforms.jam import jam_nests
 from revertase_passes.transforms.line_names import name_by_line, restore_lines
 from revertase_passes.transforms.needs import needs_of
@@ -117,6 +117,8 @@ def _dead_arguments(unit: Unit) -> None:
 @_named("isolate", "locations")
 def _isolate(unit: Unit) -> None:
     """Copy the callees that synthesis will change, and mark the returns that raise."""
+    if unit.request.mode is not Mode.FORWARD:
+        remove_rewinds(unit.module)
     isolate(unit.module, unit.entry, unit.request.success)
     remove_dead_globals(unit.module)
     unit.forget()

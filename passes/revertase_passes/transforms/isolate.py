@@ -5,6 +5,7 @@ from __future__ import annotations
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.intrinsics import TAPE_MARK, TAPE_REWIND
 from revertase_passes.ir.types import PTR, VOID
 from revertase_passes.ir.values import Argument, Function, Instruction, Module
 from revertase_passes.parallel.raising import is_body_that_raises_through
@@ -51,6 +52,17 @@ def isolate(module: Module, entry: Function, success: tuple[int, ...]) -> None:
                     copies[callee] = copy_of(callee)
                     pending.append(copies[callee])
                 _redirect(function, call, copies[callee])
+
+
+def remove_rewinds(module: Module) -> None:
+    """If the code is itself a derivative, a reverse sweep of it needs all of its tape to last."""
+    for function in module.definitions() if TAPE_REWIND in module.functions else ():
+        for block in function.blocks:
+            block.instructions = [
+                each
+                for each in block.instructions
+                if each.callee_name not in (TAPE_MARK, TAPE_REWIND)
+            ]
 
 
 def _strip_attributes(function: Function) -> None:
