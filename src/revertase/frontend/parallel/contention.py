@@ -71,7 +71,7 @@ def is_contested(sweep: int, record: int, hulls: int, a: int, phases: int) -> bo
         # Tasks that take columns of a matrix are apart if their parts of one row are.
         one, other = words(hulls + 8 * BOUNDS * a), words(hulls + 8 * BOUNDS * b)
         row = max(one[ROW_HIGH], other[ROW_HIGH]) - min(one[ROW_LOW], other[ROW_LOW])
-        pair = ROW_LOW if row <= _gcd(one[PERIOD], other[PERIOD]) else LOW
+        pair = ROW_LOW if 0 < row <= _gcd(one[PERIOD], other[PERIOD]) else LOW
         for phase in range(phases):
             a_low = b_low = FAR
             a_high = b_high = -FAR

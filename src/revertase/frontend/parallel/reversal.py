@@ -133,7 +133,7 @@ def _copied_bytes(job: int, footprint: int) -> int:
     """What the copies of a footprint would take, or 0 if it should have none."""
     sweep, hulls = words(job)[_SWEEP], words(job)[_HULLS]
     kinds, hull = words(sweep), words(hulls + 8 * BOUNDS * footprint)
-    if hull[MISALIGNED] or hull[HIGH] - hull[LOW] > 2**47:
+    if hull[MISALIGNED] or not 0 < hull[HIGH] - hull[LOW] < 2**47:  # loose bounds may overflow
         return 0
     for other in range(kinds[FOOTPRINTS]):
         if kinds[KINDS + KIND * other + USE] != ADD and overlap(sweep, hulls, footprint, other):
