@@ -83,9 +83,6 @@ def main():
     rows = rng.normal(size=(12, 16))
     with ThreadPoolExecutor(4) as callers:
         concurrent = list(callers.map(lambda _: gradient(x, index, False), range(12)))
-    child = os.fork()
-    if not child:
-        os._exit(not is_right(gradient(x, index, False)))
     findings = {
         "layer": numba.threading_layer(),
         "threads used": used,
@@ -93,8 +90,12 @@ def main():
         "right": is_right(calls[0]),
         "right in a prange": is_right(gradient_of_each(rows, index), rows),
         "right from many threads": all(map(is_right, concurrent)),
-        "right after a fork": os.waitpid(child, 0)[1] == 0,
     }
+    if findings["layer"] != "tbb":  # which may fail to stop its threads for a fork, and says so
+        child = os.fork()
+        if not child:
+            os._exit(not is_right(gradient(x, index, False)))
+        assert os.waitpid(child, 0)[1] == 0
     print(json.dumps(findings))
 
 

@@ -49,5 +49,4 @@ def test_layer(layer):
         "right": True,
         "right in a prange": True,
         "right from many threads": True,
-        "right after a fork": True,
     }
