@@ -15,9 +15,13 @@ class Unfit(Exception):
 class Arithmetic:
     """The settings of one run. `noise` stands for rounding, and shows how much that matters."""
 
-    margin = 0.0  # how near to a kink is too near
-    noise = 0.0
-    operations_left = math.inf
+    @classmethod
+    def reset(cls, margin=0.0, noise=0.0, operations=math.inf):
+        """`margin` is how near to a kink is too near."""
+        cls.margin, cls.noise, cls.operations_left = margin, noise, operations
+
+
+Arithmetic.reset()
 
 
 def _binary(rule):

@@ -67,8 +67,7 @@ class Trial:
         return [*numbers, result]
 
     def exact(self, noise=0.0):
-        Arithmetic.operations_left = OPERATIONS + 4 * self.size
-        Arithmetic.margin, Arithmetic.noise = (1e-4 if self.is_single else 1e-9), noise
+        Arithmetic.reset(1e-4 if self.is_single else 1e-9, noise, OPERATIONS + 4 * self.size)
         try:
             duals = list(map(Dual, self.inputs.tolist(), np.eye(self.size)))
             arguments = self.arguments(np.array(duals))

@@ -8,15 +8,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from kernel_statements import Statements
 
-import revertase as rv
-
 # The percentage of programs that may use each feature. Each has only a few, which keeps it quick
 # to compile, and lets those few meet often.
 FEATURES = {
-    "branches": 50, "exits": 50, "while": 25, "matrix": 25, "integers": 22, "views": 20,
+    "branches": 50, "exits": 50, "while": 35, "matrix": 25, "integers": 22, "views": 20,
     "single": 14, "calls": 12, "allocations": 12, "complex": 8, "tuple": 7, "whole": 6, "list": 5,
     "recursion": 3, "choice": 3, "dict": 2, "rows": 2,
-    "checkpoints": 12 * hasattr(rv, "checkpointed_range"), "parallel": 3,
+    "checkpoints": 12, "parallel": 3,
 }  # fmt: skip
 ARRAYS = ("x", "y", "w", "m", "g", "z", "out")
 SCALARS = ("a", "b")
@@ -93,8 +91,9 @@ def programs(draw):
     features = {name for name, percent in FEATURES.items() if writer.chance(percent)}
     if features & {"allocations", "whole", "choice"}:
         features.add("views")
-    if "checkpoints" in features and writer.chance(40):
-        features.add("calls")
+    if "checkpoints" in features:
+        features -= {"list", "dict", "rows", "parallel"}  # a step may not change a container
+        features |= {"calls"} if writer.chance(40) else set()
     writer = Statements(draw, features)
     if "parallel" in features or writer.chance(40):
         writer.block(writer.pick(0, 0, 0, 0, 0, 1))

@@ -22,13 +22,14 @@ import revertase as rv
 from revertase import differentiation
 from revertase.frontend import binding, call_shapes, entry, extraction, facts, versions
 from revertase_passes import passes
+from revertase_passes.analysis.canonical_form import violations
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 
 GLOBALS = {
     **{name: getattr(math, name) for name in FUNCTIONS},
     **{name: getattr(numba, name) for name in ("njit", "prange", "int64", "float64")},
-    **{name: getattr(rv, name, None) for name in ("checkpoint", "checkpointed_range")},
+    **{name: getattr(rv, name) for name in ("checkpoint", "checkpointed_range")},
     **{"np": np, "cmath": cmath, "List": List, "Dict": Dict},
 }
 
@@ -110,7 +111,10 @@ class Direct(Public):
         call = call_shapes.describe(shape)
         bound = binding.bind(call, entry.types_of(call, flat))
         found = facts.gather_facts(bound, self._extract(tuple(bound.signature)))
-        with mock.patch.object(passes, "prepare", self._prepare_once):
+        with (
+            mock.patch.object(passes, "prepare", self._prepare_once),
+            mock.patch.dict(passes.PASSES, shadows=_shadows_if_canonical),
+        ):
             return versions.compile_version(found), call.width
 
     def __call__(self, mode, values, shadows):
@@ -139,6 +143,13 @@ class Direct(Public):
         status = run(*arguments)
         assert status == 0, f"{mode} returned status {status}"
         return result[0] if mode.returns_primal else None, results[:, 0]
+
+
+def _shadows_if_canonical(unit, shadows=passes.PASSES["shadows"]):
+    """Synthesis relies on the canonical form, which a pass can break without changing a value."""
+    for function in unit.aliases.program.functions:
+        assert violations(function) == []
+    return shadows(unit)
 
 
 def _zeros_laid_out_like(array):

@@ -57,6 +57,7 @@ class Statements(Expressions):
         with self.pick(
             *[lambda: self.over(self.bounds())] * 4,
             *self.given("while", self.while_loop, self.while_loop, self.iteration),
+            *self.given("while", self.search, self.search, self.search),
             *self.given("checkpoints", *[self.checkpointed_loop] * 6),
         ):
             self.block(self.pick(1, 2, 2, 3) if len(self.lines) < 4 else self.pick(1, 1, 2))
@@ -75,6 +76,18 @@ class Statements(Expressions):
             if test == "True":
                 self.emit(f"if {i} >= n:", "    break")
             yield
+
+    @contextmanager
+    def search(self):
+        """A loop that moves an index by steps that depend on the data, as a sort does."""
+        i, v = self.fresh("i"), self.array()
+        self.emit(f"{i} = {self.counter().name if self.counters else 'n - 1'}")
+        test = self.pick(f"{v}[{i} - 1] > s - 0.93", f"{v}[{i}] > {v}[{i} - 1] - 0.77", "n > 2")
+        with self.under(f"while {i} > 0 and {test}:", Counter(i)):
+            step = self.pick(f"{i} - 1", f"{i} // 2", f"{i} - 1 if {v}[{i}] > 0.11 else {i} // 3")
+            self.emit(f"{i} = {step}")
+            yield
+        self.emit(f"{self.array()}[{i}] += s")
 
     @contextmanager
     def iteration(self):

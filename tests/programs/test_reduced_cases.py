@@ -1,0 +1,33 @@
+"""Random kernels that once showed a fault. Dual numbers give the right values."""
+
+import pytest
+from kernel_checks import check
+from kernel_generator import CALLEES, Program
+
+CASES = {
+    "recursive calls that are given the tape itself": Program(
+        CALLEES["fold"]
+        + """
+@njit()
+def kernel(x, w, a):
+    n = len(x)
+    s = 0.3
+    t = a * x[0]
+    for i1 in range(3, n, 2):
+        for i2 in range(i1, n, 2):
+            t = tanh(fold(x, 3, s))
+        t = tanh(fold(x, 3, s))
+    t = tanh(exp(0.3 * w[0]))
+    t = tanh(fold(x, 3, s))
+    return s
+""",
+        dict.fromkeys("xwa", "active"),
+        is_public=False,
+        reverse="Reverse",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reduced_case(name):
+    assert check(CASES[name])
