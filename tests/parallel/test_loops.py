@@ -1,4 +1,4 @@
-"""Derivatives of `prange` loops, on however many threads this process has."""
+"""Derivatives of `prange` loops, on two threads."""
 
 import math
 
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.skipif(THREADS < 2, reason="Numba has only one thread")
 
 @pytest.fixture
 def rng():
+    numba.set_num_threads(2)
     yield np.random.default_rng(0)
     numba.set_num_threads(THREADS)
 
@@ -54,7 +55,6 @@ def move(x, out, sources, targets):
     ],
 )
 def test_the_way_follows_the_addresses(rng, pattern, ways):
-    numba.set_num_threads(2)
     n = 100_000
     own, shuffled = np.arange(n), rng.permutation(n)
     sources, targets = {
