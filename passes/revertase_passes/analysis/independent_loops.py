@@ -164,8 +164,7 @@ class IndependentLoops:
             if later.callee in activity.functions or timing_of(later):
                 return "a call that follows it may overwrite what it reads"
             for each in self._written(later) if later in activity.effects else ():
-                is_shared = each.is_foreign or any(other.is_foreign for other in read)
-                if (each in read and each not in scratch) or (is_shared and each.site):
+                if each in read and each not in scratch:
                     return f"`{_name(each)}` is overwritten after it"
         return None
 

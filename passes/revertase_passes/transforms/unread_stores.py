@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call
+from revertase_passes.ir.intrinsics import SEED
 
 
 def remove_unread_stores(aliases: Aliases) -> None:
@@ -17,11 +18,12 @@ def remove_unread_stores(aliases: Aliases) -> None:
         for each in aliases.regions
         if each.region and not (each.region.is_needed or each.pointers)
     }
+    analysed = {call for calls in program.callers.values() for call in calls}
     for instruction in program.instructions:
-        is_opaque_call = instruction.callee and instruction.callee not in program.callers
-        if instruction.opcode == "load" or (
-            is_opaque_call and program.calls.kind(instruction) is not Call.FILL
-        ):
+        is_opaque_call = instruction.callee and instruction not in analysed
+        is_seed = (instruction.callee_name or "").startswith(SEED)
+        only_writes = is_seed or program.calls.kind(instruction) is Call.FILL
+        if instruction.opcode == "load" or (is_opaque_call and not only_writes):
             for operand in instruction.operands:
                 unread.difference_update(aliases.places(operand))
     doomed = set()
