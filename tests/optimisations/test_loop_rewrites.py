@@ -153,3 +153,16 @@ def test_zero_beats_an_infinite_factor_that_a_loop_does_not_change(factor, expec
 def scaled(x, factor, out):
     for i in range(len(x)):
         out[i] = factor * x[i]
+
+
+def test_a_sum_that_met_zero_times_infinity_is_made_again_and_nothing_else_is():
+    @njit
+    def scaled_by(x, factor, out):
+        for i in range(len(x)):
+            out[i] += factor * x[i]
+
+    x, dx = np.array([3.0, np.inf] * 10), np.zeros(20)
+    out = rv.Duplicated(np.zeros(20), np.array([1.0, 0.0] * 10))
+    slopes = rv.autodiff(rv.Reverse, scaled_by, rv.Duplicated(x, dx), rv.Active(2.0), out)
+    assert slopes[1] == 30.0
+    np.testing.assert_array_equal(dx, [2.0, 0.0] * 10)

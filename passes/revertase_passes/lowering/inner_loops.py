@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -85,7 +85,7 @@ class InnerLoop:
         loop: Loop,
         aliases: Aliases,
         accesses: list[Access],
-        users: Mapping[Value, list[Instruction]],
+        users: dict[Value, list[Instruction]],
     ) -> None:
         self.function = function
         self.loop = loop
@@ -102,6 +102,12 @@ class InnerLoop:
 
     def users_outside(self, value: Value) -> list[Instruction]:
         return [user for user in self._users.get(value, ()) if not self.loop.contains(user.block)]
+
+    def leave_through(self, value: Value, merged: Instruction) -> None:
+        """Have what uses `value` after the loop use `merged`, a phi of it."""
+        for user in self.users_outside(value):
+            user.operands = [merged if each is value else each for each in user.operands]
+        self._users[value] = [*self.users_inside(value), merged]
 
     def may_alias(self, first: Access, second: Access) -> bool:
         ours, theirs = (self.aliases.places(each.pointer) for each in (first, second))

@@ -23,6 +23,7 @@ class LoopCopy:
 
     def __init__(self, inner: InnerLoop, name: str) -> None:
         function, original = inner.function, inner.body
+        self._module = inner.aliases.program.module
         self.body = function.add_block(f"{original.name}.{name}")
         self.values = {each: self.body.append(each.copy()) for each in original.instructions}
         self.start, self.finish = inner.preheader, function.add_block(f"{name}.done")
@@ -35,12 +36,17 @@ class LoopCopy:
         inner.exit = split_edge(function, original, self.join)
         self.start.instructions.pop()
         for each in original.instructions:
-            if users := inner.users_outside(each):
+            if inner.users_outside(each):
                 merged = Builder(self.join).phi(each.type, each.name)
                 merged.add_incoming(each, inner.exit)
                 merged.add_incoming(self.values[each], self.finish)
-                for user in users:
-                    user.operands = [merged if v is each else v for v in user.operands]
+                inner.leave_through(each, merged)
+
+    def keep_small(self) -> None:
+        """Mark the copy as one that seldom runs."""
+        self.body.terminator.metadata[_FALLBACK] = self._module.add_metadata("!{}")
+        for hint in _SMALL:
+            add_loop_property(self._module, [self.body.terminator], hint)
 
     def of(self, value: Value) -> Value:
         return self.values.get(value, value) if isinstance(value, Instruction) else value
@@ -52,9 +58,7 @@ def fall_back_unless(inner: InnerLoop, condition: Value, name: str) -> None:
     branch = Builder(copy.start).branch(condition, inner.preheader, copy.body)
     branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 100, i32 1}')
     Builder(copy.finish).jump(copy.join)
-    copy.body.terminator.metadata[_FALLBACK] = module.add_metadata("!{}")
-    for hint in _SMALL:
-        add_loop_property(module, [copy.body.terminator], hint)
+    copy.keep_small()
 
 
 def is_fallback(body: Block) -> bool:

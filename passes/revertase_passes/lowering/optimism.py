@@ -1,9 +1,9 @@
 """Run a loop without its guards against zero times infinity, where they would change nothing.
 
-A guarded product differs from a plain one only where that is NaN, and a NaN persists through
-arithmetic. So if nothing that the plain loop leaves behind is NaN, it was right; otherwise it runs
-again with guards. That needs a loop that can be run twice. In any other, a product needs no guard
-if a factor that the loop does not change is found beforehand to be finite and not zero.
+A product needs no guard if a factor that the loop does not change is found beforehand to be finite
+and not zero. Otherwise it differs from a plain one only where that is NaN, and a NaN persists
+through arithmetic. So if nothing that the plain loop leaves behind is NaN, it was right. If
+anything is, the loop runs again with guards, but without the accumulations that it has made.
 """
 
 from __future__ import annotations
@@ -14,30 +14,27 @@ from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
-from revertase_passes.ir.types import I1, I32
+from revertase_passes.ir.types import I1
 from revertase_passes.ir.values import FLOAT_ARITHMETIC, Instruction, Value, constant
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.lowering.loop_copies import LoopCopy, fall_back_unless, is_fallback
 from revertase_passes.rules.expressions import PRODUCT_FLAGS
+from revertase_passes.transforms.cfg_edits import retarget
 
-_FEWEST_GUARDS = 4  # fewer do not pay for a second copy of the loop
+_FEWEST_GUARDS = 4  # fewer do not pay for testing each value that the loop stores
 _MOST_FACTORS = 8
-_ORDINARY, _ZERO = 0b0110011000, 0b0001100000  # classes of float, for `llvm.is.fpclass`
 _KEEPING_NAN = FLOAT_ARITHMETIC | {"fpext", "fptrunc", "phi", "select", "store"}
 
 
 def drop_guards_optimistically(aliases: Aliases) -> None:
     for function in aliases.program.functions:
         for inner in inner_loops(function, aliases, Dominators(function)):
-            guards = [each for each in inner.body.instructions if intrinsics.guard_of(each)]
-            if not guards or inner.loop.latch is not inner.body or is_fallback(inner.body):
-                continue
-            affected = postorder(guards, inner.users_inside)
-            is_worthwhile = len(guards) >= _FEWEST_GUARDS
-            if is_worthwhile and _can_run_twice(inner) and all(map(_keeps_nan, affected)):
-                _add_plain_copy(inner, guards, affected)
-            else:
-                _test_factors_first(inner, guards)
+            if inner.loop.latch is inner.body and not is_fallback(inner.body):
+                guards = [each for each in inner.body.instructions if intrinsics.guard_of(each)]
+                checkable = _checkable_afterwards(inner, guards)
+                _test_factors_first(inner, [each for each in guards if each not in checkable])
+                if checkable:
+                    _test_results_afterwards(inner, checkable)
 
 
 def _make_plain(guard: Instruction) -> None:
@@ -46,38 +43,42 @@ def _make_plain(guard: Instruction) -> None:
 
 
 def _test_factors_first(inner: InnerLoop, guards: list[Instruction]) -> None:
-    classes: dict[Value, int] = {}
+    may_be_zero: dict[Value, bool] = {}
     droppable = []
     for guard in guards:
-        kind, (left, right) = intrinsics.guard_of(guard), guard.operands
-        if not inner.loop.defines(right):
-            factor, allowed = right, _ORDINARY | _ZERO * (kind == "scale")
-        elif not inner.loop.defines(left):
-            factor, allowed = left, _ORDINARY
-        else:
-            continue
-        classes[factor] = classes.get(factor, allowed) & allowed
-        droppable.append(guard)
-    if not droppable or len(classes) > _MOST_FACTORS:
+        left, right = guard.operands
+        factor = left if inner.loop.defines(right) else right
+        if not inner.loop.defines(factor):
+            is_slope = factor is right and intrinsics.guard_of(guard) == "scale"
+            may_be_zero[factor] = is_slope and may_be_zero.get(factor, True)
+            droppable.append(guard)
+    if not 0 < len(may_be_zero) <= _MOST_FACTORS:
         return
-    module, builder = inner.aliases.program.module, Builder.before_terminator(inner.preheader)
-    tests = [
-        builder.call(
-            module.declare(f"llvm.is.fpclass.{intrinsics.mangle(each.type)}", I1, (each.type, I32)),
-            (each, constant(I32, allowed)),
-        )
-        for each, allowed in classes.items()
+    builder = Builder.before_terminator(inner.preheader)
+    tests = [  # x - x is zero if x is finite, and otherwise NaN
+        builder.fcmp("ord" if is_allowed else "one", each, builder.binary("fsub", each, each))
+        for each, is_allowed in may_be_zero.items()
     ]
     fall_back_unless(inner, reduce(partial(builder.binary, "and"), tests), "guarded")
     for guard in droppable:
         _make_plain(guard)
 
 
-def _can_run_twice(inner: InnerLoop) -> bool:
-    loads = [each for each in inner.accesses if each.instruction.opcode == "load"]
-    return not (
-        any(each.is_accumulation for each in inner.accesses) or any(map(inner.rivals, loads))
-    )
+def _checkable_afterwards(inner: InnerLoop, guards: list[Instruction]) -> list[Instruction]:
+    """Those that reach no accumulation, if the loop would read the same a second time."""
+    loads = (each for each in inner.accesses if each.instruction.opcode == "load")
+    if not guards or any(map(inner.rivals, loads)):
+        return []
+    stores = [each for each in inner.accesses if each.instruction.opcode == "store"]
+    if stores and (len(guards) < _FEWEST_GUARDS or any(a.is_accumulation for a in inner.accesses)):
+        return []
+    losing_nan = [each for each in inner.body.instructions if not _keeps_nan(each)]
+
+    def inputs(each: Instruction) -> list[Instruction]:
+        return [v for v in each.operands if isinstance(v, Instruction) and v.block is inner.body]
+
+    excluded = set(postorder(losing_nan, inputs))
+    return [each for each in guards if each not in excluded]
 
 
 def _keeps_nan(instruction: Instruction) -> bool:
@@ -85,22 +86,30 @@ def _keeps_nan(instruction: Instruction) -> bool:
     return bool(is_arithmetic) and {"fast", "nnan", "ninf"}.isdisjoint(instruction.flags)
 
 
-def _add_plain_copy(
-    inner: InnerLoop, guards: list[Instruction], affected: list[Instruction]
-) -> None:
+def _test_results_afterwards(inner: InnerLoop, guards: list[Instruction]) -> None:
+    affected = postorder(guards, inner.users_inside)
     results = [each for each in affected if inner.users_outside(each)]
-    plain = LoopCopy(inner, "unguarded")
+    again = LoopCopy(inner, "again")
+    again.keep_small()
+    again.body.instructions = [
+        i for i in again.body.instructions if not intrinsics.is_accumulation(i)
+    ]
     for guard in guards:
-        _make_plain(plain.values[guard])
+        _make_plain(guard)
 
-    inside, after = Builder.before_terminator(plain.body), Builder(plain.finish)
+    inside = Builder.before_terminator(inner.body)
     so_far = inside.phi(I1, "stored.nan")
     has_nan: Value = so_far
-    for stored in (plain.values[each].operands[0] for each in affected if each.opcode == "store"):
+    for stored in (each.operands[0] for each in affected if each.opcode == "store"):
         has_nan = inside.binary("or", has_nan, inside.fcmp("uno", stored, stored))
-    so_far.add_incoming(constant(I1, 0), plain.start)
-    so_far.add_incoming(has_nan, plain.body)
-    for result in map(plain.of, results):
+    so_far.add_incoming(constant(I1, 0), inner.preheader)
+    so_far.add_incoming(has_nan, inner.body)
+    inner.exit.instructions.pop()
+    after = Builder(inner.exit)
+    for result in results:
         has_nan = after.binary("or", has_nan, after.fcmp("uno", result, result))
-    Builder(plain.start).jump(plain.body)
-    after.branch(has_nan, inner.preheader, plain.join)
+    after.branch(has_nan, again.body, again.join)
+    Builder(again.start).jump(inner.preheader)
+    Builder(again.finish).jump(again.join)
+    for phi in again.body.phis:
+        retarget(phi, again.start, inner.exit)

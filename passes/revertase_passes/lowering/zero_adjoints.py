@@ -72,8 +72,7 @@ def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> bool:
         merged = Builder(join).phi(result.type, result.name)
         merged.add_incoming(starts[result], fork)
         merged.add_incoming(result, done)
-        for user in inner.users_outside(result):
-            user.operands = [merged if each is result else each for each in user.operands]
+        inner.leave_through(result, merged)
     return True
 
 
