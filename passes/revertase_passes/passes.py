@@ -23,6 +23,7 @@ from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
 from revertase_passes.lowering.finite_marks import spell_out_marks
 from revertase_passes.lowering.loop_labels import label_loops
+from revertase_passes.lowering.long_blocks import cut_long_blocks
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.prefetch import prefetch_tape
 from revertase_passes.lowering.pure_math import mark_math_pure
@@ -375,3 +376,10 @@ def _vector_math(unit: Unit) -> None:
 def _prefetch(unit: Unit) -> None:
     """After LLVM's optimiser: prefetch the tape in vector loops and recursive reverse sweeps."""
     prefetch_tape(unit.module)
+
+
+@_named("long-blocks")
+def _long_blocks(unit: Unit) -> None:
+    """Lowering: cut blocks that are too long for LLVM to compile in linear time."""
+    for function in unit.module.definitions():
+        cut_long_blocks(function)

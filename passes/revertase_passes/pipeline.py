@@ -30,7 +30,7 @@ _ANALYSIS = (
 )
 _LOWERING = (
     *("parallel-bodies", "simplify", "parallel-chunks", "zero-adjoints", "accumulations"),
-    *("optimism", "parallel-launches", "expand", "vector-math"),
+    *("optimism", "parallel-launches", "expand", "vector-math", "long-blocks"),
 )
 # By text and entry. Whoever asks what a kernel writes is about to differentiate it.
 _last_prepared: dict[tuple[str, str], Module] = {}

@@ -12,6 +12,10 @@ from revertase_passes.transforms.frames import FAILURE_CELL, exception_in
 from revertase_passes.transforms.round_trips import uses_tape
 from revertase_passes.transforms.shadows import Shadows
 
+# A record with more fields stays in memory. As values that all live from one sweep to the other,
+# they would take LLVM quadratic time or worse, only to be spilled.
+_MOST_REGISTERS = 200
+
 
 def companion_positions(types_of: list[Argument], request: Request) -> list[int]:
     """The parameters that have a companion in the derivative's first function, lane after lane."""
@@ -61,8 +65,11 @@ class _Entry:
     def call_runtime(self, name: str, *arguments: Value) -> Value:
         return self.builder.call(intrinsics.tape_function(self.module, name), arguments)
 
-    def require(self, pointer: Value) -> None:
+    def require(self, pointer: Value, own_tape: Value | None = None) -> None:
         failed, onward = self.function.add_block("out.of.memory"), self.function.add_block("run")
+        if own_tape:
+            close = intrinsics.tape_function(self.module, intrinsics.TAPE_CLOSE)
+            Builder(failed).call(close, [own_tape])
         Builder(failed).ret(constant(I32, OUT_OF_MEMORY))
         self.builder.branch(self.builder.icmp("eq", pointer, zero(PTR)), failed, onward)
         self.builder = Builder(onward)
@@ -89,14 +96,21 @@ def add_forward_entry(shadows: Shadows) -> None:
     entry.builder.ret(status)
 
 
+def _is_large(sweep: Sweep) -> bool:
+    return sweep.tape.record_type.count > _MOST_REGISTERS
+
+
 def add_reverse_entry(shadows: Shadows, sweep: Sweep) -> None:
-    """The record is a local variable, so once both sweeps are inlined it is only registers."""
-    entry = _Entry(shadows)
-    record = entry.builder.alloca(sweep.tape.record_type, "record")
-    has_tape = uses_tape(shadows.frames[entry.body])
+    """A small record is a local variable, so once both sweeps are inlined it is only registers."""
+    entry, record_type = _Entry(shadows), sweep.tape.record_type
+    record: Value | None = None if _is_large(sweep) else entry.builder.alloca(record_type, "record")
+    has_tape = record is None or uses_tape(shadows.frames[entry.body])
     tape = entry.call_runtime(intrinsics.TAPE_OPEN) if has_tape else zero(PTR)
     if has_tape:
         entry.require(tape)
+    if record is None:  # nor is it on the stack, which may be small
+        record = entry.call_runtime(intrinsics.TAPE_ALLOC, tape, i64(record_type.size))
+        entry.require(record, tape)
     status, succeeded = entry.call_body(tape, record)
     back, raised = entry.function.add_block("reverse"), entry.function.add_block("raised")
     entry.builder.branch(succeeded, back, raised)
@@ -160,5 +174,5 @@ def _call_reverse(
         elif primal.type.is_float and parameter.activity is Activity.ACTIVE:
             for output in outputs[position]:
                 builder.store(zero(primal.type), output)
-    sweep.frame.function.attributes = "alwaysinline"
+    sweep.frame.function.attributes = "noinline" if _is_large(sweep) else "alwaysinline"
     builder.call(sweep.frame.function, (*leading, *passed))
