@@ -183,7 +183,7 @@ class Statements(Expressions):
             if kind == "none":
                 self.add_to(total)
             else:
-                if maker == "np.zeros(n)" and self.chance(12):
+                if maker == "np.zeros(n)" and not is_parallel and self.chance(12):
                     self.emit(f"{total} += {scratch}[{self.index()}]")
                 fill(scratch)
                 with self.reading(self.arrays, scratch, scratch):
