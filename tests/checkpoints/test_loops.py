@@ -41,12 +41,12 @@ def new_arrays(x, a, n, snapshots):
     u, before = x, x
     for t in checkpointed_range(n, snapshots):
         if t % 3 != 1:
-            before, u = u, u + 0.1 * np.sin(a * u * before)
+            before, u = u, u + 0.02 * np.sin(a * u * before)
         else:
             u = np.concatenate((u[1:], u[:1] * a))
-    middle = np.sum(u * before)
+    middle = np.sum(u * before) / len(u)
     for _ in checkpointed_range(n, snapshots):
-        u = np.cos(u * middle)
+        u = u + 0.01 * np.cos(u * middle)
     x[0] = 2.0
     return np.sum(u * u)
 
@@ -152,6 +152,16 @@ def test_pullbacks_after_the_arguments_are_overwritten(kernel):
             assert (x == filler).all()
 
 
+def test_a_large_state_is_taped_several_steps_at_a_time():
+    start, direction = np.tile(X, 2000), np.cos(np.arange(10_000))
+    x, dx = start.copy(), np.zeros_like(start)
+    rv.autodiff(rv.ReverseWithPrimal, new_arrays, Duplicated(x, dx), Active(0.8), 150, 80)
+    moved = start + 1e-30j * direction
+    slope = new_arrays(moved, 0.8, 150, 80).imag * 1e30
+    np.testing.assert_allclose(dx @ direction, slope, rtol=1e-9)
+    np.testing.assert_allclose(x, moved.real, rtol=1e-9, atol=1e-13)
+
+
 def test_a_strided_argument_whose_gaps_are_its_shadow():
     both = np.zeros((len(X), 2))
     x, dx = both[::-1, 0], both[::-1, 1]
@@ -180,6 +190,20 @@ def test_a_batch_of_seeds_for_a_returned_array():
         assert_close((dx, da), slopes)
 
 
+def test_a_step_that_takes_a_gradient():
+    force = rv.grad(lambda u: np.sum(np.sin(u)))
+
+    def descend(x):
+        for _ in checkpointed_range(5, 2):
+            x = x - 0.1 * force(x)
+        return np.sum(x)
+
+    x, slope = X, 1.0
+    for _ in range(5):
+        x, slope = x - 0.1 * np.cos(x), slope * (1 + 0.1 * np.sin(x))
+    assert_close([rv.grad(descend)(X)], [slope])
+
+
 def test_forward_mode_and_second_order():
     @checkpoint
     @njit(inline="always")
@@ -189,8 +213,9 @@ def test_forward_mode_and_second_order():
     @njit
     def kernel(x):
         s = 1.0
-        for t in checkpointed_range(6, 2):
-            s += bend(s, x[t % len(x)])
+        steps = checkpointed_range(6, 2)
+        for t in steps:
+            s += len(steps) / 6 * checkpoint(bend)(s, x[t % len(x)])
         return s
 
     def slope(x):

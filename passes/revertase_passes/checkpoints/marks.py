@@ -20,6 +20,7 @@ copy of the book, and of each block whose tag has the role `STATE` in that loop.
 | `TAKE`                 | allocates from a loop's pool; every replay gets the same block        |
 | `TAKE_SHADOW`          | gives the shadow that goes with that block, in one lane               |
 | `NEXT`                 | sets memory up for the next step to replay, and fills in an `Order`   |
+| `WEIGH`                | follows steps that may be taped together, to learn how many will fit  |
 | `FINISH`               | undoes all that replays have done to memory, if that is still to do   |
 
 Those that take the tape return null, or a status other than zero, when memory runs out.
@@ -38,11 +39,11 @@ ENTER, ITERATE, ONCE = (f"revertase.checkpoint.{name}" for name in ("enter", "it
 MARKS = (ENTER, ITERATE, ONCE)
 
 _PREFIX = "revertase_tape_checkpoint_"
-OPEN, TRACK_HANDLE, TRACK, COUNT, BEGIN, PASS, TAKE, TAKE_SHADOW, NEXT, FINISH = (
+OPEN, TRACK_HANDLE, TRACK, COUNT, BEGIN, PASS, TAKE, TAKE_SHADOW, NEXT, WEIGH, FINISH = (
     _PREFIX + name
     for name in (
         *("open", "track_handle", "track", "count", "begin"),
-        *("pass", "take", "take_shadow", "next", "finish"),
+        *("pass", "take", "take_shadow", "next", "weigh", "finish"),
     )
 )
 
@@ -58,6 +59,7 @@ _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
     TAKE: (PTR, (PTR, I64, I64, I64, I64)),  # book, loop, tag, size, whether it is counted
     TAKE_SHADOW: (PTR, (PTR, I64, I64, I64, I64, PTR, I64)),  # the same, handle, lane
     NEXT: (I32, (PTR, PTR)),  # run, order
+    WEIGH: (I32, (PTR,)),  # run
     FINISH: (VOID, (PTR,)),  # run
 }
 TAKING_TAPE = frozenset(_SIGNATURES) - {COUNT, FINISH}
@@ -92,7 +94,8 @@ class Order(IntEnum):
 
     ACTION = 0
     STEP = 1
-    IS_LAST = 2
+    END = 2  # one past the last step to reverse; the next step, unless `WEIGH` has been called
+    IS_LAST = 3
 
 
 class Action(IntEnum):

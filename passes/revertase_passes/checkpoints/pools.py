@@ -34,7 +34,7 @@ class Pool:
         self.tags: dict[int, None] = {}
         roots = (o for v in checkpoint.replay_call.operands for o in aliases.places(v))
         for each in reachable(roots):
-            if each.origin in (Origin.HEAP, Origin.HANDLE, Origin.TAPE) and self.is_temporary(each):
+            if each.origin in (Origin.HEAP, Origin.HANDLE) and self.is_temporary(each):
                 self._add(each, "keeps it for a later step, or for after the last")
         own = [i for i in self._program.live if self._program.owner[i.block] in self.functions]
         counts = [each for each in own if self._program.calls.kind(each) in COUNTING]

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from revertase_passes.analysis.cfg import RAISES
+from revertase_passes.analysis.cfg import RAISES, returning_blocks
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.timing import Timing, set_timing
@@ -78,7 +78,8 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
     run = call_runtime(
         module, before, marks.BEGIN, BOOK, number, *bounds, zero(PTR), 0, 0, request.width
     )
-    counter, known = loop.counter, set(function.entry.instructions)
+    counter, is_counted = loop.counter, loop.trips is not None
+    known = set(function.entry.instructions)
     call = outline_body(module, function, loop, request.success[0], "revertase.checkpoint.step")
     slots = [each for each in function.entry.instructions if each not in known]
     body = defined_callee(call)
@@ -93,6 +94,8 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
             remove_calls(each, prints, 0)
             canonicalise(each)
     remove_marks(callees([first, advance]))
+    if is_counted and counter in call.operands:
+        _repeat(module, reverse, reverse.arguments[call.operands.index(counter)], location)
 
     call.callee, call.metadata = first, dict(location)
     set_timing(module, call, Timing.UNTAPED)
@@ -130,6 +133,29 @@ def _demote(module: Module, fn: Function, loop: Loop, location: dict[str, str]) 
     return state
 
 
+def _repeat(module: Module, body: Function, step: Argument, location: dict[str, str]) -> None:
+    """Make `body` run several steps, which saves copying. It then takes their end, and the run."""
+    end, run = Argument(I64, "end"), Argument(PTR, "run")
+    body.arguments += [end, run]
+    (last,), start = returning_blocks(body), body.entry
+    entry, header, done = (
+        Builder(body.add_block(name), None, location) for name in ("entry", "step", "done")
+    )
+    body.blocks.insert(0, body.blocks.pop(body.blocks.index(entry.block)))
+    counter = header.phi(I64, "step")
+    body.replace_uses({step: counter})
+    entry.jump(header.block)
+    header.jump(start)
+    call_runtime(module, done, marks.WEIGH, run)
+    done.emit(last.instructions.pop())
+    latch = Builder(last, None, location)
+    following = latch.add(counter, i64(1), flags=("nuw", "nsw"))
+    latch.branch(latch.icmp("eq", following, end), done.block, header.block)
+    counter.add_incoming(step, entry.block)
+    counter.add_incoming(following, last)
+    canonicalise(body)
+
+
 class _Replay:
     """`slots` are the caller's stack slots, through which a step says whether there is another."""
 
@@ -160,15 +186,18 @@ class _Replay:
         top, choose, done = map(self._block, ("next", "choose", "done"))
         self._entry.jump(top.block)
         call_runtime(self._module, top, marks.NEXT, self._run, order)
-        action, step, is_last = (top.load(I64, top.element(I64, order, i64(at))) for at in Order)
+        action, step, end, is_last = (
+            top.load(I64, top.element(I64, order, i64(at))) for at in Order
+        )
         top.branch(top.icmp("eq", action, i64(Action.STOP)), done.block, choose.block)
         done.ret(self._success)
 
         self._own[self._counter] = step
+        operands = [*(self._own[each] for each in self._call.operands), end, self._run]
         taped, untaped, check = map(self._block, ("reverse", "advance", "check"))
         choose.branch(choose.icmp("eq", action, i64(Action.REVERSE)), taped.block, untaped.block)
-        self._step(taped, reverse, Timing.AT_ONCE, check.block)
-        self._step(untaped, advance, Timing.UNTAPED, check.block)
+        self._step(taped, reverse, operands, Timing.AT_ONCE, check.block)
+        self._step(untaped, advance, operands, Timing.UNTAPED, check.block)
 
         condition = test.operands[0]
         if (
@@ -193,8 +222,10 @@ class _Replay:
         builder.ret(status).metadata[RAISES] = self._raises
         return builder.block
 
-    def _step(self, builder: Builder, body: Function, timing: Timing, onward: Block) -> None:
-        status = builder.call(body, [self._own[each] for each in self._call.operands])
+    def _step(
+        self, builder: Builder, body: Function, operands: list[Value], timing: Timing, onward: Block
+    ) -> None:
+        status = builder.call(body, operands[: len(body.arguments)])
         set_timing(self._module, status, timing)
         if body.result is VOID:
             builder.jump(onward)

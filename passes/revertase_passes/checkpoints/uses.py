@@ -121,13 +121,9 @@ class Uses:
         program, call = self._program, self._checkpoint.replay_call
         is_exposed = program.request.mode is Mode.SPLIT and each in self._aliases.outliving
         is_exposed &= program.owner[call.block] not in program.reversed_at_once
-        is_reused = self.pool.is_pooled(each)
-        if each.origin is Origin.HANDLE:
-            return (
-                any(self._changes.follow(call, part) for part in each.parts.values())
-                and tag_of(each) is None
-            )
-        return is_exposed or is_reused or self._changes.follow(call, each)
+        if each.origin is Origin.HANDLE and tag_of(each) is not None:
+            return False  # it is read only for its payload
+        return is_exposed or self.pool.is_pooled(each) or self._changes.follow(call, each)
 
     def _owners(self, each: Object) -> Iterator[Object]:
         """The handles that keep it alive. A container is owned by a handle that points to it."""

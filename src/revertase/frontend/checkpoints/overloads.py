@@ -43,7 +43,7 @@ def mark_function(function: Any) -> bool:
 
 
 def define_overloads(checkpoint: Callable[..., Any], plain_range: Callable[..., Any]) -> None:
-    overload(checkpoint)(_checkpoint)
+    overload(checkpoint, strict=False)(_checkpoint)
     overload(plain_range)(_plain_range)
     substitute_value(plain_range, _marked_range)
 
@@ -92,6 +92,6 @@ def _marked(n: Any, snapshots: Any) -> Any:
     return steps
 
 
-@overload(len)
+@overload(len, strict=False)
 def _length(steps: Any) -> Any:
     return (lambda steps: length_of(steps)) if steps == marks.steps_type else None

@@ -40,13 +40,15 @@ from revertase.frontend.checkpoints.blocks import (
     zeros_from_tape,
 )
 from revertase.frontend.checkpoints.replay import GENERATORS
-from revertase.frontend.checkpoints.schedule import NEVER, next_snapshot
+from revertase.frontend.checkpoints.schedule import NEVER, next_leaf, next_snapshot
 from revertase.frontend.parallel.words import external, words
 from revertase_passes.checkpoints.marks import Action, Order, Use
 
 # A run. `_STEPS` counts those of the first run, and `_END` those that are still to be reversed.
 _BOOK, _LOOP, _N, _FREE, _USES, _TAGS, _DRAWS, _LANES, _POOL = range(9)
-_STEPS, _END, _POSITION, _DUE, _BASE, _TOP, _LAST_LASTING, _FINAL, _STASH, _RUN_WORDS = range(9, 19)
+_STEPS, _END, _POSITION, _DUE, _BASE, _TOP, _LAST_LASTING, _FINAL, _STASH = range(9, 18)
+# How many steps to tape together, and how many just were. The heaviest, and where its tape began.
+_LEAF, _TAPED, _WEIGHT, _MARK, _SNAPSHOTS, _RUN_WORDS = range(18, 24)
 # A snapshot. Its image is right behind it, unless a replay has needed more room.
 _BELOW, _ABOVE, _STEP, _IMAGE, _ROOM, _OWN_ROOM, _SNAPSHOT_WORDS = range(7)
 # A slot of the pool, or a stashed block: an entry, and a link. Then its shadows, or its contents.
@@ -54,12 +56,13 @@ _LINK, _PAYLOAD = ENTRY // 8, ENTRY // 8 + 2
 
 _NONE, _INPUT, _OUTPUT, _STATE = map(int, (Use.NONE, Use.INPUT, Use.OUTPUT, Use.STATE))
 _STOP, _ADVANCE, _REVERSE = map(int, Action)
-_ORDERED_ACTION, _ORDERED_STEP, _IS_LAST = map(int, Order)
+_ORDERED_ACTION, _ORDERED_STEP, _ORDERED_END, _IS_LAST = map(int, Order)
 
 _GENERATOR = registry.cpu_target.target_context.get_abi_sizeof(rnd_state_t)
 _numpys, _pythons, _numbas = map(external, GENERATORS)
 _allocate, _fill = external("NRT_MemInfo_alloc_aligned"), external("memset")
 _ALIGNMENT = 32  # as Numba's arrays have
+_LEDGER, _ITEMS = 6, 7  # words of a tape; the last of an item's three is the bytes charged
 
 
 @compiled
@@ -124,7 +127,7 @@ def _push(tape: int, run: int, step: int, end: int) -> int:
     _exchange(run, words(snapshot)[_IMAGE], SAVE, True)
     words(snapshot)[_STEP], fields[_TOP] = step, snapshot
     fields[_FREE] -= 1
-    fields[_DUE] = next_snapshot(step, end, fields[_FREE])
+    fields[_DUE] = next_snapshot(step, end, fields[_FREE], fields[_LEAF])
     return 0
 
 
@@ -138,7 +141,7 @@ def begin(
     fields, first = words(run), words(book)[ENTRIES]
     fields[_BOOK], fields[_LOOP], fields[_N], fields[_FREE] = book, loop, min(n, 1 << 62), free
     fields[_USES], fields[_TAGS], fields[_DRAWS], fields[_LANES] = uses, tags, draws, lanes
-    words(book)[RUNS + loop] = run
+    fields[_LEAF], fields[_SNAPSHOTS], words(book)[RUNS + loop] = 1, min(n, free), run
     for entry in range(first, first + words(book)[LENGTH] * ENTRY, ENTRY):
         use, block = _use(run, entry), words(entry)
         if use != _NONE and block[IS_HANDLE] and keep(tape, block[KEY]):
@@ -255,7 +258,7 @@ def _start_replay(tape: int, run: int) -> int:
         if _use(run, entry) == _INPUT:
             _put_back(entry, words(entry)[SAVED])
     words(fields[_BOOK])[RUNS + fields[_LOOP]] = run
-    fields[_END], fields[_POSITION] = fields[_STEPS], NEVER
+    fields[_END], fields[_POSITION], fields[_LEAF] = fields[_STEPS], NEVER, 1
     return 0
 
 
@@ -301,11 +304,24 @@ def next_step(tape: int, run: int, order: int) -> int:
         _pop_from(run, end)
         step = words(fields[_TOP])[_STEP]
         _exchange(run, words(fields[_TOP])[_IMAGE], LOAD, True)
-        fields[_DUE] = next_snapshot(step, end, fields[_FREE])
-    elif step == fields[_DUE] and step < end - 1 and _push(tape, run, step, end):
+        fields[_DUE] = next_snapshot(step, end, fields[_FREE], fields[_LEAF])
+    elif step == fields[_DUE] and step < end - fields[_LEAF] and _push(tape, run, step, end):
         return 1
-    is_reversed = step == end - 1
+    is_reversed = step >= end - fields[_LEAF]
+    fields[_TAPED], fields[_MARK] = end - step, words(tape)[_ITEMS]
     fields[_END], fields[_POSITION] = (step, NEVER) if is_reversed else (end, step + 1)
     words(order)[_ORDERED_ACTION] = _REVERSE if is_reversed else _ADVANCE
-    words(order)[_ORDERED_STEP], words(order)[_IS_LAST] = step, step == fields[_STEPS] - 1
+    words(order)[_ORDERED_STEP], words(order)[_ORDERED_END] = step, end
+    words(order)[_IS_LAST] = step == fields[_STEPS] - 1
+    return 0
+
+
+@compiled
+def weigh(tape: int, run: int) -> int:
+    fields, charged = words(run), 0
+    for item in range(fields[_MARK], words(tape)[_ITEMS]):
+        charged += words(words(tape)[_LEDGER])[3 * item + 2]
+    fields[_WEIGHT] = max(fields[_WEIGHT], charged // fields[_TAPED])
+    size = _image_size(run, True)
+    fields[_LEAF] = next_leaf(fields[_LEAF], fields[_WEIGHT], size, fields[_SNAPSHOTS])
     return 0

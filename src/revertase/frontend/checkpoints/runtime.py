@@ -24,6 +24,7 @@ _EXPORTED: dict[str, Callable[..., int]] = {
     marks.TAKE: runs.take,
     marks.TAKE_SHADOW: runs.take_shadow,
     marks.NEXT: runs.next_step,
+    marks.WEIGH: runs.weigh,
     marks.FINISH: runs.finish,
 }
 
