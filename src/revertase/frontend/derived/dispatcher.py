@@ -28,6 +28,7 @@ from revertase.frontend.derived.problem import Problem, plain_type, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.source import Source, tuple_of
 from revertase.frontend.derived.storage import DerivedCache, DerivedLibrary
+from revertase.frontend.derived.unwinding import UnwindingCompiler
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
 from revertase.frontend.kernels import is_cached
@@ -155,10 +156,13 @@ class _Pipeline(compiler.CompilerBase):
         for body in _bodies(problem, is_nested):
             try:
                 function = _function(problem, body, state.args, is_nested)
-                library = None if is_nested else DerivedLibrary(recipe.operation)
-                if library:
-                    function.__qualname__ = f"derived{library.tag}.{function.__name__}"
-                return compiler.compile_extra(*contexts, function, *settings, library)
+                if is_nested:
+                    return compiler.compile_extra(*contexts, function, *settings)
+                library = DerivedLibrary(recipe.operation)
+                function.__qualname__ = f"derived{library.tag}.{function.__name__}"
+                return compiler.compile_extra(
+                    *contexts, function, *settings, library, UnwindingCompiler
+                )
             except NotDifferentiableError as refusal:
                 refusals.append(refusal)
         raise refusals[0]
