@@ -35,6 +35,12 @@ def raising(x, n):
     return x
 
 @njit
+def raising_early(x):
+    if len(x) < 10:
+        raise ValueError("on purpose")
+    return x[0]
+
+@njit
 def pulled_back(x):
     dx = np.zeros(len(x))
     tape = autodiff(ReverseSplit, work, Duplicated(x, dx), np.zeros(3))
@@ -63,8 +69,9 @@ cases = {
     "reverse of split": lambda: autodiff(Reverse, pulled_back, shadowed()),
     "raising": lambda: autodiff(Reverse, raising, Active(1.0), 2000),
     "split raising": lambda: autodiff(ReverseSplit, raising, Active(1.0), 2000),
+    "grad raising": lambda: grad(raising_early)(np.ones(3)),
 }
-expected = {"refused": [ActivityError], "raising": [ValueError], "split raising": [ValueError]}
+expected = {"refused": [ActivityError]} | {n: [ValueError] for n in cases if "raising" in n}
 leaks = {}
 for name, case in cases.items():
     before = held()
