@@ -312,8 +312,8 @@ class Aliases:
         elif kind is Call.CUSTOM:
             self._return_from(call)
         elif kind in (Call.ALLOCATE, Call.CREATE):
-            key = pool_key(call)
-            handle = self._at(self._pools.setdefault(key, call) if key else call, Origin.HANDLE)
+            pool = pool_key(call)
+            handle = self._at(self._pools.setdefault(pool, call) if pool else call, Origin.HANDLE)
             self._part(handle, _PAYLOAD, self.program.calls.external(call).prefix)
             self._include(call, [(handle, START)])
         elif kind in (Call.TAPE_OPEN, Call.TAPE_ALLOC):

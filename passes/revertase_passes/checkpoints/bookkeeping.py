@@ -108,9 +108,9 @@ class _Bookkeeper:
                     elif each in self._states:
                         self._track(builder, tag_at(each), each, each.operands[1])
                         ends.append((self._states[each].replay_call, each))
-        for end, key in ends:
+        for end, dead in ends:
             builder = Builder(end.block, end.block.instructions.index(end))
-            call_runtime(self._module, builder, marks.COUNT, BOOK, key, -1)
+            call_runtime(self._module, builder, marks.COUNT, BOOK, dead, -1)
 
     def _pool_of(self, site: Value | None) -> Pool | None:
         """The outermost that it is in."""

@@ -18,7 +18,7 @@ def refusal(
     aliases: Aliases, checkpoint: Checkpoint, at: Instruction, cause: str, fix: str
 ) -> NoRuleError:
     location = locate(aliases.program, at)
-    return NoRuleError(f"this {checkpoint.title}", f"{cause}\n  Fix: {fix}.", location)
+    return NoRuleError(f"this checkpointed {checkpoint.kind}", f"{cause}\n  Fix: {fix}.", location)
 
 
 def generators_of(steps: list[Instruction], replay: Replay) -> int:

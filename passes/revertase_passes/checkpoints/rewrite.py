@@ -141,7 +141,7 @@ def _describe(loop: Uses) -> str:
         held["the variables that it carries"] = None
     if loop.generators:
         held["the state of the random generator"] = None
-    text = f"This {checkpoint.title} is replayed. A snapshot holds {', '.join(held) or 'no array'}."
+    text = f"This {checkpoint.kind} is replayed. A snapshot holds {', '.join(held) or 'no array'}."
     if Use.INPUT in named:
         text += f" Saved once, as it may change afterwards: {', '.join(named[Use.INPUT])}."
     return text

@@ -62,8 +62,8 @@ class Checkpoint:
         return self.marked.calls[0]
 
     @property
-    def title(self) -> str:
-        return "checkpointed call" if self.marked.is_call else "checkpointed loop"
+    def kind(self) -> str:
+        return "call" if self.marked.is_call else "loop"
 
 
 def split_loop(module: Module, request: Request, marked: Marked, number: int) -> Checkpoint:

@@ -122,6 +122,6 @@ def _uncharted(facts: Facts) -> set[int]:
         pending += [child for slot, child in links if slot.flags or child.place >= holding.place]
     for holding in pending:  # grows meanwhile
         if holding.place not in found:
-            found.update(each.place for each in (holding, *holding.arrays, *holding.strings))
+            found.update([holding.place, *(h.place for h in holding.arrays + holding.strings)])
             pending += holding.children
     return found
