@@ -114,6 +114,8 @@ def externals_among(declared: Collection[str]) -> dict[str, External]:
         from revertase.frontend.parallel.runtime import install_thread_runtime  # slow to import
 
         install_thread_runtime()
+    stand_ins = (role.shadow for name, role in _CONTAINERS.items() if name in declared)
+    declared = {*declared, *filter(None, stand_ins)}  # the lowering must know that shadows move too
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(_BOXING, _INERT))

@@ -43,6 +43,7 @@ from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from revertase.frontend.checkpoints.marks import with_checkpoint
+from revertase.frontend.deep_calls import CallChain
 from revertase.frontend.parallel.parfors import marking_parfors
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
@@ -216,6 +217,9 @@ class Twin(dispatcher.Dispatcher):
         return flags
 
     def compile(self, sig: Any) -> Any:
+        return per_extraction(CallChain, CallChain).compile(self, sig, self._compile_now)
+
+    def _compile_now(self, sig: Any) -> Any:
         """Numba's parallel passes take less than its serial ones do, substitutes included."""
         try:
             return super().compile(sig)
@@ -281,13 +285,14 @@ def twin_of(original: Any) -> Twin:
     if original not in twins:
         pipeline = source._compiler.pipeline_class
         make = private_jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
-        twin = twins[original] = make(source.py_func)
-        twin.original = original
-        if not source._can_compile:
-            for signature in source.nopython_signatures:
-                twin.compile(signature)
-            twin.disable_compile()
-    return twins[original]
+        twins[original] = make(source.py_func)
+        twins[original].original = original
+    twin = twins[original]
+    if twin._can_compile and not source._can_compile and not twin.is_compiling:
+        for signature in source.nopython_signatures:  # resumes, if `CallChain` broke it off
+            twin.compile(signature)
+        twin.disable_compile()
+    return twin
 
 
 def per_extraction(key: object, make: Callable[[], T]) -> T:
