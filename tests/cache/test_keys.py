@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import functools
 import os
 import types as python_types
 import warnings
@@ -61,6 +62,12 @@ PROGRAMS = {
     "ufunc": "g = vectorize(lambda x: VALUE * x)" + CALLS_G,
     "gufunc": "g = guvectorize('(n)->(n)')(lambda x, y: VALUE)" + CALLS_G,
     "stencil": "g = stencil(lambda x: VALUE * x[0])" + CALLS_G,
+    "value that a stencil froze": "K = VALUE\ng = stencil(lambda x: K * x[0])\nK = 0" + CALLS_G,
+    "constant of an extension type": "class T(types.Type): pass\nclass C: pass\nK = C()\n"
+    "extending.typeof_impl.register(C)(lambda value, c: T('T'))\n"
+    "extending.overload_method(T, 'm')(lambda t: lambda t: VALUE)" + READS_K,
+    "lazy module": "m = Module('m'); m.__getattr__ = {'k': VALUE}.__getitem__\n"
+    "f = njit(lambda x: m.k * x.sum())",
     "jitclass": "@jitclass([])\nclass g:\n def __init__(self): pass\n"
     " @property\n def k(self): return VALUE" + CALLS_G,
     "type of an argument": "@jitclass([])\nclass C:\n def __init__(self): pass\n"
@@ -115,6 +122,20 @@ def test_numbas_settings_are_part_of_every_key(monkeypatch):
     assert toolchain() != before
 
 
+def test_the_number_of_threads_counts_only_for_code_that_names_it(monkeypatch):
+    kernels = njit(lambda: config.NUMBA_NUM_THREADS), njit(lambda: numba.get_num_threads())
+    before = [Dependencies(kernel).digest for kernel in kernels]
+    monkeypatch.setattr(config, "NUMBA_NUM_THREADS", config.NUMBA_NUM_THREADS + 1)
+    assert [Dependencies(kernel).digest in before for kernel in kernels] == [False, True]
+
+
+def test_a_callable_object_with_an_overload_is_not_cached():
+    scaled = functools.partial(max, 2.0)
+    numba.extending.overload(scaled)(lambda x: lambda x: x)
+    (obstacle,) = Dependencies(njit(lambda x: scaled(x))).obstacles
+    assert obstacle == "`scaled` is a partial with an overload or a rule"
+
+
 @pytest.mark.parametrize(
     ("value", "reason"),
     [
@@ -123,6 +144,10 @@ def test_numbas_settings_are_part_of_every_key(monkeypatch):
         (ctypes.pythonapi.Py_IsInitialized, "`value` is a C function"),
         (lambda: os.getenv("A"), "it uses `os.getenv`"),
         (lambda: eval("1"), "calls `eval`"),
+        (
+            [type("C", (), {"__getattr__": {}.__getitem__, "__call__": id})()],
+            "`value` raises KeyError",
+        ),
     ],
 )
 def test_what_a_key_cannot_cover_is_named(value, reason):

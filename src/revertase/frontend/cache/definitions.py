@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import dispatcher
+from numba.core import dispatcher, ir
 from numba.core.extending import _Intrinsic
 from numba.experimental.jitclass.base import JitClassType
 from numba.np.ufunc.dufunc import DUFunc
@@ -65,7 +65,7 @@ def parts_of(value: Any) -> tuple[object, ...]:
         built = value.gufunc_builder
         return built.nb_func, built.signature, built.writable_args, value._frozen
     if isinstance(value, StencilFunc):
-        return value.kernel_ir.func_id.func, value.mode, value.options
+        return _stencil(value)
     return value._defn, value._ctor_kwargs
 
 
@@ -134,6 +134,14 @@ def _dispatcher(value: Any) -> tuple[object, ...]:
     declared = None if value._can_compile else tuple(value.nopython_signatures)
     body = getattr(value.py_func, "recipe", value.py_func)
     return body, declared_options(value), value.locals, declared, value._compiler.pipeline_class
+
+
+def _stencil(value: Any) -> tuple[object, ...]:
+    """Its IR holds the variables that it reads as they were when it was decorated."""
+    blocks = value.kernel_ir.blocks.values()
+    sources = [each.value for block in blocks for each in block.find_insts(ir.Assign)]
+    frozen = [each.value for each in sources if isinstance(each, ir.Global | ir.FreeVar)]
+    return value.kernel_ir.func_id.func, value.mode, value.options, frozen
 
 
 def _class(kind: Any) -> tuple[object, ...]:

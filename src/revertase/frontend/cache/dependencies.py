@@ -28,8 +28,14 @@ from revertase.frontend.cache.definitions import (
     reads_of_function,
 )
 from revertase.frontend.cache.errors import NotCacheableError
-from revertase.frontend.cache.extensions import Extension, ambient_extensions, extensions_of
+from revertase.frontend.cache.extensions import (
+    Extension,
+    ambient_extensions,
+    extensions_of,
+    typer_of,
+)
 from revertase.frontend.cache.libraries import library_name
+from revertase.frontend.cache.toolchain import settings_among
 from revertase.frontend.foreign import address_of
 from revertase.frontend.global_reads import is_copied
 from revertase.frontend.lifting import ITSELF, Source
@@ -39,7 +45,6 @@ from revertase.frontend.substitutes import identity
 _PLAIN = frozenset({bool, int, float, complex, type(None), type(...), range})
 _NUMBERS = (types.Integer, types.Float, types.Complex, types.Boolean, types.NoneType)
 _MOST_LEVELS = 24
-_MISSING = object()
 
 Record = tuple[str, tuple[object, ...]]  # the text, and the definitions for its gaps
 
@@ -63,6 +68,7 @@ class Dependencies:
         self._add(roots, "an argument")
         self._add(self.ambient, "an extension of Numba")
         self._finish()
+        self._hash.update(repr(settings_among(self._attributes)).encode())
         self.content = self._hash.hexdigest()
         self._hash.update(repr([*map(loops_of, self.definitions)]).encode())
         self.digest = self._hash.hexdigest()  # of that, and of what merely calling may change
@@ -89,12 +95,15 @@ class Dependencies:
     def _new_attributes(self, module: ModuleType) -> Iterator[tuple[str, object]]:
         for name in sorted(self._attributes):
             if not name.startswith("__") and (id(module), name) not in self.records:
-                value = getattr(module, name, _MISSING)
-                if value is not _MISSING:
-                    yield name, value
+                try:
+                    value = getattr(module, name)
+                except Exception:  # the name is a guess, and a lazy module may raise anything
+                    continue
+                yield name, value
 
     def _define(self, value: Any) -> None:
-        label = f"`{getattr(value, '__qualname__', None) or getattr(value, '__name__', value)}`"
+        own = None if isinstance(value, ModuleType) else getattr(value, "__qualname__", None)
+        label = f"`{own or getattr(value, '__name__', value)}`"
         try:
             parts = parts_of(value)
         except NotCacheableError as problem:
@@ -112,11 +121,13 @@ class Dependencies:
 
     def _add(self, value: object, label: str) -> Record:
         self._label, self._named = label, []
+        text = "?"
         try:
             text = self._text(value, 0)
         except NotCacheableError as problem:
             self.obstacles.append(str(problem))
-            text = "?"
+        except Exception as problem:  # from a user's object. Uncached derivatives come here too
+            self.obstacles.append(f"looking into {label} raises {problem!r}")
         for named in self._named:
             if id(named) not in self.indices:
                 self.indices[id(named)] = len(self.definitions)
@@ -145,7 +156,9 @@ class Dependencies:
         if isinstance(value, DEFINED):
             self._named.append(value)
             return "@"
-        return "=" + self._text(self._contents(value), level + 1)
+        if extensions_of(value) or id(value) in RULES:
+            self.obstacles.append(f"{self._label} is a {kind.__name__} with an overload or a rule")
+        return "=" + self._text((*self._contents(value), typer_of(value)), level + 1)
 
     def _contents(self, value: Any) -> tuple[object, ...]:
         kind = type(value)

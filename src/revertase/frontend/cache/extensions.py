@@ -14,6 +14,7 @@ from typing import Any
 from numba import types
 from numba.core import datamodel, imputils, pythonapi
 from numba.core.typing import templates
+from numba.core.typing.typeof import typeof_impl
 
 from revertase.frontend.cache.libraries import has_users_code, is_library, library_name
 
@@ -73,6 +74,12 @@ def representation_of(kind: type) -> tuple[object, ...]:
     converters = pythonapi._boxers, pythonapi._unboxers, pythonapi._reflectors
     tables = [datamodel.default_manager._handlers, *(each.functions for each in converters)]
     return tuple(table.get(kind) for table in tables)
+
+
+def typer_of(value: object) -> object:
+    """The user's function that gives a value its Numba type, and so leads to its methods."""
+    typer = typeof_impl.dispatch(type(value))
+    return typer if has_users_code(typer) else None
 
 
 def _of_global(registered: tuple[object, Any]) -> Iterator[Extension]:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Set
 from pathlib import Path
 
 import llvmlite
@@ -29,6 +30,13 @@ def toolchain() -> str:
     return f"{_fixed()}{sorted(settings)}"
 
 
+def settings_among(names: Set[str]) -> list[tuple[str, object]]:
+    """Even an incidental setting is frozen into code that names it."""
+    if "set_num_threads" in names:  # which checks its argument against this
+        names = names | {"NUMBA_NUM_THREADS"}
+    return sorted(item for item in vars(config).items() if item[0] in names and item[0].isupper())
+
+
 @functools.cache
 def _matters(setting: str) -> bool:
     return not setting.startswith(_INCIDENTAL)
@@ -49,7 +57,7 @@ def _own_source() -> str:
     for package in (Path(__file__).parents[2], Path(revertase_passes.__file__).parent):
         for folder, folders, names in os.walk(package):
             folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(names):
+            for name in sorted(name for name in names if name[0] != "."):  # editors' locks
                 with open(os.path.join(folder, name), "rb") as file:
                     digest.update(name.encode() + file.read())
     return digest.hexdigest()
