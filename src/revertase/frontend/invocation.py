@@ -13,13 +13,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from revertase.annotations import Active
 from revertase.frontend import finite, guards, nested, outputs
-from revertase.frontend.binding import Argument, Leaf
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.call_shapes import BoundCall
 from revertase.frontend.direct_calls import call_directly
-from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import (
     POINTER,
     STATUS,
@@ -27,18 +24,11 @@ from revertase.frontend.frame import (
     Frame,
     Outcome,
     call_external,
-    extract,
     zero_bytes,
 )
+from revertase.frontend.operands import Operands
 from revertase.frontend.plan import Plan
-from revertase.frontend.structure import (
-    Part,
-    flatten,
-    fold,
-    is_inexact,
-    is_memory,
-    tuple_like,
-)
+from revertase.frontend.structure import tuple_like
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import RawContext
 from revertase.modes import Mode
@@ -91,20 +81,15 @@ class _Invocation:
         # Inside a function that is itself being differentiated, all must be plain IR.
         self.is_nested = isinstance(self.context, RawContext)
         self.outcome = Outcome(self.builder)
-        self.adjoints = outputs.Adjoints(frame)
-        self.slots: dict[tuple[int, int], list[Any]] = {}  # of `adjoints`, by leaf and lane
+        self.operands = Operands(frame, values)
         self.returned = cgutils.alloca_once_value(
             self.builder, self.context.get_constant_null(return_type(self.plan))
         )
-        arguments = self.plan.facts.binding.arguments
-        self.formals = {id(argument): self._as_formal(argument) for argument in arguments}
-        self.places = {id(leaf): place for place, leaf in enumerate(self.plan.facts.arrays)}
-        self.roots = {id(root.leaf): i for i, root in enumerate(self.plan.facts.holdings.roots)}
 
     def combined(self) -> Any:
         frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
         frame.scatter()
-        self._fill()
+        self.operands.fill_frame()
         if self.plan.facts.is_result_active and not mode.is_forward:
             for lane in frame.lanes:
                 frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
@@ -121,7 +106,7 @@ class _Invocation:
             if mode.is_forward:
                 returned = outputs.tangents(frame)
             else:
-                _, entries = self.adjoints.gradients(dict(enumerate(self.values)))
+                _, entries = self.operands.adjoints.gradients(dict(enumerate(self.values)))
                 entries = without_function(self.context, builder, self.plan, entries)
                 returned = gradients_type(self.plan), entries
             if mode.returns_primal:
@@ -205,54 +190,10 @@ class _Invocation:
         )
         return FRAME_HANDLE, array._getvalue()
 
-    def _as_formal(self, argument: Argument) -> Any:
-        """An argument as the kernel takes it."""
-        value = None
-        if argument.position is not None:
-            value = self.values[argument.position]
-            if argument.kind is Active:
-                passed = self.plan.facts.binding.value_types[argument.position]
-                value = self._as_floats(Part(argument.name, passed), value)
-        return self.context.cast(self.builder, value, argument.given, argument.formal)
-
-    def _as_floats(self, root: Part, value: Any) -> Any:
-        def leaf(part: Part) -> outputs.Typed:
-            kind = part.type if is_inexact(part.type) else types.float64
-            number = extract(self.builder, value, part.path)
-            return kind, self.context.cast(self.builder, number, part.type, kind)
-
-        return fold(root, leaf, lambda p, items: outputs.pack(self.frame, items, p.type))[1]
-
-    def _primal(self, leaf: Leaf) -> Any:
-        return extract(self.builder, self.formals[id(leaf.argument)], leaf.part.path)
-
-    def _shadow(self, leaf: Leaf, lane: int) -> outputs.Typed:
-        return nested.shadow_of(self.builder, dict(enumerate(self.values)), leaf, lane)
-
     def _open(self, memory: Any) -> None:
         self.frame.place_at(memory)
         zero_bytes(self.builder, self.frame.pointer, self.frame.size)
-        self._fill()
-
-    def _fill(self) -> None:
-        frame, builder, plan = self.frame, self.builder, self.plan
-        for place, leaf in enumerate(plan.facts.arrays):
-            for lane in (None, *(frame.lanes if leaf.is_active else ())):
-                value = self._primal(leaf) if lane is None else self._shadow(leaf, lane)[1]
-                if isinstance(leaf.part.type, types.Record):
-                    slot = frame.array(place, lane)
-                    slot.data, slot.nitems, slot.itemsize = (
-                        value,
-                        WORD(1),
-                        WORD(leaf.part.type.size),
-                    )
-                else:
-                    frame.set(value, "array", place, lane)
-        for index, root in enumerate(plan.facts.holdings.roots):
-            builder.store(self._primal(root.leaf), frame.container(index))
-            for lane in frame.lanes if root.leaf.is_active else ():
-                shadow, slot = self._shadow(root.leaf, lane)[1], frame.container(index, lane)
-                builder.store(shadow, builder.bitcast(slot, shadow.type.as_pointer()))
+        self.operands.fill_frame()
 
     def _choose_sweeps(self) -> None:
         """Check a split call, and make the shadows that are missing."""
@@ -279,7 +220,7 @@ class _Invocation:
 
         if not self.plan.facts.arrays and not self.plan.facts.holdings.roots:
             return plain()
-        self._arguments()  # makes the adjoints' slots, which both paths share
+        self.operands.for_sweep()  # makes the adjoints' slots, which both paths share
         is_doubtful = guards.needs_slow_path(frame, self.from_python)
         with builder.if_else(is_doubtful, likely=False) as (doubtful, certain):
             with doubtful:
@@ -291,7 +232,7 @@ class _Invocation:
                 plain()
 
     def _run(self, call: Callable[[list[Any]], Any] | None = None) -> None:
-        frame, arguments = self.frame, self._arguments()
+        frame, arguments = self.frame, self.operands.for_sweep()
         with self.outcome.if_ok():
             if call is not None:
                 status = call(arguments)
@@ -300,48 +241,6 @@ class _Invocation:
             else:
                 status = call_address(self.builder, frame.get("function", 0), arguments)
             self.outcome.set(status)
-
-    def _arguments(self) -> list[Any]:
-        frame = self.frame
-        leaves = self.plan.facts.binding.leaves
-        arguments = [frame.field("result", None), frame.field("exception", None)]
-        arguments += [value for leaf in leaves for value in self._parameters(leaf)]
-        for lane in frame.lanes:
-            arguments += [frame.field("result", lane), frame.field("exception", lane)]
-            arguments += [value for leaf in leaves for value in self._companions(leaf, lane)]
-        if frame.is_split:
-            arguments += [frame.get("tape"), frame.field("record")]
-        return arguments
-
-    def _parameters(self, leaf: Leaf, lane: int | None = None) -> list[Any]:
-        """A leaf as LLVM parameters; with a lane, the shadow of an array or a container."""
-        kind = leaf.part.type
-        if is_memory(kind):
-            slot = self.frame.array(self.places[id(leaf)], lane)
-            value = slot.data if isinstance(kind, types.Record) else slot._getvalue()
-        elif id(leaf) in self.roots:
-            value = self.builder.load(self.frame.container(self.roots[id(leaf)], lane))
-        else:
-            value = self._primal(leaf)
-        return flatten(self.context.data_model_manager[kind].as_argument(self.builder, value))
-
-    def _companions(self, leaf: Leaf, lane: int) -> list[Any]:
-        kind, is_forward = leaf.part.type, self.plan.call.mode.is_forward
-        # A string is its own shadow, should the kernel store it in a container that has one.
-        if is_memory(kind) or id(leaf) in self.roots or isinstance(kind, types.UnicodeType):
-            return [value for value in self._parameters(leaf, lane) if value.type.is_pointer]
-        if leaf.is_active and is_forward:
-            source, shadow = self._shadow(leaf, lane)
-            tangent = outputs.convert(self.frame, shadow, source, kind)
-            return flatten(self.context.data_model_manager[kind].as_argument(self.builder, tangent))
-        if leaf.is_active:
-            if (id(leaf), lane) not in self.slots and not self.frame.is_split:
-                self.slots[id(leaf), lane] = self.adjoints.companions(leaf, lane)
-            return self.slots.get((id(leaf), lane), [])
-        wanted = [t for t in parameter_types(leaf) if has_companion(t)]
-        if self.frame.is_split:
-            wanted = [t for t in wanted if t.is_pointer]
-        return [t(None) if is_forward else POINTER(None) for t in wanted]
 
 
 def call_address(builder: Any, address: Any, arguments: Sequence[Any]) -> Any:

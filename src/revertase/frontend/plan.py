@@ -62,9 +62,7 @@ class Plan(Stored):
         self.call = call = facts.binding.call
         self.separate = separate  # for arguments that do not overlap
         self._versions: dict[Groups, Version] = {(): self.separate}
-        self.containers = never_plain(
-            self.facts, self.separate.usage
-        )  # each call goes to `prepare`
+        self.containers = never_plain(facts, separate.usage)  # each call goes to `prepare`
         self.array_types = [as_array(leaf.part.type) for leaf in self.facts.arrays]
         self._dtypes = [numpy_dtype(kind.dtype) for kind in self.array_types]
         self._slots: list[list[slice]] = []  # by place: the primal's, then each lane's
