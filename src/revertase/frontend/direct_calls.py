@@ -14,7 +14,7 @@ from revertase.frontend.cache.anchors import PREFIX, Export
 
 _MOST_LINES = 2000
 # They tell apart the arguments of one call, and would be wrong between two.
-_ALIAS_TAG = re.compile(r", !tbaa(?:\.struct)? !\d+")
+_ALIAS_TAG = re.compile(r', !tbaa(?:\.struct)? !\d+(?![^"\n]*")')  # but not within a string
 _STATE = re.compile(rf"^@.*= (?:internal|private) (?:\w+_addr )?global |@{re.escape(PREFIX)}", re.M)
 
 

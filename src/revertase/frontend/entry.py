@@ -38,7 +38,8 @@ def report_on(call: Call, values: Sequence[object]) -> Report:
     value_types = types_of(call, values)
     while True:
         try:
-            report = compile_version(facts_for(call, value_types), explain=True).report
+            with compiling():
+                report = compile_version(facts_for(call, value_types), explain=True).report
         except errors.ForceLiteralArg as wanted:
             value_types = with_literals(call, value_types, values, wanted)
         else:
@@ -127,9 +128,8 @@ class CallEntry(_Entry):
     def _compile(self, value_types: tuple[Any, ...]) -> Wrapper | frozenset[int]:
         """Or the arguments for whose values the kernel is compiled, if those are not given."""
         try:
-            plan = plan_for(
-                self._call, value_types, is_nested=False, cache=False
-            )  # stored with this
+            # The plan has no entry of its own, since it is stored with the wrapper.
+            plan = plan_for(self._call, value_types, is_nested=False, cache=False)
         except errors.ForceLiteralArg as request:
             return frozenset(request.requested_args)
 
