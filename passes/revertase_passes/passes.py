@@ -22,8 +22,8 @@ from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
 from revertase_passes.lowering.finite_marks import spell_out_marks
-from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.long_blocks import cut_long_blocks
+from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.prefetch import prefetch_tape
 from revertase_passes.lowering.pure_math import mark_math_pure

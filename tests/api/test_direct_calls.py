@@ -41,3 +41,14 @@ def test_an_error_in_an_inlined_call_is_raised_or_caught():
     assert [slope(2.0, True), slope(0.0, True)] == [-0.25, 7.0]
     with pytest.raises(ZeroDivisionError):
         slope(0.0, False)
+
+
+def test_a_message_that_reads_like_an_alias_tag_is_kept():
+    @njit
+    def refuses(x):
+        if x < 0:
+            raise ValueError("x, !tbaa !1")
+        return x * x
+
+    with pytest.raises(ValueError, match="x, !tbaa !1"):
+        njit(lambda x: autodiff(Reverse, refuses, Active(x))[0])(-1.0)

@@ -152,7 +152,7 @@ def test_a_candidate_that_crashes_or_hangs_is_passed_over(mishap, tmp_path, caps
 
 def test_a_fault_in_the_front_end(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(guards, "needs_slow_path", None)
+    monkeypatch.setattr(guards, "allocate_private_shadows", None)
     with pytest.raises(InternalError, match=r"Reverse of helper\(a: Active.*TypeError") as raised:
         autodiff(Reverse, helper, Active(1.0), 2.0)
     assert "invocation.py" in (raised.value.reproducer / "error.txt").read_text()

@@ -289,7 +289,8 @@ def twin_of(original: Any) -> Twin:
         twins[original].original = original
     twin = twins[original]
     if twin._can_compile and not source._can_compile and not twin.is_compiling:
-        for signature in source.nopython_signatures:  # resumes, if `CallChain` broke it off
+        # This resumes, if `CallChain` broke it off.
+        for signature in source.nopython_signatures:
             twin.compile(signature)
         twin.disable_compile()
     return twin

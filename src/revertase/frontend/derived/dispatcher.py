@@ -104,7 +104,7 @@ def forget_derived() -> None:
     """Each derived function compiles afresh when it is next called, or compiled into a caller."""
     with global_compiler_lock:
         _interpreted.clear()
-        for derived in _derived.values():
+        for derived in list(_derived.values()):  # `derive` adds to it without the lock
             derived.retire()
             target.forget_twin(derived)
 
