@@ -6,9 +6,10 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
+from fuzz_parser import check, damaged
 
 from revertase.frontend.extraction import extract
-from revertase_passes.errors import InvalidIRError, IRSyntaxError
+from revertase_passes.errors import IRSyntaxError
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.ir.types import DOUBLE
@@ -99,14 +100,40 @@ def test_errors_name_their_line(line, problem):
 
 
 def test_damaged_text_raises_only_our_errors():
-    rng, words, refused = random.Random(0), re.findall(r"[\w%@!.]+|\S|\s+", EVERYTHING), 0
-    for _ in range(500):
-        damaged, at = list(words), rng.randrange(len(words))
-        damaged[at : rng.choice([at, at + 1, at + 1, len(words)])] = [rng.choice(words)]
-        try:
-            module = parse_module("".join(damaged))
-            print_module(module)
-            verify_module(module)
-        except (IRSyntaxError, InvalidIRError):
-            refused += 1
-    assert refused > 250
+    rng = random.Random(0)
+    parsed = sum(check(damaged(EVERYTHING.encode(), rng)) for _ in range(500))
+    assert 25 < parsed < 250
+
+
+def test_every_truncation_of_a_function_is_an_error_at_its_last_line():
+    text = 'define i8 @"f"(i8 %a) {\r\n  %b = add nsw i8 %a, 1, !x !{!"y"}\r\n  ret i8 %b\r\n}'
+    for end in range(1, len(text)):
+        with pytest.raises(IRSyntaxError) as caught:
+            parse_module(text[:end])
+        assert caught.value.line == text[:end].rstrip().count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    ("data", "is_accepted"),
+    [
+        (b"attributes #0 = { nounwind void }\ndeclare void @f() #0", False),
+        (b"attributes #0 = { nounwind \xff }\ndeclare void @f() #0", False),
+        (b'attributes #0 = { "key"=1 }\ndeclare void @f() #0', False),
+        (b"attributes #0 = { define }\ndeclare void @f() #0", False),
+        (b"attributes #0 = { alignstack=16 }\ndeclare void @f() cold #0 nounwind", True),
+        (b"$shared = comdat", False),
+        (b"%a = type %a", False),
+        (b"%a = type { %a }", False),
+        (b"@x = external global " + b"{" * 329 + b"}" * 329, True),
+        (b"@x = global i8 " + b"9" * 5000, False),
+        (b"@x = global i8388608 -1", True),
+        (b"@x = global double 1.0e999", True),
+        (b"@x = external global [" + b"9" * 5000 + b" x i8]", False),
+        (b"@x = external global i8 " + b"()" * 5000, False),
+        (b"@x = global {i8} " + b"{" * 5000 + b"}" * 5000, True),
+        (b'\xef\xbb\xbf@"\xff" = global i8 0 ; \0\r\n', True),
+    ],
+    ids=lambda value: ascii(value)[:40],
+)
+def test_odd_text_is_refused_or_survives(data, is_accepted):
+    assert check(data) is is_accepted

@@ -289,7 +289,7 @@ class BodyParser(OperandParser):
         return Instruction(opcode, VOID, suffix=self._ordering())
 
     def _atomic_update(self, opcode: str) -> Instruction:
-        operation = self.take()
+        operation = self.word()
         operands = self._several(2)
         type = operands[1].type
         return Instruction(opcode, type, operands, predicate=operation, suffix=self._ordering())

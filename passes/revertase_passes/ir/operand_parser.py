@@ -24,7 +24,7 @@ from revertase_passes.ir.values import (
     literal,
 )
 
-MAX_TYPE_DEPTH = 100
+MAX_TYPE_DEPTH = 330  # deeper than any tuple that Numba can type
 _MAX_INTEGER_BITS = 1 << 23
 _LONGEST_INTERNED = 200  # interning is for the life of the process, and array data can be large
 
@@ -101,17 +101,21 @@ class OperandParser(Cursor):
         found = _SIMPLE_TYPES.get(token) or self._compound_type(token, depth)
         while self.tokens[self.at] in _TYPE_SUFFIXES:
             found = self._type_suffix(found, depth)
+            depth += found.kind == "function"
         return found
 
     def _compound_type(self, token: str, depth: int) -> Type:
         if depth >= MAX_TYPE_DEPTH:
             raise self.error(f"a type contains itself, or nests over {MAX_TYPE_DEPTH} levels deep")
-        if token == "{":
-            return types.struct(self._fields(depth))
-        if token == "<" and self.accept("{"):
-            fields = self._fields(depth)
-            self.expect(">")
-            return types.struct(fields, packed=True)
+        if token == "{" or (token == "<" and self.accept("{")):
+            fields: list[Type] = []
+            while not self.accept("}"):
+                if fields:
+                    self.expect(",")
+                fields.append(self.type(depth + 1))
+            if token == "<":
+                self.expect(">")
+            return types.struct(fields, packed=token == "<")
         if token in ("[", "<"):
             count = self.natural()
             self.expect("x")
@@ -124,20 +128,12 @@ class OperandParser(Cursor):
             return types.integer(int(token[1:]))
         raise self.unexpected("a type")
 
-    def _fields(self, depth: int) -> list[Type]:
-        fields: list[Type] = []
-        while not self.accept("}"):
-            if fields:
-                self.expect(",")
-            fields.append(self.type(depth + 1))
-        return fields
-
     def named_type(self, name: str, depth: int = 0) -> Type:
         if name not in self._named_types:
             if name not in self._type_bodies:
                 raise self.error(f"the type {name} is not defined")
             resume, self.at = self.at, self._type_bodies[name]
-            body = types.struct(()) if self.accept("opaque") else self.type(depth + 1)
+            body = types.struct(()) if self.accept("opaque") else self.type(depth + 2)
             if body.kind != "struct":
                 raise self.error(f"the named type {name} is not a struct")
             packed = body.text.startswith("<")
@@ -166,6 +162,12 @@ class OperandParser(Cursor):
                 parameters.append(self.type(depth + 1))
         self.expect(")")
         return types.function(before, parameters, variadic=variadic)
+
+    def word(self) -> str:
+        token = self.take()
+        if not _is_word(token):
+            raise self.unexpected("a keyword")
+        return token
 
     def address_space(self) -> int:
         self.expect("(")

@@ -88,7 +88,7 @@ class _ModuleParser(BodyParser):
             self.expect("asm")
             return f"module asm {self.string()}"
         if token == "target":
-            self.take()
+            self.word()
         elif token != "source_filename" and token[0] not in "%$":
             raise self.unexpected("a definition or a declaration")
         left = self.text_from(start)
@@ -101,7 +101,7 @@ class _ModuleParser(BodyParser):
                 self.type()
         elif token[0] == "$":
             self.expect("comdat")
-            self.take()
+            self.word()
         else:
             self.string()
         return f"{left} = {self.text_from(right)}"
