@@ -25,6 +25,18 @@ def kernel(x, w, a):
         is_public=False,
         reverse="Reverse",
     ),
+    "a list that grows after a parallel loop has read it": Program(
+        """
+@njit(parallel=True)
+def kernel(x, out, a):
+    items = [a, x[1]]
+    for i in prange(len(x)):
+        out[i] = items[i % len(items)]
+    items.append(x[0])
+    return a
+""",
+        dict.fromkeys(["x", "out", "a"], "active"),
+    ),
 }
 
 
