@@ -16,9 +16,13 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Function, Instruction, Module, Value, constant, zero
-from revertase_passes.transforms.clone import clone_function
 from revertase_passes.transforms.frames import location_of_copy
-from revertase_passes.transforms.outlining import copy_blocks, outline_body, take_as_arguments
+from revertase_passes.transforms.outlining import (
+    copy_blocks,
+    copy_with_callees,
+    outline_body,
+    take_as_arguments,
+)
 
 
 def reverse_early(program: Program, loops: IndependentLoops) -> None:
@@ -120,24 +124,5 @@ def _defer(program: Program, loop: Loop, call: Instruction, after: Builder) -> N
     Builder(again.blocks[-1]).ret(success)
     after.metadata = call.metadata = location_of_copy(call)
     set_timing(module, after.call(again, take_as_arguments(again)), Timing.DEFERRED)
-    call.callee = untaped_copy(module, body)
+    call.callee = copy_with_callees(module, body, "untaped")
     set_timing(module, call, Timing.UNTAPED)
-
-
-def untaped_copy(module: Module, function: Function) -> Function:
-    """A copy of `function` and of all that it calls, with no call marked."""
-
-    def callees(caller: Function) -> list[Function]:
-        return [each for i in caller.instructions() if (each := defined_callee(i))]
-
-    copies: dict[Value, Value] = {}
-    for each in postorder([function], callees):
-        copies[each] = clone_function(module, each, module.unused_name(f"{each.name}.untaped"))
-    for copy in copies.values():
-        assert isinstance(copy, Function)
-        copy.replace_uses(copies)
-        for call in filter(defined_callee, copy.instructions()):
-            call.metadata = location_of_copy(call)
-    result = copies[function]
-    assert isinstance(result, Function)
-    return result
