@@ -149,3 +149,35 @@ def test_such_a_gradient_can_be_differentiated_again(kernel):
     expected = (ahead - behind) / 2e-5
     np.testing.assert_allclose(rv.grad(slope)(WEIGHTS, rows), expected, atol=1e-8)
     np.testing.assert_allclose(rv.hvp(kernel)(WEIGHTS, step * 1e5, rows), expected, atol=1e-8)
+
+
+@njit
+def with_clamped_index(w, count):
+    scratch = w * 0.5
+    total = 0.0
+    for i in range(4):
+        for j in range(len(w)):
+            scratch[max(j, 1)] = np.sin(w[j] * i)
+        product = 1.0
+        for j in range(len(w)):
+            product *= 2.0 + scratch[j]
+        scratch[0] = 0.01 * product
+        total += product
+    return total
+
+
+@njit
+def with_clamped_size(w, count):
+    scratch = np.full(max(count, 1), w[0])
+    total = 0.0
+    for i in range(len(w)):
+        for j in range(count):
+            scratch[j] = w[j] * i
+        scratch[0] = np.sin(scratch[0] + w[i])
+        total += scratch[0] ** 2
+    return total
+
+
+@pytest.mark.parametrize("kernel", [with_clamped_index, with_clamped_size])
+def test_a_clamp_may_leave_an_element_of_scratch_to_carry_a_value(kernel):
+    np.testing.assert_allclose(rv.grad(kernel)(WEIGHTS, 0), by_complex_step(kernel, WEIGHTS, 0))

@@ -12,7 +12,12 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.program import defined_callee
-from revertase_passes.analysis.signs import floored, implied_comparisons, not_positive
+from revertase_passes.analysis.signs import (
+    floored,
+    implied_comparisons,
+    is_zero_unless_positive,
+    not_positive,
+)
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.values import Block, Instruction, Value
 
@@ -20,7 +25,14 @@ _OVERFLOW_CHECKED = ("llvm.smul.with.overflow.", "llvm.umul.with.overflow.")
 
 
 class _Sizes(AffineForms):
-    """Forms of sizes that are positive, as those of an array with anything to read are."""
+    """Forms that hold if an array is not empty, so that its `extents` are positive.
+
+    With no `extents`, they are for the array's own size, which is what makes those known.
+    """
+
+    def __init__(self, extents: set[Value] | None = None) -> None:
+        super().__init__()
+        self._extents = extents
 
     def parts(self, instruction: Instruction) -> Sequence[Value]:
         if (plain := floored(instruction)) is not None:
@@ -29,11 +41,18 @@ class _Sizes(AffineForms):
 
     def combine(self, instruction: Instruction) -> Affine | None:
         if (plain := floored(instruction)) is not None:
-            form = self.of(plain)  # n - 1 may be 0 although n is not
-            return form if len(form.terms) == 1 and form.constant is None else None
+            return self.of(plain) if self._is_positive(plain, instruction) else None
         if factors := _checked_factors(instruction):
             return self.of(factors[0]) * self.of(factors[1])
         return super().combine(instruction)
+
+    def _is_positive(self, count: Value, clamp: Instruction) -> bool:
+        form = self.of(count)
+        if len(form.terms) != 1 or form.constant is not None or min(form.terms.values()) < 0:
+            return False  # n - 1 may be 0 although n is not
+        if self._extents is None:
+            return is_zero_unless_positive(clamp, count)
+        return self._extents.issuperset(form.atoms)
 
 
 def _checked_factors(instruction: Instruction) -> list[Value]:
@@ -50,7 +69,6 @@ class Scratch:
         self._program = aliases.program
         self._forest = forest
         self._dominators = dominators
-        self._sizes = _Sizes()
 
     def is_local(self, each: Object) -> bool:
         """Whether it is one plain block of this function's, which nobody else sees."""
@@ -69,32 +87,60 @@ class Scratch:
         self, each: Object, starts: Iterable[Block], counts: Callable[[Instruction], bool]
     ) -> bool:
         """Whether every path from `starts` fills `each` before it meets a read that `counts`."""
-        size, pending = self._size(each), list(starts)
+        fills = _Fills(self._aliases, self._forest, self._dominators, each, self._size(each))
+        return fills.come_first(starts, counts)
+
+    def _size(self, each: Object) -> Affine:
+        site, sizes = each.site, _Sizes()
+        assert isinstance(site, Instruction)
+        if site.opcode != "alloca":
+            return sizes.of(self._program.calls.allocated_size(site))
+        count = sizes.of(site.operands[0]) if site.operands else Affine.number(1)
+        return count * site.element.size
+
+
+class _Fills:
+    """The ways in which one array, of `size` bytes, is read and filled."""
+
+    def __init__(
+        self,
+        aliases: Aliases,
+        forest: LoopForest,
+        dominators: Dominators,
+        array: Object,
+        size: Affine,
+    ) -> None:
+        self._aliases = aliases
+        self._program = aliases.program
+        self._forest = forest
+        self._dominators = dominators
+        self._array, self._size = array, size
+        self._extents = {
+            atom
+            for atom in size.atoms
+            if all(atom in monomial and factor > 0 for monomial, factor in size.terms.items())
+        }
+        self._sizes = _Sizes(self._extents)
+
+    def come_first(self, starts: Iterable[Block], counts: Callable[[Instruction], bool]) -> bool:
+        pending = list(starts)
         seen = set(pending)
         while pending:
             block = pending.pop()
-            if self._starts_fill(block, each, size):
+            if self._starts_fill(block):
                 continue
             for instruction in block.instructions:
-                if self._reads(instruction, each) and counts(instruction):
+                if self._reads(instruction) and counts(instruction):
                     return False
-                if instruction is each.site or self._fills(instruction, each, size):
+                if instruction is self._array.site or self._fills(instruction):
                     break
             else:
-                onward = [s for s in self._ways_on(block, size) if s not in seen]
+                onward = [s for s in self._ways_on(block) if s not in seen]
                 seen.update(onward)
                 pending += onward
         return True
 
-    def _size(self, each: Object) -> Affine:
-        site = each.site
-        assert isinstance(site, Instruction)
-        if site.opcode != "alloca":
-            return self._sizes.of(self._program.calls.allocated_size(site))
-        count = self._sizes.of(site.operands[0]) if site.operands else Affine.number(1)
-        return count * site.element.size
-
-    def _reads(self, instruction: Instruction, each: Object) -> bool:
+    def _reads(self, instruction: Instruction) -> bool:
         kind, operands = self._program.calls.kind(instruction), instruction.operands
         if defined_callee(instruction):
             return True
@@ -104,30 +150,32 @@ class Scratch:
             operands = operands[1:]
         elif kind in (None, Call.FILL):
             return False
-        return any(each in self._aliases.places(pointer) for pointer in operands)
+        return any(self._array in self._aliases.places(pointer) for pointer in operands)
 
-    def _offset(self, pointer: Value, each: Object) -> Affine | None:
-        """How far into `each` a pointer points, if it surely points there."""
+    def _offset(self, pointer: Value) -> Affine | None:
+        """How far into the array a pointer points, if it surely points there."""
         form = self._sizes.of(pointer)
         base = form.base
-        if base is None or list(self._aliases.places(base)) != [each]:
+        if base is None or list(self._aliases.places(base)) != [self._array]:
             return None
-        is_start = base is each.site or (
+        is_start = base is self._array.site or (
             isinstance(base, Instruction)
             and self._program.calls.kind(base) is Call.PAYLOAD
-            and base.operands[0] is each.site
+            and base.operands[0] is self._array.site
         )
         return form.without(base) if is_start else None
 
-    def _fills(self, instruction: Instruction, each: Object, size: Affine) -> bool:
+    def _fills(self, instruction: Instruction) -> bool:
         kind = self._program.calls.kind(instruction)
         if kind is Call.CUSTOM:  # its result is all that is ever read there
-            return each.origin is Origin.STACK and instruction.operands[0] is each.site
-        written = self._written(instruction, each)
-        return written == (Affine(), size)
+            return (
+                self._array.origin is Origin.STACK and instruction.operands[0] is self._array.site
+            )
+        written = self._written(instruction)
+        return written == (Affine(), self._size)
 
-    def _written(self, instruction: Instruction, each: Object) -> tuple[Affine, Affine] | None:
-        """The offset and the length of what an instruction overwrites in `each`."""
+    def _written(self, instruction: Instruction) -> tuple[Affine, Affine] | None:
+        """The offset and the length of what an instruction overwrites in the array."""
         operands = instruction.operands
         if instruction.opcode == "store":
             pointer, length = operands[1], Affine.number(operands[0].type.size)
@@ -135,21 +183,21 @@ class Scratch:
             pointer, length = operands[0], self._sizes.of(operands[2])
         else:
             return None
-        offset = self._offset(pointer, each) if each in self._aliases.places(pointer) else None
+        offset = self._offset(pointer) if self._array in self._aliases.places(pointer) else None
         return None if offset is None else (offset, length)
 
-    def _starts_fill(self, block: Block, each: Object, size: Affine) -> bool:
+    def _starts_fill(self, block: Block) -> bool:
         loop = self._forest.loop_of(block)
         if loop is None or block is not loop.header:
             return False
         inside = [i for b in self._dominators.order if loop.contains(b) for i in b.instructions]
         for position, write in enumerate(inside):
-            written = self._written(write, each)
-            if written and self._swept(write, *written, loop, size) == (Affine(), size):
+            written = self._written(write)
+            if written and self._swept(write, *written, loop) == (Affine(), self._size):
                 return all(
                     at > position and self._reads_back(read, write)
                     for at, read in enumerate(inside)
-                    if self._reads(read, each)
+                    if self._reads(read)
                 )
         return False
 
@@ -162,12 +210,12 @@ class Scratch:
         )
 
     def _swept(
-        self, write: Instruction, offset: Affine, length: Affine, outermost: Loop, size: Affine
+        self, write: Instruction, offset: Affine, length: Affine, outermost: Loop
     ) -> tuple[Affine, Affine] | None:
         """What `write` covers in all iterations together, if those leave no gaps."""
         block, strides = write.block, {}
         for loop in self._around(block, outermost):
-            if loop.trips is None or not self._always_runs(block, loop, size):
+            if loop.trips is None or not self._always_runs(block, loop):
                 return None
             trips = self._sizes.of(loop.trips)
             if any(map(outermost.defines, trips.atoms)):
@@ -184,7 +232,7 @@ class Scratch:
             yield loop
             loop = loop.parent
 
-    def _always_runs(self, block: Block, loop: Loop, size: Affine) -> bool:
+    def _always_runs(self, block: Block, loop: Loop) -> bool:
         """Whether each iteration passes through `block`, unless the array is empty."""
         pending, seen = [loop.header], {block}
         while pending:
@@ -192,17 +240,16 @@ class Scratch:
                 if at is loop.latch:
                     return False
                 seen.add(at)
-                pending += self._ways_on(at, size)
+                pending += self._ways_on(at)
         return True
 
-    def _ways_on(self, block: Block, size: Affine) -> Iterator[Block]:
-        """Its live successors, but for those that are reached only if `size` is not positive."""
+    def _ways_on(self, block: Block) -> Iterator[Block]:
+        """Its live successors, but for those that are reached only if the array is empty."""
         branch = block.terminator
-        extents = {atom for monomial in size.terms for atom in monomial if len(size.terms) == 1}
         for position, successor in enumerate(branch.targets):
             is_conditional = branch.opcode == "br" and branch.operands
             tests = implied_comparisons(branch.operands[0], not position) if is_conditional else ()
             forms = (self._sizes.of(v) for test in tests if (v := not_positive(*test)) is not None)
-            is_empty = any(form == Affine.atom(atom) for form in forms for atom in extents)
+            is_empty = any(form == Affine.atom(atom) for form in forms for atom in self._extents)
             if successor not in self._program.raising and not is_empty:
                 yield successor

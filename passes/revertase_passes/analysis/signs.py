@@ -63,6 +63,13 @@ def floored(instruction: Instruction) -> Value | None:
     return count if all(_selected(instruction, count, n) == n for n in (1, 2, 3, 4)) else None
 
 
+def is_zero_unless_positive(clamp: Instruction, count: Value) -> bool:
+    """For a `clamp` that `floored` finds to be `count`: `max(n, 0)` is, and `max(n, 1)` is not."""
+    if clamp.opcode == "select":
+        return all(_selected(clamp, count, n) in (0, n) for n in (0, -1))
+    return clamp.opcode == "freeze" or int_of(clamp.operands[1]) == 0
+
+
 def _selected(value: Value, count: Value, number: int) -> int | None:
     """What a tree of choices, each by comparing `count` with a small constant, makes of it."""
     while isinstance(value, Instruction) and value is not count and value.opcode == "select":
