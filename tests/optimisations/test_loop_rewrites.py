@@ -166,3 +166,29 @@ def test_a_sum_that_met_zero_times_infinity_is_made_again_and_nothing_else_is():
     slopes = rv.autodiff(rv.Reverse, scaled_by, rv.Duplicated(x, dx), rv.Active(2.0), out)
     assert slopes[1] == 30.0
     np.testing.assert_array_equal(dx, [2.0, 0.0] * 10)
+
+
+def test_the_sign_of_a_hash_may_choose_an_index():
+    @njit
+    def tosses(x):
+        state, total = np.uint64(1), 0.0
+        for _ in range(20):
+            state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            total += x[3 if np.int64(state) < 0 else 0]
+        return total
+
+    assert rv.grad(tosses)(np.ones(4)).tolist() == [tosses(each) for each in np.eye(4)]
+
+
+def test_a_users_test_for_zero_still_guards_what_follows():
+    @njit
+    def gather(x, weights, at):
+        total = 0.0
+        for i in range(len(at)):
+            if weights[i] == 0.0:
+                raise ValueError("unset")
+            total += x[at[i]] * weights[i]
+        return total
+
+    with pytest.raises(ValueError, match="unset"):
+        rv.grad(gather)(np.ones(2), np.array([1.0, 0.0]), np.array([0, 2**44]))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from revertase_passes.analysis.affine import AffineForms
 from revertase_passes.analysis.index_signs import IndexSigns
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I64
@@ -21,15 +22,13 @@ def drop_index_wraps(fn: Function) -> bool:
     wraps = [found for each in fn.instructions() for found in _wraps(each)]
     if not wraps:
         return False
-    signs, uses, plain = IndexSigns(fn), Uses(fn), dict[Value, Value]()
+    signs, uses, forms, plain = IndexSigns(fn), Uses(fn), AffineForms(), dict[Value, Value]()
     for wrap, index, otherwise in wraps:
-        if _only_addresses(wrap, uses) and signs.is_not_negative(index, wrap.block):
+        is_index = _is_index(index, otherwise, _addresses(wrap, uses), forms)
+        if is_index and signs.is_not_negative(index, wrap.block):
             plain[wrap] = otherwise
             for user in uses.of(wrap) if otherwise is i64(0) else ():
-                if user.opcode == "add" or (user.opcode, len(user.operands)) == (
-                    "getelementptr",
-                    2,
-                ):
+                if user.opcode in ("add", "getelementptr") and len(user.operands) == 2:
                     plain[user] = user.operands[user.operands[0] is wrap]
     fn.replace_uses(plain)
     # Only these go: a counter that nothing reads is dead too, but canonical form needs it.
@@ -47,11 +46,22 @@ def _wraps(each: Instruction) -> Iterator[tuple[Instruction, Value, Value]]:
             yield each, test.operands[0], each.operands[2 if question[1] == 0 else 1]
 
 
-def _only_addresses(wrap: Instruction, uses: Uses) -> bool:
-    """Other arithmetic, such as a hash, may overflow on purpose."""
+def _is_index(
+    tested: Value, otherwise: Value, addresses: list[Instruction], forms: AffineForms
+) -> bool:
+    """Whether an address is made from it. Any other number, such as a hash, may overflow."""
+    rest = set(forms.of(tested).atoms).difference(forms.of(otherwise).atoms)
+    return any(rest.issubset(forms.of(each).atoms) for each in addresses)
+
+
+def _addresses(wrap: Instruction, uses: Uses) -> list[Instruction]:
+    """Those that are computed from it, or none if anything else is."""
 
     def onward(value: Instruction) -> list[Instruction]:
         return uses.of(value) if value is wrap or value.opcode in _SCALING else []
 
     users = postorder([wrap], onward)[:-1]
-    return all(each.opcode in (*_SCALING, "getelementptr") for each in users)
+    if not all(each.opcode in (*_SCALING, "getelementptr") for each in users):
+        return []
+    nearest = [each for each in users if each.opcode == "getelementptr"]
+    return postorder(nearest, lambda at: [u for u in uses.of(at) if u.opcode == "getelementptr"])

@@ -82,6 +82,8 @@ def _can_wait(loop: Loop, checks: list[Block], aliases: Aliases) -> bool:
     others = (b for b in loop.own_blocks if b not in checks and b is not loop.latch)
     if loop.trips is None or any(len(block.successors) > 1 for block in others):
         return False
+    if not all(_is_divisor(_test(block).operands[0], aliases) for block in checks):
+        return False
     for each in (each for block in loop.own_blocks for each in block.instructions):
         if calls.kind(each) not in (None, Call.MATH, Call.PURE) or each.opcode in _FROM_FLOATS:
             return False
@@ -114,6 +116,13 @@ def _can_wait(loop: Loop, checks: list[Block], aliases: Aliases) -> bool:
     return all(block.successors[0] is raised for block in checks) and not any(
         map(loop.defines, used)
     )
+
+
+def _is_divisor(value: Value, aliases: Aliases) -> bool:
+    """Any other test for zero is the user's own, and may be what keeps an index in bounds."""
+    users = aliases.program.users
+    widths = [value, *(each for each in users[value] if each.opcode == "fpext")]
+    return any(u.opcode == "fdiv" and u.operands[1] is v for v in widths for u in users[v])
 
 
 def _check_afterwards(fn: Function, loop: Loop, checks: list[Block]) -> None:
