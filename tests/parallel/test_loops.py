@@ -320,3 +320,23 @@ def test_a_serial_kernel_has_no_trace_of_threads():
     x = np.ones(3)
     report = rv.explain(Reverse, njit(chain.py_func), Duplicated(x, x.copy()))
     assert not any("parallel" in each.name or "_parallel_" in each.ir for each in report.passes)
+
+
+def test_a_replay_stays_within_scratch_that_was_sized_for_fewer_threads(rng):
+    @njit(parallel=True)
+    def relax(x):
+        u, spare = x + 0.0, np.zeros(2)  # a write past `scratch` shows in `spare[1]`
+        scratch = spare[: numba.get_num_threads()]
+        for _ in rv.checkpointed_range(3, 2):
+            for i in prange(len(u)):
+                thread = numba.get_thread_id()
+                scratch[thread] = np.sin(u[i])
+                u[i] = scratch[thread] * (1 + spare[1] * (len(scratch) == 1))
+        return u[0] + u[-1]
+
+    x = np.linspace(0.5, 1.5, 4)
+    numba.set_num_threads(1)
+    _, pullback = rv.vjp(relax, x)
+    numba.set_num_threads(2)
+    slopes = np.cos(x) * np.cos(np.sin(x)) * np.cos(np.sin(np.sin(x)))
+    assert_allclose(pullback(1.0)[0], slopes * [1, 0, 0, 1])

@@ -26,6 +26,7 @@ from revertase_passes.parallel.bodies import PINNED, hidden, is_reverse
 from revertase_passes.parallel.footprints import Footprint, Footprints, SerialError, outputs_of
 from revertase_passes.parallel.survey import make_survey
 from revertase_passes.parallel.sweeps import make_atomic_sweep, make_plain_sweep
+from revertase_passes.request import Mode
 
 
 @dataclass
@@ -62,13 +63,15 @@ def plan_loops(aliases: Aliases) -> list[ParallelLoop]:
     module = aliases.program.module
     found = [each for each in bodies.bodies_of(module) if calls_of(module, each)]
     sweeps = [each for each in found if is_reverse(each) and each.linkage == PINNED]
-    loops = []
+    loops, numbered = [], _numbered_in_a_pullback(aliases, found)
     for body in (each for each in found if not is_reverse(each)):
         sites = calls_of(module, body)
         loop = ParallelLoop(body, locate(aliases.program, sites[0]))
         loops.append(loop)
         try:
             _require_independence(module, body)
+            if body in numbered:
+                raise SerialError("it asks for the thread's number, and a pullback may have more")
             loop.record_size = _record_size(body, sites)
             if reverse := _reverse_of(aliases, body, sweeps):
                 loop.reversal = _reversal(aliases, body, reverse)
@@ -82,6 +85,23 @@ def plan_loops(aliases: Aliases) -> list[ParallelLoop]:
     for rule in bodies.rule_sweeps(module, aliases.program.request):
         rule.linkage = "internal"
     return loops
+
+
+def _numbered_in_a_pullback(aliases: Aliases, found: Sequence[Function]) -> list[Function]:
+    """The bodies that ask for the thread's number, if a pullback runs any of them again.
+
+    Their scratch may have been sized for fewer threads. All are returned, so that every run agrees.
+    """
+    module, request = aliases.program.module, aliases.program.request
+    if request.mode is not Mode.SPLIT:
+        return []
+    asking = [each for each in found if any(map(_asks_for_thread, each.instructions()))]
+    replayed = bodies.callees([module.functions[f"{request.name}.reverse"]])
+    return asking if any(each in replayed for each in asking) else []
+
+
+def _asks_for_thread(call: Instruction) -> bool:
+    return call.callee_name == marks.THREAD and int_of(call.operands[0]) != 0
 
 
 def _require_independence(module: Module, body: Function) -> None:

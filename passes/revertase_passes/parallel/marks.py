@@ -2,9 +2,10 @@
 
 A parallel loop is one call of a *body*: a function whose name starts with `BODY`, that is never
 inlined, and that returns nothing or a status that is 0 on success. Of its `n` iterations it runs
-those from `FIRST(n)` up to `END(n)`, and it keeps each reduction in slot `THREAD()` of an array.
+those from `FIRST(n)` up to `END(n)`, and it keeps each reduction in slot `THREAD(0)` of an array.
 The three are inert externals that give 0, `n` and 0, so the program is an ordinary serial one. The
 mark is the promise that an element which one iteration writes is touched by no other.
+`THREAD(1)` is the same number, asked for by the user, whose array may have been sized long before.
 
 The lowering cuts the range into *chunks*. With one thread there is one. Otherwise each thread has
 a *task* of two neighbouring chunks, so that a reverse sweep can run the odd ones and then the even.

@@ -40,11 +40,18 @@ def _marker(builder: Any, name: str, *arguments: Any) -> Any:
     return builder.and_(builder.call(function, arguments), _WORD(marks.FAR - 1))
 
 
-def _thread(typing_context: Any) -> Any:
-    return types.intp(), lambda context, builder, signature, args: _marker(builder, marks.THREAD)
+def _thread_number(*, is_users: bool) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _marker(builder, marks.THREAD, _WORD(int(is_users)))
+
+    def thread(typing_context: Any) -> Any:
+        return types.intp(), emit
+
+    return intrinsic(thread)
 
 
-substitute_value(parallel._iget_thread_id, intrinsic(_thread))
+substitute_value(parallel._iget_thread_id, _thread_number(is_users=False))
+substitute_value(parallel.get_thread_id, _thread_number(is_users=True))
 
 
 @contextmanager
