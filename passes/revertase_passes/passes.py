@@ -382,4 +382,4 @@ def _prefetch(unit: Unit) -> None:
 def _long_blocks(unit: Unit) -> None:
     """Lowering: cut blocks that are too long for LLVM to compile in linear time."""
     for function in unit.module.definitions():
-        cut_long_blocks(function)
+        cut_long_blocks(unit.module, function)
