@@ -27,8 +27,9 @@ SETTINGS = {
     "NUMBA_NUM_THREADS": "2",
     "NUMBA_THREADING_LAYER": "workqueue",
     "OPENBLAS_NUM_THREADS": "1",
-    # The cache's key has the processor, and valgrind emulates one of its own, without AVX-512.
-    "NUMBA_CPU_NAME": "x86-64-v3" if platform.machine() == "x86_64" else "generic",
+    # The cache's key has the processor, and valgrind emulates one of its own. Version 3.19 lacks
+    # an encoding of `vmovq` that LLVM uses, so there is no AVX.
+    "NUMBA_CPU_NAME": "x86-64-v2" if platform.machine() == "x86_64" else "generic",
     "NUMBA_CPU_FEATURES": "",
 }
 

@@ -25,13 +25,14 @@ from revertase.frontend import tape_accounts, tape_runtime
 EVERY_ONE = 24  # allocations fail one by one this far, and then at every half as many bytes again
 
 
-class NotCachedError(BaseException):
-    pass
-
-
 class NoCompiling(event.Listener):
+    """Compiling under valgrind would take minutes for each kernel."""
+
+    has_refused = False
+
     def on_start(self, _):
-        raise NotCachedError
+        NoCompiling.has_refused = True
+        raise RuntimeError("it cannot be run from the disk cache")
 
     def on_end(self, _):
         pass
@@ -140,14 +141,17 @@ def main():
     gc.freeze()
     for case in (each for each in cases if re.search(options.k, each.name)):
         rv.set_tape_limit("1GB")
+        NoCompiling.has_refused = False
         try:
             report = check(case, not options.log)
-        except NotCachedError:
-            report = {"faults": [], "skipped": "it cannot be run from the disk cache"}
-        except rv.RevertaseError as error:
-            is_ours = isinstance(error, rv.InternalError)
-            text = str(error).splitlines()[0]
-            report = {"faults": [text]} if is_ours else {"faults": [], "skipped": text}
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}".splitlines()[0]
+            if NoCompiling.has_refused:
+                report = {"faults": [], "skipped": "it cannot be run from the disk cache"}
+            elif isinstance(error, rv.NotDifferentiableError):
+                report = {"faults": [], "skipped": text}
+            else:
+                report = {"faults": [text]}
         if options.log:
             report["log size"] = os.path.getsize(options.log)
         print(json.dumps({"name": case.name, **report}), file=reports, flush=True)
