@@ -1,5 +1,8 @@
 """The LAPACK functions. Each kernel is compiled for one type, complex where that covers real."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numba import njit
@@ -217,3 +220,15 @@ def gradient(a, positive):
 @pytest.mark.parametrize("a", [real(3, 3), np.eye(3), np.ones((3, 3))], ids=["any", "1", "rank 1"])
 def test_second_derivatives(a):
     check_forward(gradient, shadowed(a), shadowed(real(3, 3) + 9 * np.eye(3)), atol=1e-9)
+
+
+def test_a_kernel_that_is_compiled_after_its_derivative_is_right():
+    """Both link Numba's `asfortranarray`, which must not have been compiled yet."""
+    script = """if True:
+        import numba, numpy as np, revertase as rv
+        first = numba.njit(lambda m, v: np.linalg.solve(m, v)[0])
+        m, v = np.eye(5) + 0.1, np.ones(5)
+        rv.autodiff(rv.Reverse, first, rv.Duplicated(m, 0 * m), v)
+        assert abs(first(m, v) - 2 / 3) < 1e-12
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -288,7 +288,7 @@ def twin_of(original: Any) -> Twin:
         twins[original] = make(source.py_func)
         twins[original].original = original
     twin = twins[original]
-    if twin._can_compile and not source._can_compile and not twin.is_compiling:
+    if twin._can_compile and not source._can_compile and not twin.is_compiling:  # type: ignore[attr-defined]
         # This resumes, if `CallChain` broke it off.
         for signature in source.nopython_signatures:
             twin.compile(signature)

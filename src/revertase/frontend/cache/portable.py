@@ -82,7 +82,9 @@ class PortableLibrary(codegen.JITCodeLibrary):
                 if function.linkage is llvm.Linkage.external:
                     function.name = self.tagged(function.name)
                 elif function.linkage is not llvm.Linkage.available_externally:
-                    function.linkage = "internal"
+                    # LLVM may now change its parameters. Under its old name the JIT would give it
+                    # to later code, in place of that code's own weak definition.
+                    function.name, function.linkage = f"{function.name}.own", "internal"
         for variable in self._callees_environments():
             if not variable.is_declaration:
                 variable.linkage = "available_externally"  # which goes if nothing uses it
