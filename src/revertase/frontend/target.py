@@ -217,6 +217,8 @@ class Twin(dispatcher.Dispatcher):
         return flags
 
     def compile(self, sig: Any) -> Any:
+        if not _user_twins:  # Numba's own typing may reach an overload's twin
+            return self._compile_now(sig)
         return per_extraction(CallChain, CallChain).compile(self, sig, self._compile_now)
 
     def _compile_now(self, sig: Any) -> Any:
