@@ -122,6 +122,7 @@ def test_every_truncation_of_a_function_is_an_error_at_its_last_line():
         (b"attributes #0 = { define }\ndeclare void @f() #0", False),
         (b"attributes #0 = { alignstack=16 }\ndeclare void @f() cold #0 nounwind", True),
         (b"$shared = comdat", False),
+        (b"!0 = !{i8 1, \n!1 = !{}", False),
         (b"%a = type %a", False),
         (b"%a = type { %a }", False),
         (b"@x = external global " + b"{" * 329 + b"}" * 329, True),

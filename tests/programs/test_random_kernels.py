@@ -1,10 +1,11 @@
 """Every mode agrees with dual numbers on random kernels. `campaign.py` tries thousands more."""
 
+import re
 from dataclasses import replace
+from itertools import count, islice
 
 import numpy as np
 import pytest
-from dual_numbers import Unfit
 from kernel_checks import Trial, check
 from kernel_generator import Program, numbered_program
 from kernel_routes import GLOBALS, Public, kernel_of
@@ -42,7 +43,7 @@ def test_a_slightly_wrong_derivative_is_noticed(faulty):
 def gradient_of(program):
     """Takes the kernel's arguments and then the arrays' shadows, and returns the slope in `a`."""
     names = list(program.activities)
-    arrays = [name for name in names if name not in ("a", "order")]
+    arrays = [name for name in names if name != "a" and program.activities[name] != "const"]
     annotated = {name: f"rv.Duplicated({name}, d{name})" for name in arrays} | {"a": "rv.Active(a)"}
     arguments = ", ".join(annotated.get(name, name) for name in names)
     source = f"""
@@ -55,18 +56,15 @@ def kernel({", ".join(names + [f"d{name}" for name in arrays])}):
 
 def check_second_derivative(program, outer):
     """Against central differences of the oracle's exact first derivative."""
-    activities = {name: "const" if name == "order" else "active" for name in program.activities}
-    program = replace(program, activities=activities, is_y_x=False, is_strided=False)
-    trial = Trial(program, 6, np.random.default_rng(0))
-    if trial.is_single or "a" not in activities:
-        raise Unfit("the check is written for doubles, and a scalar argument")
-    point, seeds, way = trial.inputs, trial.random_state(), trial.random_state()
+    trial = Trial(replace(program, is_y_x=False, is_strided=False), 6, np.random.default_rng(0))
+    is_active = trial.where(lambda activity, rank: activity != "const" or rank == 0, True)
+    point, seeds, way = trial.inputs, *(trial.random_state() * is_active for _ in range(2))
     seeds[trial.parts["a"]], way[trial.parts["a"]], seeds[-1], way[-1] = 0.0, 1.0, 1.0, 0.0
     jacobians = []
     for step in (1e-6, -1e-6):
         trial.inputs = point + step * way
         jacobians.append(trial.exact()[1])
-    expected = seeds @ (jacobians[0] - jacobians[1]) / 2e-6
+    expected = seeds @ (jacobians[0] - jacobians[1]) / 2e-6 * is_active
 
     gradient, arrays = gradient_of(program)
     values, seeds, way, found = map(trial.arguments, (point, seeds, way, 0 * point))
@@ -84,7 +82,33 @@ def check_second_derivative(program, outer):
     )
 
 
+def suits_second_order(program):
+    """It has the scalar argument, and nothing that is too coarse for differences or too slow."""
+    is_unwanted = re.search(r"\b(g|b|float32|prange|checkpoint\w*)\b", program.source)
+    return "a" in program.activities and not is_unwanted
+
+
 @pytest.mark.parametrize("outer", [rv.Forward, rv.Reverse])
-@pytest.mark.parametrize("number", [2, 4, 6])
-def test_second_derivative(number, outer):
-    check_second_derivative(numbered_program(number), outer)
+@pytest.mark.parametrize("rank", range(3))
+def test_second_derivative(rank, outer):
+    suitable = filter(suits_second_order, map(numbered_program, count()))
+    check_second_derivative(next(islice(suitable, rank, None)), outer)
+
+
+@pytest.mark.parametrize("outer", [rv.Forward, rv.Reverse])
+def test_second_derivative_that_leaves_most_of_a_shadow_inactive(outer):
+    source = """
+@njit()
+def kernel(x, y, w, a):
+    n = len(x)
+    s, t, p = 0.3, a * x[0], np.zeros(n)
+    a = tanh(max(t, s + 0.013) * (p[2] - 0.5 * w[2]))
+    s += 0.1 * sin(sin(0.7) * w[n - 3] - 0.35)
+    t = tanh(w[2] * t)
+    for i in range(1, n - 1):
+        p[i] += 0.3 * w[i - 1] - t * 0.2 * w[i + 1]
+    t = tanh(sin((0.7, y[4 % n], s)[1]) * sin(0.7) * s)
+    return s + t * p[1] + y[2] * w[3]
+"""
+    activities = {"x": "active", "y": "active", "w": "const", "a": "active"}
+    check_second_derivative(Program(source, activities), outer)

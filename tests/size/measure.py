@@ -101,7 +101,7 @@ def main():
     parser.add_argument("--stack", type=int, default=STACK_BYTES // 1024, help="in KiB")
     options = parser.parse_args()
     route = through_autodiff if options.numba else without_numba
-    check("straight_line", 2, "reverse", route)  # what a process does only once
+    check("loops", 2, "reverse", route)  # what a process does only once
     for kernel in options.kernels:
         shape, _, count = kernel.partition(":")
         for mode in options.modes:

@@ -75,6 +75,8 @@ class _ModuleParser(BodyParser):
             name, _, text = token.partition("=")
             if name.rstrip() in self.module.metadata:
                 raise self.error(f"{name.rstrip()} is defined twice")
+            if not text.rstrip().endswith((")", "}")):
+                raise self.error(f"the definition of {name.rstrip()} is not finished")
             self.module.metadata[name.rstrip()] = text.strip().replace("\n", " ")
         elif token == "attributes":  # written out wherever it is used
             self.take()
