@@ -84,7 +84,7 @@ def summary(options):
     faults = defaultdict(list)
     for entry in entries:
         if entry["outcome"] in ("failed", "crashed"):
-            faults[entry["commit"], entry.get("reason", "crashed")].append(entry["number"])
+            faults[entry["commit"], entry.get("reason", entry["outcome"])].append(entry["number"])
     for (commit, reason), numbers in faults.items():
         print(commit, reason, *numbers[:10], "..." * (len(numbers) > 10))
     print(dict(Counter(entry["outcome"] for entry in entries)))
