@@ -96,7 +96,7 @@ class Direct(Public):
     def __init__(self, program):
         super().__init__(program)
         self._extract = functools.cache(functools.partial(extraction.extract, self.kernel))
-        self._prepare, self._prepared = passes.prepare, None
+        self._prepare, self._prepared = passes.preparation.prepare, None
         self._versions = {}
 
     def _prepare_once(self, *arguments):
@@ -112,7 +112,7 @@ class Direct(Public):
         bound = binding.bind(call, entry.types_of(call, flat))
         found = facts.gather_facts(bound, self._extract(tuple(bound.signature)))
         with (
-            mock.patch.object(passes, "prepare", self._prepare_once),
+            mock.patch.object(passes.preparation, "prepare", self._prepare_once),
             mock.patch.dict(passes.PASSES, shadows=_shadows_if_canonical),
         ):
             return versions.compile_version(found), call.width

@@ -1,0 +1,11 @@
+"""Every pass, by name. A pass takes a `Unit` of valid IR and leaves valid IR.
+
+It may return notes on what it found. The first paragraph of its docstring is its help text.
+"""
+
+# In the order in which they run, which is how they are listed.
+from revertase_passes.passes import preparation, synthesis  # isort: skip
+from revertase_passes.passes import lowering
+from revertase_passes.passes.registry import PASSES, PREREQUISITES
+
+__all__ = ["PASSES", "PREREQUISITES", "lowering", "preparation", "synthesis"]

@@ -1,0 +1,133 @@
+"""The passes that follow the last differentiation."""
+
+from __future__ import annotations
+
+from revertase_passes import llvm
+from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.errors import PassError
+from revertase_passes.ir.parser import parse_module
+from revertase_passes.lowering.accumulations import simplify_accumulations
+from revertase_passes.lowering.derivative_aliases import derivative_aliases
+from revertase_passes.lowering.expand import expand_intrinsics
+from revertase_passes.lowering.finite_marks import spell_out_marks
+from revertase_passes.lowering.long_blocks import cut_long_blocks
+from revertase_passes.lowering.loop_labels import label_loops
+from revertase_passes.lowering.optimism import drop_guards_optimistically
+from revertase_passes.lowering.prefetch import prefetch_tape
+from revertase_passes.lowering.pure_math import mark_math_pure
+from revertase_passes.lowering.tape_sites import name_sites
+from revertase_passes.lowering.vector_math import offer_vector_math
+from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
+from revertase_passes.parallel import bodies
+from revertase_passes.parallel.launches import launch_loops
+from revertase_passes.parallel.loops import plan_loops
+from revertase_passes.parallel.notes import describe_loops, remarks_on_loops
+from revertase_passes.passes.registry import named, rule_functions
+from revertase_passes.transforms.alias_tags import tag_accesses
+from revertase_passes.transforms.dead_code import remove_dead_globals
+from revertase_passes.unit import Notes, Unit
+
+
+@named("finite-marks")
+def _finite_marks(unit: Unit) -> None:
+    """For `check_finite`: make a derivative that is not finite carry its origin."""
+    _derivative_is_there(unit)
+    spell_out_marks(unit.module, unit.request, unit.probes)
+
+
+@named("label-loops")
+def _label_loops(unit: Unit) -> None:
+    """For a report: label each innermost loop, so that it can be found in the optimised code."""
+    unit.remarks.append(label_loops(unit.module))
+
+
+@named("parallel-bodies")
+def _parallel_bodies(unit: Unit) -> None:
+    """Lowering: keep LLVM from inlining or changing the outermost parallel loops."""
+    bodies.pin_bodies(unit.module, unit.request)
+
+
+@named("simplify")
+def _simplify(unit: Unit) -> None:
+    """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
+    mark_math_pure(unit.module, unit.request.aliases)
+    name_sites(unit.module, rule_functions(unit.request))
+    unit.module = parse_module(llvm.optimise(unit.ir, 1))
+    unit.forget()
+
+
+def _derivative_is_there(unit: Unit) -> None:
+    if unit.request.name not in unit.module.functions:
+        raise PassError(f"this pass needs a derivative, and there is no @{unit.request.name}")
+
+
+def _aliases_of_derivative(unit: Unit) -> Aliases:
+    _derivative_is_there(unit)
+    if unit.derivative_aliases is None:
+        unit.derivative_aliases = derivative_aliases(unit.module, unit.request)
+    return unit.derivative_aliases
+
+
+@named("parallel-chunks")
+def _parallel_chunks(unit: Unit) -> Notes:
+    """Lowering: cut parallel loops into chunks, whose reverse sweeps can be kept from racing."""
+    unit.parallel_loops = loops = plan_loops(_aliases_of_derivative(unit))
+    unit.forget()
+    unit.remarks.append(remarks_on_loops(loops))
+    return lambda: describe_loops(loops)
+
+
+@named("zero-adjoints")
+def _zero_adjoints(unit: Unit) -> None:
+    """Lowering: skip a reverse loop when the adjoints that it would spread are zero."""
+    if skip_zero_adjoints(_aliases_of_derivative(unit)):
+        unit.forget()
+
+
+@named("accumulations")
+def _accumulations(unit: Unit) -> None:
+    """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
+    aliases = _aliases_of_derivative(unit)
+    tag_accesses(aliases)
+    simplify_accumulations(aliases)
+    for function in unit.module.definitions():
+        if not function.linkage:
+            function.attributes += " noinline"
+
+
+@named("optimism")
+def _optimism(unit: Unit) -> None:
+    """Lowering: try loops without their guards against zero times infinity first."""
+    drop_guards_optimistically(_aliases_of_derivative(unit))
+
+
+@named("parallel-launches", "parallel-chunks")
+def _parallel_launches(unit: Unit) -> None:
+    """Lowering: hand the chunks of parallel loops to the thread runtime."""
+    launch_loops(unit.module, unit.parallel_loops)
+
+
+@named("expand")
+def _expand(unit: Unit) -> None:
+    """Lowering: spell out guarded products, accumulations and tape allocation."""
+    expand_intrinsics(unit.module)
+    remove_dead_globals(unit.module)
+
+
+@named("vector-math")
+def _vector_math(unit: Unit) -> None:
+    """Lowering: offer LLVM's vectoriser the vector versions of math functions."""
+    offer_vector_math(unit.module, unit.request.vector_math)
+
+
+@named("long-blocks")
+def _long_blocks(unit: Unit) -> None:
+    """Lowering: cut blocks that are too long for LLVM to compile in linear time."""
+    for function in unit.module.definitions():
+        cut_long_blocks(unit.module, function)
+
+
+@named("prefetch")
+def _prefetch(unit: Unit) -> None:
+    """After LLVM's optimiser: prefetch the tape in vector loops and recursive reverse sweeps."""
+    prefetch_tape(unit.module)

@@ -1,0 +1,101 @@
+"""The passes that reshape the primal, before anything is known of its activity."""
+
+from __future__ import annotations
+
+from revertase_passes.checkpoints.rewrite import apply_checkpoints
+from revertase_passes.ir.locations import lift_locations
+from revertase_passes.lowering.pure_math import mark_math_pure
+from revertase_passes.passes.registry import edit_each, named, rule_functions
+from revertase_passes.request import Mode
+from revertase_passes.transforms.alias_tags import tag_accesses
+from revertase_passes.transforms.canonical import canonicalise
+from revertase_passes.transforms.dead_arguments import remove_dead_arguments
+from revertase_passes.transforms.dead_code import remove_dead_globals
+from revertase_passes.transforms.index_wraps import drop_index_wraps
+from revertase_passes.transforms.isolate import isolate, remove_rewinds
+from revertase_passes.transforms.jam import jam_nests
+from revertase_passes.transforms.line_names import name_by_line, restore_lines
+from revertase_passes.transforms.prepare import prepare, reoptimise
+from revertase_passes.transforms.zero_checks import lift_zero_checks
+from revertase_passes.unit import Unit
+
+
+@named("name-lines")
+def _name_lines(unit: Unit) -> None:
+    """For a report or `check_finite`: name float operations by their lines, which LLVM may drop."""
+    unit.module, unit.lines = name_by_line(unit.ir, unit.request)
+
+
+@named("prepare")
+def _prepare(unit: Unit) -> None:
+    """Inline and optimise, without changing any slope."""
+    unit.module = prepare(unit.ir, unit.request.entry, rule_functions(unit.request))
+    unit.forget()
+
+
+@named("promote-memory")
+def _promote_memory(unit: Unit) -> None:
+    """Optimise again, knowing what aliases what, to keep loop-invariant memory in registers."""
+    mark_math_pure(unit.module, unit.request.aliases)
+    tag_accesses(unit.aliases)
+    unit.module = reoptimise(unit.module, unit.request.entry)
+    unit.forget()
+
+
+@named("locations")
+def _locations(unit: Unit) -> None:
+    """Turn debug information into plain source locations, which survive every rewrite."""
+    lift_locations(unit.module)
+    restore_lines(unit.module, unit.lines)
+
+
+@named("dead-arguments")
+def _dead_arguments(unit: Unit) -> None:
+    """Remove unused arguments, results, code and globals, across calls and to a fixed point."""
+    remove_dead_globals(unit.module)
+    remove_dead_arguments(unit.module)
+    remove_dead_globals(unit.module)
+    unit.forget()
+
+
+@named("isolate", "locations")
+def _isolate(unit: Unit) -> None:
+    """Copy the callees that synthesis will change, and mark the returns that raise."""
+    if unit.request.mode is not Mode.FORWARD:
+        remove_rewinds(unit.module)
+    isolate(unit.module, unit.entry, unit.request.success)
+    remove_dead_globals(unit.module)
+    unit.forget()
+
+
+@named("canonicalise")
+def _canonicalise(unit: Unit) -> None:
+    """Give every loop one exit and a counter, and count its trips where possible."""
+    for function in unit.module.definitions():
+        canonicalise(function)
+    unit.forget()
+
+
+@named("index-wraps", "canonicalise")
+def _index_wraps(unit: Unit) -> None:
+    """Drop the wrap-around of negative indices where loop bounds show that there are none."""
+    if [function for function in unit.module.definitions() if drop_index_wraps(function)]:
+        unit.forget()
+
+
+@named("zero-checks", "isolate", "canonicalise")
+def _zero_checks(unit: Unit) -> None:
+    """Drop a loop's tests for division by zero, or let them wait until it ends."""
+    edit_each(unit, lambda function: lift_zero_checks(function, unit.aliases))
+
+
+@named("jam", "isolate", "canonicalise")
+def _jam(unit: Unit) -> None:
+    """Run four iterations of a loop side by side, where its inner loop would wait for a sum."""
+    edit_each(unit, lambda function: jam_nests(function, unit.aliases))
+
+
+@named("checkpoints", "isolate", "canonicalise")
+def _checkpoints(unit: Unit) -> None:
+    """Run each marked loop with no tape, and replay it from snapshots in the reverse sweep."""
+    apply_checkpoints(unit)

@@ -1,0 +1,34 @@
+"""How a pass gets its name, and what several passes share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from revertase_passes.ir.values import Function
+from revertase_passes.request import Request
+from revertase_passes.unit import Notes, Unit
+
+Pass = Callable[[Unit], Notes | None]
+PASSES: dict[str, Pass] = {}
+PREREQUISITES: dict[str, tuple[str, ...]] = {}  # run first, unless they have run already
+
+
+def named(name: str, *prerequisites: str) -> Callable[[Pass], Pass]:
+    def register(run: Pass) -> Pass:
+        PASSES[name], PREREQUISITES[name] = run, prerequisites
+        return run
+
+    return register
+
+
+def rule_functions(request: Request) -> list[str]:
+    """Nothing calls these until synthesis, so they must stay exported until then."""
+    rules = (each.rule for each in request.externals.values())
+    names = [rule.derivative for rule in rules if rule and rule.derivative]
+    return [*names, *(f"{name}.reverse" for name in names)]
+
+
+def edit_each(unit: Unit, edit: Callable[[Function], bool]) -> None:
+    """`edit` says whether it changed a function. Analyses still hold for the others."""
+    if [function for function in unit.aliases.program.functions if edit(function)]:
+        unit.forget()

@@ -1,0 +1,139 @@
+"""The passes that find what is active, and write its derivative."""
+
+from __future__ import annotations
+
+from revertase_passes.analysis import notes
+from revertase_passes.analysis.independent_loops import IndependentLoops
+from revertase_passes.analysis.repeatable import Repeatable
+from revertase_passes.analysis.tape_plan import plan_tape
+from revertase_passes.errors import PassError
+from revertase_passes.parallel import bodies
+from revertase_passes.passes.registry import edit_each, named, rule_functions
+from revertase_passes.request import Mode
+from revertase_passes.transforms import entry_points
+from revertase_passes.transforms.adjoint import synthesise_adjoints
+from revertase_passes.transforms.bookmarks import Bookmarks
+from revertase_passes.transforms.early_reversal import reverse_early
+from revertase_passes.transforms.finite_probes import add_probes
+from revertase_passes.transforms.needs import needs_of
+from revertase_passes.transforms.shadows import Shadows
+from revertase_passes.transforms.sinking import sink_active_values
+from revertase_passes.transforms.tangent import synthesise_tangents
+from revertase_passes.transforms.unread_stores import remove_unread_stores
+from revertase_passes.unit import Notes, Unit
+
+
+@named("aliases")
+def _aliases(unit: Unit) -> Notes:
+    """Analysis: which objects each pointer may point into."""
+    aliases = unit.aliases
+    return lambda: notes.describe_aliases(aliases)
+
+
+@named("types")
+def _types(unit: Unit) -> Notes:
+    """Analysis: which bytes and values carry floats that depend on an active argument."""
+    varied = unit.varied
+    return lambda: notes.describe_types(varied)
+
+
+@named("activity")
+def _activity(unit: Unit) -> Notes:
+    """Analysis: which values are varied and useful, and which memory needs a shadow."""
+    shadowed = unit.shadowed
+    unit.remarks.append(notes.remarks_on_activity(shadowed.activity))
+    return lambda: notes.describe_activity(shadowed.activity, shadowed)
+
+
+@named("parallel-obstacles")
+def _parallel_obstacles(unit: Unit) -> None:
+    """Mark the parallel loops that must run serially for a reason that synthesis will hide."""
+    bodies.note_obstacles(unit.activity)
+
+
+@named("sink-adjoints", "isolate", "canonicalise")
+def _sink_adjoints(unit: Unit) -> None:
+    """Repeat active values in the one branch that uses them, so that the other has no adjoint."""
+    edit_each(unit, lambda function: sink_active_values(function, unit.activity))
+
+
+@named("independent-loops", "isolate", "canonicalise")
+def _independent_loops(unit: Unit) -> None:
+    """Reverse a loop that carries only sums one iteration at a time, so its tape does not grow."""
+    loops = IndependentLoops(unit.activity)
+    for loop, verdict in loops.verdicts().items():
+        unit.remark(loop.latch.terminator, "sum", verdict)
+    if loops.chosen:
+        reverse_early(unit.activity.program, loops)
+        unit.forget()
+
+
+@named("finite-probes", "isolate", "canonicalise")
+def _finite_probes(unit: Unit) -> None:
+    """For `check_finite`: have synthesis mark each derivative with the place where it is made."""
+    unit.probes = add_probes(unit.activity)
+    unit.forget()
+
+
+@named("shadows", "isolate", "canonicalise")
+def _shadows(unit: Unit) -> None:
+    """Compute a shadow for each pointer that needs one, and allocate shadow memory."""
+    unit.shadows = Shadows(unit.shadowed)
+
+
+def _shadows_for(unit: Unit, *modes: Mode) -> Shadows:
+    if unit.request.mode not in modes:
+        raise PassError(f"this pass has no part in {unit.request.mode} mode")
+    if unit.shadows is None:
+        raise PassError("this pass must come right after `shadows`, and only once")
+    return unit.shadows
+
+
+@named("tape-plan", "shadows")
+def _tape_plan(unit: Unit) -> Notes:
+    """Decide which values the reverse sweep gets from the tape, and which it recomputes."""
+    shadows = _shadows_for(unit, Mode.REVERSE, Mode.SPLIT)
+    program = shadows.program
+    if not unit.plans:
+        repeatable = Repeatable(unit.aliases, shadows.primal_of)
+        for function in program.functions:
+            if function in shadows.activity.functions or function is program.entry:
+                marks = unit.bookmarks[function] = Bookmarks(
+                    function, shadows, repeatable.overwrites
+                )
+                unit.plans[function] = plan_tape(
+                    needs_of(shadows, marks), marks.routes, repeatable, marks.reread
+                )
+    unit.remarks.append(notes.remarks_on_plans(program, unit.plans.values()))
+    found = {each: (plan, unit.bookmarks[each].routes) for each, plan in unit.plans.items()}
+    return lambda: notes.describe_plans(unit.module, found)
+
+
+@named("adjoint", "tape-plan")
+def _adjoint(unit: Unit) -> None:
+    """Reverse mode: fill the tape, write the reverse sweep, and add the derivative's entry."""
+    shadows = _shadows_for(unit, Mode.REVERSE, Mode.SPLIT)
+    sweeps = synthesise_adjoints(shadows, unit.bookmarks, unit.plans)
+    is_split = unit.request.mode is Mode.SPLIT
+    add_entry = entry_points.add_split_entries if is_split else entry_points.add_reverse_entry
+    add_entry(shadows, sweeps[unit.entry])
+    _finish(unit, shadows)
+
+
+@named("tangent", "shadows")
+def _tangent(unit: Unit) -> None:
+    """Forward mode: compute a tangent beside each active value, and add the derivative's entry."""
+    shadows = _shadows_for(unit, Mode.FORWARD)
+    synthesise_tangents(shadows)
+    entry_points.add_forward_entry(shadows)
+    _finish(unit, shadows)
+
+
+def _finish(unit: Unit, shadows: Shadows) -> None:
+    remove_unread_stores(unit.aliases)
+    for frame in shadows.frames.values():
+        frame.insert_checks(shadows.program.calls)
+    for name in rule_functions(unit.request):
+        if name in unit.module.functions:
+            unit.module.functions[name].linkage = "internal"
+    unit.forget()
