@@ -92,7 +92,7 @@ class _Function:
 
 
 def lowered(source):
-    module = ir.Module()
+    module = ir.Module(context=ir.Context())  # the shared one holds the types of other tests
     for definition in ast.parse(source).body:
         _Function(module, definition)
     entry = ir.Function(module, ir.FunctionType(ir.IntType(32), [POINTER, POINTER, WORD]), "f")
