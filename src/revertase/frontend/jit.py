@@ -21,7 +21,7 @@ class _DerivativeLibrary(PortableLibrary):
 
     def optimise(self) -> None:
         manager, builder = self._codegen._module_pass_manager(slp_vectorize=self.packs_lanes)
-        with tuned_vectoriser():
+        with tuned_vectoriser(packs_lanes=self.packs_lanes):
             manager.run(self._final_module, builder)
         if touched := pipeline.after_optimiser(str(self._final_module)):
             self._final_module = _verified(touched)

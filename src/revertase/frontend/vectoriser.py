@@ -8,21 +8,26 @@ from collections.abc import Iterator
 
 import llvmlite.binding as llvm
 
-# Each option, our value, and LLVM's.
+# Each is an option, our value, and LLVM's.
 # A test for overlap that is made once for a whole nest fails for any two rows of one array.
-_OPTIONS = [("hoist-runtime-checks", "false", "true")]
-if platform.machine() == "x86_64":  # on AArch64 this is the default
-    # A loop such as `total += exp(x[i])` may then vectorise, and still add in order.
-    _OPTIONS.append(("force-ordered-reductions", "true", "false"))
+_TESTS_PER_ROW = "hoist-runtime-checks", "false", "true"
+# A loop such as `total += exp(x[i])` may then vectorise, and still add in order.
+_ORDERED_SUMS = "force-ordered-reductions", "true", "false"
 
 
 @contextlib.contextmanager
-def tuned_vectoriser() -> Iterator[None]:
-    """The options are the whole process's, so hold the compiler's lock. None changes a value."""
-    for name, ours, _ in _OPTIONS:
+def tuned_vectoriser(*, packs_lanes: bool) -> Iterator[None]:
+    """The options are the whole process's, so hold the compiler's lock. None changes a value.
+
+    A batch's vectors are better spent across its lanes than along its sums.
+    """
+    options = [_TESTS_PER_ROW]
+    if platform.machine() == "x86_64" and not packs_lanes:  # on AArch64 it is the default
+        options.append(_ORDERED_SUMS)
+    for name, ours, _ in options:
         llvm.set_option("revertase", f"-{name}={ours}")
     try:
         yield
     finally:
-        for name, _, default in _OPTIONS:
+        for name, _, default in options:
             llvm.set_option("revertase", f"-{name}={default}")
