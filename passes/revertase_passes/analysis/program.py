@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.cfg import raising_blocks
@@ -17,6 +17,16 @@ from revertase_passes.request import Request
 def defined_callee(instruction: Instruction) -> Function | None:
     callee = instruction.callee
     return callee if isinstance(callee, Function) and callee.blocks else None
+
+
+def callees(roots: Iterable[Function], opaque: Container[Function] = ()) -> list[Function]:
+    """`roots` and all that they call, short of the `opaque` functions."""
+
+    def direct(function: Function) -> list[Function]:
+        called = map(defined_callee, function.instructions())
+        return [each for each in called if each and each not in opaque]
+
+    return postorder(roots, direct)
 
 
 class Program:
@@ -51,11 +61,8 @@ class Program:
         return [c for calls in self.callers.values() for c in calls if timing_of(c) in timings]
 
     def _reached_by(self, *timings: Timing) -> set[Function]:
-        def callees(function: Function) -> list[Function]:
-            return [each for i in function.instructions() if (each := defined_callee(i))]
-
         roots = filter(None, map(defined_callee, self.timed_calls(*timings)))
-        return set(postorder(roots, callees))
+        return set(callees(roots))
 
     def _add(self, instruction: Instruction) -> None:
         self.instructions.append(instruction)

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from revertase_passes.analysis.aliases import Aliases, Object, Origin, reachable
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.program import callees
 from revertase_passes.checkpoints.effects import refusal
 from revertase_passes.checkpoints.steps import Checkpoint
 from revertase_passes.checkpoints.tags import tag_of
 from revertase_passes.ir.values import Instruction, Value
-from revertase_passes.parallel.bodies import callees
 
 COUNTING = (Call.RETAIN, Call.RELEASE)
 _NEUTRAL = (Origin.UNKNOWN, Origin.RETURNED, Origin.GLOBAL)

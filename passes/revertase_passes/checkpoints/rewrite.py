@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.loops import LoopForest
-from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.analysis.scratch import Scratch
 from revertase_passes.checkpoints import marks
 from revertase_passes.checkpoints.bookkeeping import keep_book
@@ -58,7 +58,7 @@ def _survey(unit: Unit) -> None:
                 marked.calls[0], _TOPIC, "No derivative passes here, so nothing is replayed."
             )
             unmarked.append(marked)
-        elif marked.function in bodies.callees(called):
+        elif marked.function in callees(called):
             unit.remark(
                 marked.calls[0], _TOPIC, "This is taped: it calls the function that it is in."
             )
@@ -119,7 +119,7 @@ def _serialise(unit: Unit, loops: list[Uses]) -> None:
     drawing = {name for name, generators in unit.request.replay.draws.items() if generators}
     replayed = {function for loop in loops for function in loop.pool.functions}
     for body in bodies.bodies_of(unit.module):
-        names = {i.callee_name for each in bodies.callees([body]) for i in each.instructions()}
+        names = {i.callee_name for each in callees([body]) for i in each.instructions()}
         if marks.BEGIN in names:
             reason = "it holds a checkpointed loop or call"
         elif names & marks.TAKING_TAPE:

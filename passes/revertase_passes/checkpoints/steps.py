@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from revertase_passes.analysis.cfg import RAISES, returning_blocks
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.analysis.timing import Timing, set_timing
 from revertase_passes.checkpoints import marks
 from revertase_passes.checkpoints.loops import Marked, remove_calls, remove_marks
@@ -36,7 +36,6 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
-from revertase_passes.parallel.bodies import callees
 from revertase_passes.request import DIVERGED, Request
 from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.frames import location_of_copy

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.overwrites import Overwrites
+from revertase_passes.analysis.program import callees
 from revertase_passes.checkpoints.effects import generators_of, refusal, refuse_lasting_effects
 from revertase_passes.checkpoints.marks import Use
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import region_tag, tag_of
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import Instruction, Value, int_of
-from revertase_passes.parallel.bodies import callees
 from revertase_passes.request import Mode
 
 _TRACKED = (Origin.REGION, Origin.HANDLE, Origin.HEAP, Origin.STACK, Origin.TAPE)

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases, Object, reachable
 from revertase_passes.analysis.cfg import RAISES
-from revertase_passes.analysis.program import defined_callee
-from revertase_passes.ir.graph import postorder
+from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.ir.spelling import metadata_string, unescape
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, int_of
 from revertase_passes.parallel import marks
@@ -30,16 +27,6 @@ def is_reverse(body: Function) -> bool:
 def hidden(function: Function, role: str) -> list[Argument]:
     """The "failure", "tape" or "record" parameters that synthesis added, and their shadows."""
     return [each for each in function.arguments if each.name.startswith(role)]
-
-
-def callees(roots: Iterable[Function], opaque: Container[Function] = ()) -> list[Function]:
-    """`roots` and all that they call, short of the `opaque` functions."""
-
-    def direct(function: Function) -> list[Function]:
-        called = map(defined_callee, function.instructions())
-        return [each for each in called if each and each not in opaque]
-
-    return postorder(roots, direct)
 
 
 def rule_sweeps(module: Module, request: Request) -> list[Function]:

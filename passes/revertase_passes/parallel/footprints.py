@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.program import callees
 from revertase_passes.ir.types import I8, Type
 from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
-from revertase_passes.parallel.bodies import callees, hidden, private_objects, rule_sweeps
+from revertase_passes.parallel.bodies import hidden, private_objects, rule_sweeps
 from revertase_passes.parallel.marks import Use
 from revertase_passes.transforms.alias_tags import accessed_pointer
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.call_chains import locate
+from revertase_passes.analysis.program import callees
 from revertase_passes.errors import Location
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -96,7 +97,7 @@ def _numbered_in_a_pullback(aliases: Aliases, found: Sequence[Function]) -> list
     if request.mode is not Mode.SPLIT:
         return []
     asking = [each for each in found if any(map(_asks_for_thread, each.instructions()))]
-    replayed = bodies.callees([module.functions[f"{request.name}.reverse"]])
+    replayed = callees([module.functions[f"{request.name}.reverse"]])
     return asking if any(each in replayed for each in asking) else []
 
 
@@ -111,7 +112,7 @@ def _require_independence(module: Module, body: Function) -> None:
         raise SerialError("it may run within another parallel loop")
     if body.name.startswith(marks.RACING):
         raise SerialError("its iterations assign to one variable that is read afterwards")
-    helpers = [each for each in bodies.callees([body]) if not marks.is_body(each)]
+    helpers = [each for each in callees([body]) if not marks.is_body(each)]
     if any(i.callee_name == marks.THREAD for each in helpers for i in each.instructions()):
         raise SerialError("a function that is not inlined asks for the thread's number")
 

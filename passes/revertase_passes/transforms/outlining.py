@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from revertase_passes.analysis.cfg import RAISES
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.types import I32, PTR, VOID
@@ -118,13 +118,9 @@ def take_as_arguments(fn: Function) -> list[Value]:
 
 def copy_with_callees(module: Module, function: Function, suffix: str) -> Function:
     """A copy of `function` and of all that it calls, with no call marked for its timing."""
-
-    def callees(caller: Function) -> list[Function]:
-        return [each for i in caller.instructions() if (each := defined_callee(i))]
-
     copies = {
         each: clone_function(module, each, module.unused_name(f"{each.name}.{suffix}"))
-        for each in postorder([function], callees)
+        for each in callees([function])
     }
     for copy in copies.values():
         copy.replace_uses(dict[Value, Value](copies.items()))
