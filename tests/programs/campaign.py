@@ -4,6 +4,8 @@ python tests/programs/campaign.py run LOG --count 5000
 python tests/programs/campaign.py summary LOG...
 python tests/programs/campaign.py retry NUMBER
 python tests/programs/campaign.py shrink NUMBER
+
+With `--second-order` before the command, it checks second derivatives, of the programs that suit.
 """
 
 import argparse
@@ -20,10 +22,14 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from dual_numbers import Unfit
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.database import InMemoryExampleDatabase
 from kernel_checks import check
 from kernel_generator import entropy, numbered_program, programs
+from second_order import check_second_derivative, suits_second_order
+
+import revertase as rv
 
 PROGRAMS_PER_WORKER = 250  # compiled code is never freed
 CPU_SECONDS_PER_PROGRAM = 90
@@ -40,7 +46,18 @@ def append(log, entry):
         print(json.dumps(entry), file=file)
 
 
-def work(log, numbers, commit, deadline):
+def check_second_order(program):
+    """Like `check`. The program's own draw of modes chooses the outer one."""
+    if not suits_second_order(program):
+        return []
+    outer = rv.Forward if program.forward == "Forward" else rv.Reverse
+    try:
+        return [check_second_derivative(program, outer)]
+    except Unfit:
+        return []
+
+
+def work(check, log, numbers, commit, deadline):
     faulthandler.enable()
     gc.set_threshold(100_000, 20, 100)  # compiling makes many objects, and few die young
     for number in numbers:
@@ -70,7 +87,7 @@ def run(options):
         numbers = [n for n in range(options.first, options.first + options.count) if n not in done]
         if not numbers:
             break
-        arguments = (options.log, numbers[:PROGRAMS_PER_WORKER], commit, deadline)
+        arguments = (options.check, options.log, numbers[:PROGRAMS_PER_WORKER], commit, deadline)
         worker = multiprocessing.get_context("spawn").Process(target=work, args=arguments)
         worker.start()
         worker.join()
@@ -97,7 +114,7 @@ def summary(options):
 def retry(options):
     program = numbered_program(options.number)
     print(program.source, {**asdict(program), "source": ...}, sep="\n")
-    print("right at lengths", check(program))
+    print("right at lengths", options.check(program))
 
 
 def shrink(options):
@@ -110,7 +127,7 @@ def shrink(options):
     )
     @given(programs())
     def is_right(program):
-        check(program)
+        options.check(program)
 
     try:
         is_right.hypothesis.fuzz_one_input(entropy(options.number))
@@ -122,6 +139,13 @@ def shrink(options):
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument(
+        "--second-order",
+        dest="check",
+        action="store_const",
+        const=check_second_order,
+        default=check,
     )
     commands = parser.add_subparsers(required=True)
     parsers = {each: commands.add_parser(each.__name__) for each in (run, summary, retry, shrink)}
