@@ -35,14 +35,14 @@ class Race:
 
 @dataclass(frozen=True)
 class Ratio:
-    """One figure against a baseline, with a bound on their ratio."""
+    """One figure against a baseline, with any bound on their ratio."""
 
     name: str
     size: str
     against: str
     baseline: float
     measured: float
-    target: float
+    target: float | None = None
     unit: str = "seconds"  # or "bytes", or "times"
     at_least: bool = False
 

@@ -120,8 +120,8 @@ def _ratios(ratios):
             row.against,
             formats[row.unit](row.baseline),
             _times_as(row.ratio),
-            f"{'at least ' * row.at_least}{row.target:g}x",
-            "met" if row.met else "MISSED",
+            f"{'at least ' * row.at_least}{row.target:g}x" if row.target else "",
+            ("met" if row.met else "MISSED") if row.target else "",
         ]
         for row in ratios
     ]

@@ -2,6 +2,6 @@
 
 from numba import njit
 
-import revertase  # noqa: F401
+from revertase import grad  # noqa: F401
 
 njit(lambda x: x + 1.0)(1.0)

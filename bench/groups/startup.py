@@ -1,5 +1,7 @@
 """The costs that do not depend on the data: a call from Python, compiling, and the disk cache."""
 
+import subprocess
+import sys
 import tempfile
 from functools import partial
 from timeit import Timer
@@ -97,6 +99,24 @@ def _compile_gradient(stages):
     return seconds
 
 
+def import_time(options):
+    """The package loads its compiler when a name is first used, which the second row adds."""
+    rounds = [_timed_imports() for _ in range(1 if options.tiny else 2 * LOADS)]
+    numba_only, package, names = map(min, zip(*rounds, strict=True))
+    return [
+        Ratio("`import revertase`", "with Numba", "`import numba`", numba_only, package, 1.15),
+        Ratio("`from revertase import grad`", "with Numba", "`import numba`", numba_only, names),
+    ]
+
+
+def _timed_imports():
+    """Seconds from the start to the end of each."""
+    statements = ("import numba", "import revertase", "from revertase import grad")
+    lines = [f"{statement}; print(time.perf_counter() - start)" for statement in statements]
+    script = "\n".join(["import time; start = time.perf_counter()", *lines])
+    return [*map(float, subprocess.check_output([sys.executable, "-c", script]).split())]
+
+
 def warm_cache(options):
     case, ratios = BY_NAME["gmm_d10"], []
     with tempfile.TemporaryDirectory() as directory:
@@ -115,8 +135,9 @@ def warm_cache(options):
 def _call_cached(directory, case, differentiate):
     numba.config.CACHE_DIR = directory
     kernel, arguments = njit(cache=True)(case.module.primal.py_func), case.inputs(tiny=True)
+    grad = rv.grad  # importing is not timed here
     if differentiate:
-        return timing.timed(lambda: rv.grad(kernel, tuple(range(case.active)))(*arguments))
+        return timing.timed(lambda: grad(kernel, tuple(range(case.active)))(*arguments))
     return timing.timed(kernel, *arguments)
 
 
@@ -124,5 +145,6 @@ ROWS = {
     "grad_call": grad_call,
     "autodiff_call": autodiff_call,
     "long_kernel": long_kernel,
+    "import_time": import_time,
     "warm_cache": warm_cache,
 }

@@ -1,61 +1,32 @@
-"""Automatic differentiation of Numba kernels at the level of LLVM IR."""
+"""Automatic differentiation of Numba kernels at the level of LLVM IR.
 
-from revertase import testing
-from revertase.annotations import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
-from revertase.checkpoints import checkpoint, checkpointed_range
-from revertase.differentiation import autodiff, explain
-from revertase.errors import (
-    ActivityError,
-    InternalError,
-    NotDifferentiableError,
-    RevertaseError,
-    RuleError,
-)
-from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
-from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
-from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
-from revertase.shadows import make_zero, zero_
-from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
-from revertase.testing import check_forward, check_reverse, rand_tangent
+Importing the package loads none of the compiler. The first use of one of its names does.
+"""
 
-__all__ = [
-    "Active",
-    "ActivityError",
-    "BatchDuplicated",
-    "Const",
-    "Duplicated",
-    "DuplicatedNoNeed",
-    "Forward",
-    "ForwardWithPrimal",
-    "InternalError",
-    "NotDifferentiableError",
-    "Reverse",
-    "ReverseSplit",
-    "ReverseWithPrimal",
-    "RevertaseError",
-    "RuleError",
-    "autodiff",
-    "check_forward",
-    "check_reverse",
-    "checkpoint",
-    "checkpointed_range",
-    "define_jvp",
-    "define_vjp",
-    "explain",
-    "grad",
-    "hessian",
-    "hvp",
-    "inactive",
-    "jacobian",
-    "jvp",
-    "make_zero",
-    "measure_tape",
-    "rand_tangent",
-    "set_tape_limit",
-    "stop_gradient",
-    "tape_limit",
-    "testing",
-    "value_and_grad",
-    "vjp",
-    "zero_",
-]
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
+from typing import TYPE_CHECKING
+
+from revertase.frontend import host as _host
+
+_host.require_supported_numba()
+
+if TYPE_CHECKING:
+    from revertase._api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name.isidentifier() and _find_spec(f"revertase.{name}"):
+            with _host.extending():
+                _import_module(f"revertase.{name}")
+        elif name == "__all__" or not name.startswith("_"):
+            with _host.extending():
+                api = _import_module("revertase._api")
+            globals().update({each: getattr(api, each) for each in ("__all__", *api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'revertase' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        __getattr__("__all__")
+        return sorted(globals())

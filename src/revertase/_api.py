@@ -1,0 +1,61 @@
+"""Every public name of the package, which imports this when the first of them is used."""
+
+from revertase import testing
+from revertase.annotations import Active, BatchDuplicated, Const, Duplicated, DuplicatedNoNeed
+from revertase.checkpoints import checkpoint, checkpointed_range
+from revertase.differentiation import autodiff, explain
+from revertase.errors import (
+    ActivityError,
+    InternalError,
+    NotDifferentiableError,
+    RevertaseError,
+    RuleError,
+)
+from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
+from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
+from revertase.shadows import make_zero, zero_
+from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
+from revertase.testing import check_forward, check_reverse, rand_tangent
+
+__all__ = [
+    "Active",
+    "ActivityError",
+    "BatchDuplicated",
+    "Const",
+    "Duplicated",
+    "DuplicatedNoNeed",
+    "Forward",
+    "ForwardWithPrimal",
+    "InternalError",
+    "NotDifferentiableError",
+    "Reverse",
+    "ReverseSplit",
+    "ReverseWithPrimal",
+    "RevertaseError",
+    "RuleError",
+    "autodiff",
+    "check_forward",
+    "check_reverse",
+    "checkpoint",
+    "checkpointed_range",
+    "define_jvp",
+    "define_vjp",
+    "explain",
+    "grad",
+    "hessian",
+    "hvp",
+    "inactive",
+    "jacobian",
+    "jvp",
+    "make_zero",
+    "measure_tape",
+    "rand_tangent",
+    "set_tape_limit",
+    "stop_gradient",
+    "tape_limit",
+    "testing",
+    "value_and_grad",
+    "vjp",
+    "zero_",
+]

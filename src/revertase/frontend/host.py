@@ -1,0 +1,35 @@
+"""The Numba that we are loaded into. `import revertase` runs this, so it imports nothing else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.target_extension import target_override
+
+SUPPORTED_NUMBA = (0, 68)  # as in pyproject.toml
+
+
+def require_supported_numba() -> None:
+    if numba.version_info.short != SUPPORTED_NUMBA:
+        series = "{}.{}".format(*SUPPORTED_NUMBA)
+        raise ImportError(
+            f"revertase needs Numba {series}, but Numba {numba.__version__} is installed.\n"
+            "  It builds on Numba's internals, which change between releases.\n"
+            f'  Fix: pip install "numba=={series}.*"'
+        )
+
+
+@contextmanager
+def extending() -> Iterator[None]:
+    """For importing our modules, perhaps while Numba compiles a kernel that names one of them.
+
+    They take the compiler's lock, so it comes before Python's import locks in every thread.
+    """
+    is_compiling = global_compiler_lock.is_locked()  # by this thread
+    with global_compiler_lock, target_override("cpu"):
+        yield
+        if is_compiling:  # Numba looks for new overloads only when it starts on a function
+            cpu_target.typing_context.refresh()
+            cpu_target.target_context.refresh()
