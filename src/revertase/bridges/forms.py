@@ -1,0 +1,180 @@
+"""A kernel at one set of types, as a function that returns what it would have written."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from revertase.bridges.calls import Fixed, Group, Node, Skeleton, fill
+from revertase.bridges.pure import Pure
+from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.frontend.derived import arrays
+from revertase.frontend.derived.source import Source, item, parts_of, tuple_of
+from revertase.frontend.structure import Part, fold, numpy_dtype
+from revertase.frontend.survey import Effects, survey
+
+Shape = tuple[Any, ...]  # of integers, or of a library's symbols for them
+
+
+def type_of(dtype: Any, ndim: int, is_array: bool = False) -> Any:
+    """The type of a leaf. With no dimensions it is a number, unless `is_array`."""
+    element = numba.from_dtype(np.dtype(dtype))
+    return types.Array(element, ndim, "C") if ndim or is_array else element
+
+
+def dtype_of(kind: Any) -> np.dtype[Any]:
+    return numpy_dtype(kind.dtype if isinstance(kind, types.Array) else kind)
+
+
+def ndim_of(kind: Any) -> int:
+    return int(kind.ndim) if isinstance(kind, types.Array) else 0
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    pure: Pure  # takes the leaves of a call, and gives those of the op's result
+    effects: Effects
+    result: Node  # the structure of the op's result
+    sources: tuple[int | None, ...]  # for each output, the input whose final contents it is
+    written: frozenset[int]  # the inputs that `pure` copies
+
+    def assemble(self, outputs: Sequence[Any]) -> Any:
+        """What the op returns."""
+        return fill(self.result, iter(outputs))
+
+    @property
+    def needs_shapes(self) -> bool:
+        """Whether the kernel returns an array, whose shape only running it would show."""
+        return any(ndim_of(self.pure.outputs[i]) for i in self._returned)
+
+    def output_shapes(self, inputs: Sequence[Shape], declared: Any) -> list[Shape]:
+        """`declared` is what `shapes=` gave: None, a shape, or a tuple of shapes.
+
+        A tuple has a shape for each array in the result, or for each array and number.
+        """
+        shapes = [() if source is None else tuple(inputs[source]) for source in self.sources]
+        if not self.needs_shapes:
+            return shapes
+        name, kinds = self.pure.name, self.pure.outputs
+        if declared is None:
+            raise ActivityError(
+                f"`{name}` returns an array, whose shape must be known before it runs. Say how "
+                "it follows from the arguments, as in `wrap(f, shapes=lambda x, n: (n, len(x)))`."
+            )
+        wanted = [i for i in self._returned if ndim_of(kinds[i])]
+        given = _as_shape(declared)
+        if len(wanted) == 1 and not any(isinstance(each, tuple | list) for each in given):
+            given = (given,)
+        wanted = self._returned if len(given) == len(self._returned) else wanted
+        found = [_as_shape(each) for each in given]
+        ranks = [ndim_of(kinds[i]) for i in wanted]
+        if [len(shape) for shape in found] != ranks or not all(map(_is_shape, found)):
+            raise ActivityError(
+                f"`shapes` gave {declared!r}, which does not fit what `{name}` returns: "
+                f"{', '.join(str(kinds[i]) for i in self._returned)}. Give a tuple of lengths "
+                "for each array."
+            )
+        for i, shape in zip(wanted, found, strict=True):
+            shapes[i] = shape
+        return shapes
+
+    @property
+    def _returned(self) -> list[int]:
+        return [i for i, source in enumerate(self.sources) if source is None]
+
+
+def wrong_shape(name: str, returned: Shape, declared: Shape) -> ActivityError:
+    return ActivityError(
+        f"`{name}` returned an array of shape {returned}, but `shapes` gave {declared}. "
+        "Make `shapes` give the shapes that the kernel returns."
+    )
+
+
+@functools.cache
+def form_of(
+    kernel: Any, outputs: tuple[str, ...] | None, skeleton: Skeleton, kinds: tuple[Any, ...]
+) -> Form:
+    name = kernel.py_func.__qualname__
+    found = survey(kernel, skeleton.fill(kinds, numba.typeof, _tuple_type))
+    places = list(skeleton.leaves())
+    written = [i for i, key in enumerate(places) if key in found.written]
+
+    source = Source("value", len(kinds))
+    leaves = list(source.parameters)
+    for i in written:
+        leaves[i] = source.assign(source.call(arrays.copy, leaves[i]))
+
+    def group(kind: type[Any], items: list[str]) -> str:
+        return tuple_of(items) if kind is tuple else source.call(kind, *items)
+
+    source.add(f"result = {source.call(kernel, *skeleton.fill(leaves, source.constant, group))}")
+
+    parts = [part for part in parts_of(found.result, "result") if part.type != types.none]
+    nodes = [_structure(found.result)] * (found.result != types.none)
+    if outputs is None:
+        filled = [] if nodes else written
+        nodes += [None] * len(filled)
+    else:
+        positions = [skeleton.names.index(each) for each in outputs]
+        filled = [i for p in positions for i, key in enumerate(places) if key[0] == p]
+        nodes += [skeleton.nodes[p] for p in positions]
+    if not parts and not filled:
+        raise ActivityError(
+            f"`{name}` returns nothing, and no argument that it fills. Return its result, or "
+            "write it to an array."
+        )
+    expressions = [item("result", part.path) for part in parts] + [leaves[i] for i in filled]
+    source.add(f"return {tuple_of(expressions)}")
+    made = [_output_type(name, part) for part in parts] + [kinds[i] for i in filled]
+    return Form(
+        Pure(source, name, kinds, made, bool(kernel.targetoptions.get("nogil"))),
+        found.effects,
+        nodes[0] if len(nodes) == 1 else Group(tuple, tuple(nodes)),
+        (*[None] * len(parts), *filled),
+        frozenset(written),
+    )
+
+
+def _tuple_type(kind: type[Any], items: list[Any]) -> Any:
+    return types.BaseTuple.from_types(items, kind)
+
+
+def _structure(result: Any) -> Node:
+    def leaf(part: Part) -> Node:
+        return Fixed(None) if part.type == types.none else None
+
+    def join(part: Part, items: list[Node]) -> Node:
+        return Group(getattr(part.type, "instance_class", tuple), tuple(items))
+
+    return fold(Part("", result), leaf, join)
+
+
+def _output_type(name: str, part: Part) -> Any:
+    is_array = isinstance(part.type, types.Array)
+    element = part.type.dtype if is_array else part.type
+    if not isinstance(element, types.Number | types.Boolean):
+        raise NotDifferentiableError(
+            f"the {part.name} of `{name}` is {part.type}, which another library cannot hold.\n"
+            "  Fix: return numbers, arrays of numbers, or tuples of them."
+        )
+    return types.Array(element, part.type.ndim, "C") if is_array else element
+
+
+def _as_shape(value: Any) -> Shape:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def _is_shape(shape: Shape) -> bool:
+    """A length that is no plain value is a symbol, which is its library's to judge."""
+    return not any(
+        length is None
+        or isinstance(length, tuple | list | str | float | np.floating)
+        or (isinstance(length, int | np.integer) and length < 0)
+        for length in shape
+    )

@@ -1,0 +1,155 @@
+"""Functions from numbers and arrays to numbers and arrays, which write none of their inputs."""
+
+# mypy: disallow-untyped-decorators=False
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+from numba import types
+from numba.extending import overload
+
+from revertase.errors import ActivityError
+from revertase.frontend.derived import arrays
+from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.structure import is_differentiable
+
+Positions = tuple[int, ...]
+
+
+class Pure:
+    """`function(*inputs)` gives a tuple of outputs, and so does `compiled`, in nopython code.
+
+    `function` is the same source, interpreted: it has nothing of its own to compile, and follows
+    rules that are defined later. The types show C order, but an input may have any layout that the
+    kernel takes, and an output may have any layout, be read-only, or be a view of an input.
+    Nothing is compiled until it is called.
+    """
+
+    def __init__(
+        self, source: Source, name: str, inputs: Sequence[Any], outputs: Sequence[Any], nogil: bool
+    ) -> None:
+        self.name, self.inputs, self.outputs = name, tuple(inputs), tuple(outputs)
+        self.function = source.function()
+        self.function.__qualname__ = name
+        self.compiled: Any = numba.njit(self.function, nogil=nogil)
+        self.float_inputs, self.float_outputs = _floats(inputs), _floats(outputs)
+        self._nogil = nogil
+        self._derived: dict[tuple[Any, ...], Pure] = {}
+
+    def tangent(self, active: Positions, with_value: bool = False) -> Pure:
+        """Takes the inputs, then the tangents of those in `active`.
+
+        Gives the outputs if `with_value`, then the tangents of `float_outputs`.
+        """
+        return self._derive(self._tangent, active, with_value)
+
+    def adjoint(self, active: Positions, with_value: bool = False) -> Pure:
+        """Takes the inputs, then the seeds of `float_outputs`, and runs both sweeps at once.
+
+        Gives the outputs if `with_value`, then the adjoints of the inputs in `active`. Those that
+        are complex follow PyTorch's convention.
+        """
+        return self._derive(self._adjoint, active, with_value)
+
+    def _derive(self, make: Callable[..., Pure], active: Positions, with_value: bool) -> Pure:
+        key = make.__name__, active, with_value
+        found = self._derived.get(key)
+        return found or self._derived.setdefault(key, make(active, with_value))
+
+    def _tangent(self, active: Positions, with_value: bool) -> Pure:
+        count = len(self.inputs)
+        source = Source("tangent", count + len(active))
+        arguments = source.parameters[:count]
+        for i, given in zip(active, source.parameters[count:], strict=True):
+            shadow = given
+            if isinstance(self.inputs[i], types.Array):  # a tangent may be read-only, or a primal
+                error = ActivityError(
+                    "a tangent and its argument differ in shape. Make them equal."
+                )
+                source.raise_if(f"{given}.shape != {arguments[i]}.shape", error)
+                shadow = source.assign(source.call(arrays.zeros_like, arguments[i]))
+                source.add(source.call(arrays.assign, shadow, given))
+            arguments[i] = f"Duplicated({arguments[i]}, {shadow})"
+        call = ", ".join([source.constant(self.compiled), *arguments])
+        source.add(f"tangents, value = autodiff(ForwardWithPrimal, {call})")
+        tangents = {f"tangents[{i}]": self.outputs[i] for i in self.float_outputs}
+        return self._finish(source, "jvp", [self.inputs[i] for i in active], tangents, with_value)
+
+    def _adjoint(self, active: Positions, with_value: bool) -> Pure:
+        source = Source("adjoint", len(self.inputs) + len(self.float_outputs))
+        arguments, adjoints = list(source.parameters), {}
+        for i in active:
+            if isinstance(self.inputs[i], types.Array):
+                adjoint = source.assign(source.call(arrays.zeros_like, arguments[i]))
+                arguments[i] = f"Duplicated({arguments[i]}, {adjoint})"
+            else:
+                adjoint, arguments[i] = f"entries[{i}]", f"Active({arguments[i]})"
+            adjoints[adjoint] = self.inputs[i]
+        call = ", ".join([source.constant(self._weighted(with_value)), *arguments])
+        if with_value:
+            slot = "Duplicated(np.zeros(1), np.ones(1))"
+            call = call.replace(", ", ", Const, ", 1)
+            source.add(f"entries, value = autodiff(ReverseWithPrimal, {call}, {slot})")
+        else:
+            source.add(f"entries = autodiff(Reverse, {call})")
+        seeds = [self.outputs[i] for i in self.float_outputs]
+        return self._finish(source, "vjp", seeds, adjoints, with_value)
+
+    def _weighted(self, with_value: bool) -> Any:
+        """The outputs times their seeds: one real number, so that reverse mode need not be split.
+
+        With `with_value` it goes into one more array, and the outputs are returned.
+        """
+        count = len(self.inputs)
+        source = Source("weighted", count + len(self.float_outputs) + with_value)
+        source.add(f"value = {source.call(self.compiled, *source.parameters[:count])}")
+        seeds = zip(self.float_outputs, source.parameters[count:], strict=False)
+        total = " + ".join(source.call(_inner, f"value[{i}]", seed) for i, seed in seeds)
+        if with_value:
+            source.add(f"{source.parameters[-1]}[0] = {total}")
+        source.add(f"return {'value' if with_value else total}")
+        function = source.function()
+        function.__qualname__ = self.name  # for errors
+        return numba.njit(function, nogil=self._nogil)
+
+    def _finish(
+        self, source: Source, how: str, extra: Sequence[Any], made: dict[str, Any], with_value: bool
+    ) -> Pure:
+        values = {f"value[{i}]": kind for i, kind in enumerate(self.outputs) if with_value}
+        outputs = values | made
+        source.add(f"return {tuple_of(outputs)}")
+        name = f"{how}({self.name})"
+        return Pure(source, name, [*self.inputs, *extra], [*outputs.values()], self._nogil)
+
+
+def _floats(kinds: Sequence[Any]) -> Positions:
+    return tuple(i for i, kind in enumerate(kinds) if is_differentiable(kind))
+
+
+def _inner(value: Any, seed: Any) -> float:
+    """The real inner product, for compiled code."""
+    raise NotImplementedError
+
+
+@overload(_inner)
+def _compiled_inner(value, seed):  # type: ignore[no-untyped-def]
+    def real(value, seed):  # type: ignore[no-untyped-def]
+        return value * seed
+
+    def complex_(value, seed):  # type: ignore[no-untyped-def]
+        return value.real * seed.real + value.imag * seed.imag
+
+    def array(value, seed):  # type: ignore[no-untyped-def]
+        if value.shape != seed.shape:
+            raise ActivityError("a seed and its result differ in shape. Make them equal.")
+        values, seeds, total = value.flat, seed.flat, 0.0
+        for i in range(seed.size):
+            total += _inner(values[i], seeds[i])
+        return total
+
+    if isinstance(value, types.Array):
+        return array
+    return complex_ if isinstance(value, types.Complex) else real

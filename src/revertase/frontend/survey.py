@@ -1,0 +1,99 @@
+"""What another library must know of a kernel before running it: its result, writes and effects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numba import types
+from numba.core import errors
+
+from revertase.annotations import Const
+from revertase.errors import ActivityError
+from revertase.frontend import externals
+from revertase.frontend.binding import Call
+from revertase.frontend.checkpoints.replay import GENERATORS
+from revertase.frontend.collector import compiling
+from revertase.frontend.extraction import Program
+from revertase.frontend.facts import Facts, build_request
+from revertase.frontend.plan import facts_for
+from revertase.frontend.rules.effects import describe
+from revertase.frontend.rules.rule import SITES
+from revertase.frontend.structure import map_type
+from revertase.frontend.target import private_target
+from revertase.modes import Mode
+from revertase_passes.errors import PassError
+from revertase_passes.parallel.marks import MARKERS
+from revertase_passes.pipeline import written_regions
+
+Key = tuple[int, tuple[int, ...]]  # an argument's position, and the indices into its tuples
+
+_SHOWING = ("printf", "PySys_FormatStdout", "PySys_WriteStdout")
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What the kernel or a callee may do, besides reading its arguments and writing them."""
+
+    draws: bool  # from Numba's own generators
+    seeds: bool  # one of them
+    prints: bool
+    asks_python: bool  # gets floats or arrays from an `objmode` block
+    has_threads: bool  # each of which has generators of its own
+    reads_globals: bool  # arrays that Numba reads in place, and that may change between calls
+
+
+@dataclass(frozen=True)
+class Survey:
+    result: Any  # a Numba type
+    written: frozenset[Key]
+    effects: Effects
+
+
+def survey(kernel: Any, argument_types: Sequence[Any]) -> Survey:
+    """From the types alone. Nothing is run, and no machine code is made for the kernel."""
+    count = len(argument_types)
+    call = Call(Mode.Forward, kernel, Const, (Const,) * count, (0,) * count)
+    try:
+        with compiling(), private_target():
+            facts = facts_for(call, argument_types)
+            result = map_type(facts.program.return_type, types.unliteral)
+            return Survey(result, _written(facts), _effects(facts.program))
+    except errors.ForceLiteralArg as request:
+        raise ActivityError(
+            f"`{call.kernel_name}` is compiled anew for each value of argument "
+            f"{min(request.requested_args)}. Call it with a constant from a function of your own."
+        ) from None
+
+
+def _written(facts: Facts) -> frozenset[Key]:
+    if not facts.places():
+        return frozenset()
+    request, declared = build_request(facts, "written"), facts.program.declarations
+    known = {name: describe(SITES[name]) for name in declared if name in SITES}
+    if blas := [name for name in declared if name.startswith("blas.")]:
+        from revertase.frontend.linalg.primitives import EXTERNALS  # that package defines rules
+
+        known |= {name: EXTERNALS[name] for name in blas}
+    try:
+        regions = written_regions(replace(request, externals={**request.externals, **known}))
+    except PassError:  # differentiating will fail too, and says why
+        regions = None
+    leaves = facts.written_leaves(regions)
+    return frozenset((p, f.part.key) for f in leaves if (p := f.argument.position) is not None)
+
+
+def _effects(program: Program) -> Effects:
+    names = set(program.declarations)
+    for site in (SITES[name] for name in program.declarations if name in SITES):
+        if site.body:
+            names.update(f.name for f in site.body.library._get_module_for_linking().functions)
+    return Effects(
+        draws=not names.isdisjoint(GENERATORS),
+        seeds="numba_rnd_init" in names,
+        prints=not names.isdisjoint(_SHOWING),
+        asks_python=not names.isdisjoint(externals._UNBOXING),
+        has_threads=not names.isdisjoint((*MARKERS, "numba_parallel_for")),
+        reads_globals=bool(program.live_arrays),
+    )
