@@ -16,6 +16,12 @@ def address_range(builder: Any, array: Any) -> tuple[Any, Any]:
     return builder.add(start, below), builder.add(start, above)
 
 
+def ranges_meet(builder: Any, first: Sequence[Any], second: Sequence[Any]) -> Any:
+    """Each is an address, and the one after its last byte."""
+    is_below = builder.icmp_unsigned("<", first[0], second[1])
+    return builder.and_(is_below, builder.icmp_unsigned("<", second[0], first[1]))
+
+
 def shapes_differ(builder: Any, first: Any, second: Any) -> Any:
     pairs = zip(_axes(builder, first), _axes(builder, second), strict=True)
     return any_of(builder, [builder.icmp_signed("!=", a[0], b[0]) for a, b in pairs])

@@ -6,35 +6,24 @@ Compiled code takes the arguments as one flat list: each value, followed by its 
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from numba import types
 from numba.core import errors
 
 from revertase.annotations import Active, Annotation, BatchDuplicated, Const, Shadowed
-from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.errors import ActivityError
+from revertase.frontend.argument_checks import active_type, check_shadowed, refuse
 from revertase.frontend.layouts import (
-    family_of,
     has_shadow,
-    hides_floats_within,
-    holds_floats,
-    is_laid_out_alike,
 )
 from revertase.frontend.structure import (
     Part,
-    contained_types,
     floats_in,
-    is_differentiable,
-    is_float_array,
-    is_inexact,
-    is_memory,
-    is_object,
     leaves,
-    map_type,
-    nodes,
-    reachable_types,
 )
 from revertase.modes import Mode
 
@@ -57,6 +46,11 @@ class Call:
     @property
     def width(self) -> int:
         return max((1, *self.shadow_counts))
+
+    @property
+    def starts(self) -> list[int]:
+        """Where each argument is in the flat list."""
+        return list(itertools.accumulate((1 + n for n in self.shadow_counts), initial=0))[:-1]
 
     @property
     def releases_gil(self) -> bool:
@@ -118,20 +112,20 @@ def check_annotations(call: Call) -> None:
         call.argument_names(), call.kinds, call.shadow_counts, strict=True
     ):
         if kind is Active and call.mode.is_forward:
-            _refuse(name, "is Active, which is for reverse mode. Use Duplicated(value, tangent)")
+            refuse(name, "is Active, which is for reverse mode. Use Duplicated(value, tangent)")
         if not issubclass(kind, Shadowed):
             continue
         if count == 0:
-            _refuse(name, "is BatchDuplicated with no shadows. Give it a tuple of at least one")
+            refuse(name, "is BatchDuplicated with no shadows. Give it a tuple of at least one")
         first = first or (name, kind, count)
         if (kind is BatchDuplicated) != (first[1] is BatchDuplicated):
-            _refuse(
+            refuse(
                 name,
                 f"is {kind.__name__} but `{first[0]}` is {first[1].__name__}. "
                 "Make every shadowed argument BatchDuplicated, or none",
             )
         if count != first[2]:
-            _refuse(
+            refuse(
                 name,
                 f"has {count} shadow(s) but `{first[0]}` has {first[2]}. "
                 "Give every BatchDuplicated argument the same width",
@@ -153,19 +147,18 @@ def _check_count(call: Call) -> None:
 
 def bind(call: Call, value_types: Sequence[Any]) -> Binding:
     names = call.argument_names()
-    positions, given, shadows = [], [], []
-    position = 0
-    for name, kind, count in zip(names, call.kinds, call.shadow_counts, strict=True):
+    positions, given, shadows = call.starts, [], []
+    for name, kind, position, count in zip(
+        names, call.kinds, positions, call.shadow_counts, strict=True
+    ):
         value = value_types[position]
         lanes = tuple(value_types[position + 1 : position + 1 + count])
         if kind is Active:
-            value = _active_type(name, value)
+            value = active_type(name, value)
         elif kind is not Const:
-            _check_shadowed(name, value, lanes, call)
-        positions.append(position)
+            check_shadowed(name, value, lanes, call.mode)
         given.append(value)
         shadows.append(lanes)
-        position += 1 + count
 
     parameters = call.parameters
     folded = [
@@ -223,90 +216,3 @@ def _declared_signature(
             f"Convert the arguments to one of those that it declares: {options}."
         )
     return tuple(match.args)
-
-
-def _active_type(name: str, given: Any) -> Any:
-    for part in nodes(Part(name, given)):
-        if isinstance(part.type, types.Array):
-            _refuse(
-                part.name,
-                "is an array, and Active is for scalars. "
-                f"Use Duplicated({name}, make_zero({name})), and read the shadow afterwards",
-            )
-        if not isinstance(part.type, types.Number | types.BaseTuple):
-            _refuse(part.name, f"is {part.type}, and Active is for numbers. Mark it Const")
-    return map_type(given, lambda kind: kind if is_inexact(kind) else types.float64)
-
-
-def _check_shadowed(name: str, given: Any, shadows: tuple[Any, ...], call: Call) -> None:
-    if is_inexact(given) and not call.mode.is_forward:
-        _refuse(name, f"is a scalar, whose shadow {call.mode} cannot update. Use Active({name})")
-    if isinstance(given, types.Number | types.Boolean | types.Array) and not is_differentiable(
-        given
-    ):
-        what = f"an array of {given.dtype}" if isinstance(given, types.Array) else given
-        _refuse(name, f"is {what}, which has no derivative. Convert it to float, or mark it Const")
-    for part in nodes(Part(name, given)):
-        if _hides_floats(part.type):
-            raise NotDifferentiableError(
-                f"argument `{part.name}` is {part.type}, which cannot have a shadow.\n"
-                "  Fix: hold its floats in arrays, tuples, lists or objects, or mark it Const."
-            )
-    for shadow in shadows:
-        others = {part.key: part.type for part in nodes(Part(name, shadow))}
-        for part in nodes(Part(name, given)):
-            _check_shadow(part, others[part.key])  # its parent has passed, so the key is there
-
-
-def _hides_floats(kind: Any) -> bool:
-    """Whether a part may hold floats that are neither numbers nor the elements of an array."""
-    if isinstance(kind, types.BaseTuple | types.Bytes):
-        return False
-    if isinstance(kind, types.Optional):
-        return True
-    if is_memory(kind):
-        return not isinstance(kind, types.Array | types.Record)
-    if family_of(kind):
-        return hides_floats_within(kind)
-    return is_object(kind) and (
-        contained_types(kind) is None
-        or any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
-    )
-
-
-def _check_shadow(part: Part, shadow: Any) -> None:
-    primal = part.type
-    fix = f"make_zero({part.name}) builds one that fits"
-    if isinstance(shadow, types.Optional):
-        _refuse(part.name, f"has a shadow that may be None. {fix}")
-    if isinstance(primal, types.BaseTuple):
-        if not isinstance(shadow, types.BaseTuple) or len(shadow) != len(primal):
-            _refuse(part.name, f"is a tuple of {len(primal)}, but its shadow is {shadow}. {fix}")
-        if getattr(shadow, "fields", None) not in (None, getattr(primal, "fields", None)):
-            _refuse(part.name, f"is {primal}, but its shadow has other fields: {shadow}. {fix}")
-    elif is_inexact(primal):
-        allowed = types.Number if isinstance(primal, types.Complex) else types.Float | types.Integer
-        if not isinstance(shadow, allowed):
-            _refuse(part.name, f"is {primal}, but its shadow is {shadow}. {fix}")
-    elif holds_floats(primal) or (isinstance(primal, types.Record) and floats_in(primal)):
-        if not is_laid_out_alike(primal, shadow):
-            _refuse(part.name, f"is {primal}, but its shadow is {shadow}. {fix}")
-    elif is_float_array(primal):
-        if not (isinstance(shadow, types.Array) and is_memory(shadow)):
-            _refuse(part.name, f"is an array, but its shadow is {shadow}. {fix}")
-        if shadow.dtype != primal.dtype:
-            _refuse(
-                part.name,
-                f"has dtype {primal.dtype}, but its shadow has dtype {shadow.dtype}. {fix}",
-            )
-        if shadow.ndim != primal.ndim:
-            _refuse(
-                part.name,
-                f"has {primal.ndim} dimension(s), but its shadow's shape has {shadow.ndim}. {fix}",
-            )
-        if not shadow.mutable:
-            _refuse(part.name, f"has a read-only shadow. {fix}")
-
-
-def _refuse(name: str, problem: str) -> NoReturn:
-    raise ActivityError(f"argument `{name}` {problem}.")

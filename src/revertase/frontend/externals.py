@@ -70,7 +70,7 @@ _CONTAINERS = {
 }
 
 # What `print` and exceptions use to turn native values into Python objects, and to show them.
-_BOXING = frozenset(
+BOXING = frozenset(
     """
     NRT_adapt_ndarray_to_python_acqref NRT_meminfo_as_pyobject numba_unpickle numba_recreate_record
     numba_create_np_datetime numba_create_np_timedelta PyBool_FromLong PyBytes_FromStringAndSize
@@ -118,7 +118,7 @@ def externals_among(declared: Collection[str]) -> dict[str, External]:
     declared = {*declared, *filter(None, stand_ins)}  # the lowering must know that shadows move too
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
-        known.update(dict.fromkeys(_BOXING, _INERT))
+        known.update(dict.fromkeys(BOXING, _INERT))
     return {
         name: known[name]
         for name in sorted(known)

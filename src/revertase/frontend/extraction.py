@@ -16,15 +16,9 @@ from numba.core.environment import lookup_environment
 from numba.core.runtime import rtsys
 
 from revertase.frontend.kernels import as_dispatcher
+from revertase.frontend.raw_library import Compiled, RawLibrary
 from revertase.frontend.structure import map_dispatchers
-from revertase.frontend.target import (
-    Compiled,
-    RawLibrary,
-    is_users,
-    per_extraction,
-    private_target,
-    twin_of,
-)
+from revertase.frontend.target import is_users, per_extraction, private_target, twin_of
 
 
 @dataclass(frozen=True)

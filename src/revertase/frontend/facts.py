@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import registry
 from numba.core.datamodel import default_manager
@@ -15,6 +14,7 @@ from revertase.annotations import Active, Const, DuplicatedNoNeed
 from revertase.arrangement import Groups
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.binding import Binding, Leaf
+from revertase.frontend.emission import ARRAY_DATA_FIELD, SUCCESS, is_real
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program
 from revertase.frontend.holdings import Holdings
@@ -23,13 +23,12 @@ from revertase.frontend.regions import HANDLE, Regions
 from revertase.frontend.structure import (
     Part,
     as_array,
-    flatten,
-    is_differentiable,
+    has_floats,
     is_inexact,
     is_memory,
     is_object,
+    llvm_parameters,
     nodes,
-    reachable_types,
 )
 from revertase.modes import Mode
 from revertase_passes import request
@@ -39,8 +38,6 @@ from revertase_passes.request import Activity, Derivative, Parameter, Region, Re
 # `Facts.holdings`, or this one, which is all that sets, generators and the like lead to.
 OBJECTS = -1
 
-_SUCCESS = (0, -2)  # a value, and None
-_ARRAY_DATA = 4  # after meminfo, parent, nitems and itemsize
 _FIXED_REGIONS = 2  # the result and the exception
 
 
@@ -128,11 +125,11 @@ def gather_facts(binding: Binding, program: Program) -> Facts:
 
 def parameter_types(leaf: Leaf) -> list[Any]:
     """The LLVM types of the parameters that a leaf is flattened to."""
-    return flatten(default_manager.lookup(leaf.part.type).get_argument_type())
+    return llvm_parameters(leaf.part.type)
 
 
 def has_companion(parameter_type: Any) -> bool:
-    return parameter_type.is_pointer or isinstance(parameter_type, ir.FloatType | ir.DoubleType)
+    return parameter_type.is_pointer or is_real(parameter_type)
 
 
 def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
@@ -146,7 +143,7 @@ def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
         kind, llvm_types = leaf.part.type, parameter_types(leaf)
         pointees: dict[int, int] = {}
         if is_memory(kind):
-            position = 0 if isinstance(kind, types.Record) else _ARRAY_DATA
+            position = 0 if isinstance(kind, types.Record) else ARRAY_DATA_FIELD
             pointees[position] = described.index(next(arrays))
         elif isinstance(kind, types.UnicodeType):
             pointees[0] = len(regions)
@@ -171,7 +168,7 @@ def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
         regions=tuple(regions),
         mode=_sweep(call.mode),
         width=call.width,
-        success=_SUCCESS,
+        success=SUCCESS,
         externals=externals_among(program.declarations),
         aliases=aliases_among(program.declarations),
     )
@@ -194,7 +191,7 @@ def _result_region(facts: Facts) -> Region:
     pending = [(0, context.call_conv.get_return_type(result).pointee)]
     while pending:
         offset, llvm_type = pending.pop()
-        if isinstance(llvm_type, ir.FloatType | ir.DoubleType):
+        if is_real(llvm_type):
             floats.append((offset, str(llvm_type)))
         for item in getattr(llvm_type, "elements", ()):
             offset += -offset % context.get_abi_alignment(item)
@@ -221,34 +218,31 @@ def _is_result_active(binding: Binding, result: Any) -> bool:
     if call.result is Const:
         return False
     returns = f"`{call.kernel_name}` returns {types.unliteral(result)}"
-    has_floats = any(
-        is_differentiable(kind) or isinstance(kind, types.Record)
-        for kind in reachable_types(result)
-    )
-    if call.result is Active and not has_floats:
+    is_active = has_floats(result)
+    if call.result is Active and not is_active:
         raise ActivityError(
             f"the return activity is Active, but {returns}, which has no derivative. "
             "Leave the return activity out, or make it Const."
         )
     if call.mode in (Mode.Reverse, Mode.ReverseWithPrimal):
         if isinstance(result, types.Float | types.NoneType | types.Integer | types.Boolean):
-            return has_floats
+            return is_active
         raise ActivityError(
             f"{returns}, and {call.mode} can seed only a real scalar result. Use ReverseSplit or "
             "vjp to give it a seed, or pass Const as the return activity to ignore it."
         )
-    for part in nodes(Part("result", result)) if has_floats else ():
+    for part in nodes(Part("result", result)) if is_active else ():
         kind = part.type
         if isinstance(kind, types.BaseTuple) or is_inexact(kind) or isinstance(kind, types.Array):
             continue
         if call.mode.is_forward and _has_tangent_of_its_own_type(kind):
             continue
-        if any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind)):
+        if has_floats(kind):
             raise NotDifferentiableError(
                 f"{returns}, and the type {kind} cannot have a derivative in {call.mode}.\n"
                 "  Fix: return numbers, arrays or tuples, or pass Const as the return activity."
             )
-    return has_floats
+    return is_active
 
 
 def _has_tangent_of_its_own_type(kind: Any) -> bool:

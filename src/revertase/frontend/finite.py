@@ -11,9 +11,9 @@ from numba.core import cgutils
 from revertase.annotations import Shadowed
 from revertase.diagnostics.finite import Outputs, raise_unless_finite
 from revertase.errors import ActivityError
+from revertase.frontend.emission import Typed
 from revertase.frontend.frame import PYTHON_ERROR, STATUS, WORD, Frame, Outcome, extract
 from revertase.frontend.layouts import has_shadow
-from revertase.frontend.outputs import Typed
 from revertase.frontend.structure import Part, children, is_memory, leaves
 from revertase.frontend.target import RawContext
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from revertase.frontend.rules.arrays import Typed
+from revertase.frontend.emission import Typed, call_external
 from revertase.frontend.rules.emitter import Emitter
 from revertase.frontend.rules.steps import Step
 from revertase.frontend.structure import (
@@ -77,7 +77,5 @@ def _marked(emitter: Emitter, part: Part, whole: Any, origin: int) -> Any:
 
 
 def _mark(builder: Any, real: Any, origin: int) -> Any:
-    name = f"{MARK}f{32 if isinstance(real.type, ir.FloatType) else 64}"
-    signature = ir.FunctionType(real.type, [real.type, cgutils.int32_t])
-    function = cgutils.get_or_insert_function(builder.module, signature, name)
-    return builder.call(function, [real, cgutils.int32_t(origin)])
+    name = MARK + real.type.intrinsic_name
+    return call_external(builder, name, real.type, real, cgutils.int32_t(origin))

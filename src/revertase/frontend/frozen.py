@@ -22,9 +22,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.extraction import Program
 from revertase.frontend.global_reads import Scalar, Snapshot, is_library_code, reads_of
+from revertase.frontend.raw_library import Compiled
 from revertase.frontend.recompilation import compiles_alike, holds_arrays
-from revertase.frontend.structure import map_dispatchers
-from revertase.frontend.target import Compiled, is_users
+from revertase.frontend.structure import with_originals
+from revertase.frontend.target import is_users
 
 
 def check_frozen(program: Program) -> None:
@@ -102,10 +103,7 @@ _WATCHER = _Watcher()
 
 def _signature(result: Any) -> tuple[Any, ...]:
     """The argument types, as the CPU target has them."""
-    return tuple(
-        map_dispatchers(kind, lambda found: getattr(found, "original", None) or found)
-        for kind in result.signature.args
-    )
+    return tuple(map(with_originals, result.signature.args))
 
 
 def _counterparts(compiled: Compiled) -> Iterator[tuple[Any, Any]]:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numba.core import ir, registry
 
-from revertase.frontend.target import FROZEN_BYTES, is_users
+from revertase.frontend.raw_library import FROZEN_BYTES
+from revertase.frontend.target import is_users
 
 Scalar = bool | int | float | complex | str | bytes | np.number | np.bool_ | None
 

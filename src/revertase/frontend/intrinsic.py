@@ -9,7 +9,6 @@ call as for Python; in a function that is itself being differentiated, it links 
 from __future__ import annotations
 
 import inspect
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +31,7 @@ from revertase.frontend.kernels import apply
 from revertase.frontend.lifting import kernel_of
 from revertase.frontend.plan import Plan
 from revertase.frontend.plans import calls_own_derivative, plan_for
-from revertase.frontend.structure import map_dispatchers, map_type
+from revertase.frontend.structure import map_type, original_of, with_originals
 from revertase.frontend.tape_type import TapeType, make_tape
 from revertase.frontend.target import RawContext, Twin
 from revertase.modes import Mode
@@ -107,7 +106,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) 
     values = []
     for value, planned in zip(site.values, site.plan.facts.binding.value_types, strict=True):
         item = extract(builder, arguments[value.argument], value.path)
-        values.append(context.cast(builder, item, _with_originals(value.type), planned))
+        values.append(context.cast(builder, item, with_originals(value.type), planned))
     result = invocation.emit_call(context, builder, site.plan, values)
     return make_tape(builder, result) if site.plan.call.mode is Mode.ReverseSplit else result
 
@@ -138,10 +137,10 @@ def _site(
             values += [_Value(field, index, (i,)) for i, field in enumerate(kind.fields)]
     call = describe((*shape, *[CHECK_FINITE] * check_finite))
     check_annotations(call)
-    given = [_with_originals(value.type) for value in values]
+    given = [with_originals(value.type) for value in values]
     value_types = [map_type(kind, types.unliteral) for kind in given]
-    starts = list(itertools.accumulate((1 + count for count in call.shadow_counts), initial=0))
-    for start, kind in zip(starts, call.kinds, strict=False):
+    starts = call.starts
+    for start, kind in zip(starts, call.kinds, strict=True):
         if kind is Active:  # or a variable that starts as an integer would give two types of tape
             value_types[start] = map_type(value_types[start], _float_for_integer)
     while True:
@@ -169,7 +168,7 @@ def _kernel(given: Any) -> Any:
     if isinstance(kind, types.RecursiveCall):
         raise calls_own_derivative(kind.dispatcher_type.dispatcher.py_func.__qualname__)
     if isinstance(kind, types.Dispatcher):
-        dispatcher = _original(kind.dispatcher)
+        dispatcher = original_of(kind.dispatcher)
         if kind is not given and captures_memory(dispatcher):
             raise NotDifferentiableError(
                 f"`f` is {given.kind.__name__}, but compiled code has frozen the arrays that "
@@ -180,12 +179,3 @@ def _kernel(given: Any) -> Any:
     if isinstance(kind, _DATA) and kernel_of(kind) is None:
         raise ActivityError(f"`f` has type {kind}. Pass a function.")
     return Bound(kernel_of(kind) or apply)
-
-
-def _original(dispatcher: Any) -> Any:
-    """A function that is being differentiated sees twins, which last for one extraction."""
-    return getattr(dispatcher, "original", None) or dispatcher
-
-
-def _with_originals(kind: Any) -> Any:
-    return map_dispatchers(kind, _original)

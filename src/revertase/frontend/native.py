@@ -6,7 +6,6 @@ import ctypes
 import functools
 from collections.abc import Sequence
 from ctypes import c_int, c_size_t, c_ssize_t, c_void_p
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,9 @@ from revertase.frontend.layouts import (
     handle_in,
     layout_of,
 )
+from revertase.frontend.raw_memory import array_words, hold, read, view_at, write
 from revertase.frontend.structure import numpy_dtype
-from revertase.memory import Array, address
+from revertase.memory import Array
 
 # Byte offsets in Numba's C structures, which `containers/runtime.ll` spells out.
 _DESTRUCTOR, _DATA = 16, 24
@@ -48,21 +48,6 @@ _new_dict = ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t, c_ssize_t, c_ssize_t)(
 _lookup = ctypes.PYFUNCTYPE(c_ssize_t, c_void_p, c_void_p, c_ssize_t, c_void_p)(
     _HELPERS["dict_lookup"]
 )
-
-
-def read(at: int) -> int:
-    return c_ssize_t.from_address(at).value
-
-
-def write(at: int, *words: int) -> None:
-    (c_ssize_t * len(words)).from_address(at)[:] = list(words)
-
-
-def hold(handle: int) -> Any:
-    """A Python object that owns one new reference."""
-    owner = nrt.MemInfo(handle)
-    owner.acquire()
-    return owner
 
 
 class Container:
@@ -183,11 +168,7 @@ class Container:
 
     def put_array(self, position: int, slot: Slot, array: Array, like: Array | None = None) -> None:
         """With `like`, the axes that are never stepped along take its strides."""
-        start = address(array)
-        header = [_nrt_python.meminfo_new(start, array), 0, array.size, array.itemsize, start]
-        self._put(
-            position, slot, [*header, *array.shape, *(array if like is None else like).strides]
-        )
+        self._put(position, slot, array_words(array, (array if like is None else like).strides))
 
     def put_child(self, position: int, slot: Slot, child: Container) -> None:
         child.owner.acquire()
@@ -245,7 +226,7 @@ class Container:
         return self.start + position * self.layout.size
 
     def _column(self, offset: int, dtype: np.dtype[Any], count: int) -> Array:
-        return _view(self.start + offset, dtype, (count,), (self.layout.size,), self.owner)
+        return view_at(self.start + offset, dtype, (count,), (self.layout.size,), self.owner)
 
     def _put(self, position: int, slot: Slot, words: Sequence[int]) -> None:
         """Takes over the reference in `words`, and drops the one that was there."""
@@ -262,7 +243,7 @@ def _array_at(at: int, slot: Slot) -> Array:
     axes = (c_ssize_t * (2 * ndim)).from_address(at + ARRAY_SHAPE)[:]
     shape, strides = tuple(axes[:ndim]), tuple(axes[ndim:])
     owner = hold(read(at)) if read(at) else None
-    return _view(read(at + ARRAY_DATA), slot.dtype, shape, strides, owner)
+    return view_at(read(at + ARRAY_DATA), slot.dtype, shape, strides, owner)
 
 
 def container_in(value: object) -> Container | None:
@@ -304,21 +285,6 @@ def is_untyped(value: object) -> bool:
 def _grow() -> Any:
     address = install_runtime().get_pointer_to_function("revertase_varsize_grow")
     return ctypes.PYFUNCTYPE(c_int, c_void_p, c_ssize_t)(address)
-
-
-def _view(
-    start: int, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...], owner: Any
-) -> Array:
-    if 0 in shape:
-        return np.zeros(shape, dtype)
-    interface = {
-        "version": 3,
-        "typestr": f"|V{dtype.itemsize}",
-        "data": (start, False),
-        "shape": shape,
-        "strides": strides,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
 def _key_text(kind: Any, at: int, position: int) -> str:

@@ -18,16 +18,21 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.errors import ActivityError, NotDifferentiableError
-from revertase.frontend import guards, outputs
-from revertase.frontend.array_checks import may_overlap_itself
+from revertase.frontend import guards
+from revertase.frontend.array_checks import (
+    address_range,
+    may_overlap_itself,
+    ranges_meet,
+    shapes_differ,
+)
 from revertase.frontend.binding import Leaf
+from revertase.frontend.emission import Typed, call_external, real_pointer
 from revertase.frontend.frame import (
     POINTER,
     STATUS,
     WORD,
     Frame,
     Outcome,
-    call_external,
     extract,
     stored_result_type,
 )
@@ -39,7 +44,7 @@ from revertase_passes.request import OUT_OF_MEMORY
 _MEMINFO = types.MemInfoPointer(types.voidptr)
 
 
-def shadow_of(builder: Any, values: Mapping[int, Any], leaf: Leaf, lane: int) -> outputs.Typed:
+def shadow_of(builder: Any, values: Mapping[int, Any], leaf: Leaf, lane: int) -> Typed:
     """`values` is by position in the flat list."""
     argument = leaf.argument
     assert argument.position is not None
@@ -96,7 +101,7 @@ class Shadows:
                 "  Fix: hold its arrays in a tuple."
             )
         for each in self._all:
-            differs = guards.shapes_differ(builder, frame.array(each.place), each.given)
+            differs = shapes_differ(builder, frame.array(each.place), each.given)
             name = each.leaf.part.name
             problem = f"has a shadow of another shape. make_zero({name}) builds one that fits"
             outcome.fail_if(differs, ActivityError(f"argument `{name}` {problem}."))
@@ -116,7 +121,7 @@ class Shadows:
         for each, copy in self._staged(outcome):
             self._copy(each, copy, each.given)
 
-    def copies(self) -> list[outputs.Typed]:
+    def copies(self) -> list[Typed]:
         """The meminfos that staging has made, which may be null."""
         return [(_MEMINFO, self._frame.builder.load(slot)) for slot in self._copies]
 
@@ -148,12 +153,10 @@ class Shadows:
         shape, align = cgutils.unpack_tuple(builder, each.given.shape), float_alignment(kind)
         with cgutils.loop_nest(builder, shape, WORD) as index:
             elements = [
-                builder.bitcast(cgutils.get_item_pointer(context, builder, kind, a, index), POINTER)
-                for a in (source, target)
+                cgutils.get_item_pointer(context, builder, kind, a, index) for a in (source, target)
             ]
             for offset, name in floats_in(kind.dtype):
-                real = (ir.FloatType() if name == "float" else ir.DoubleType()).as_pointer()
-                old, new = (builder.bitcast(builder.gep(e, [WORD(offset)]), real) for e in elements)
+                old, new = (real_pointer(builder, each, offset, name) for each in elements)
                 builder.store(builder.load(old, align=align), new, align=align)
 
     def _staged_overlap(self) -> Any:
@@ -161,12 +164,11 @@ class Shadows:
         frame, builder, overlaps = self._frame, self._frame.builder, cgutils.false_bit
         primals = [frame.array(place) for place in range(len(frame.plan.facts.arrays))]
         for each in (each for each in self._all if each.may_differ):
-            low, high = guards.address_range(builder, each.given)
+            own = address_range(builder, each.given)
             others = (other.given for other in self._all if other is not each)
             for other in itertools.chain(primals, others):
-                start, stop = guards.address_range(builder, other)
-                meets = (builder.icmp_unsigned("<", *pair) for pair in ((low, stop), (start, high)))
-                overlaps = builder.or_(overlaps, builder.and_(*meets))
+                meets = ranges_meet(builder, own, address_range(builder, other))
+                overlaps = builder.or_(overlaps, meets)
             overlaps = builder.or_(overlaps, may_overlap_itself(builder, each.given))
         return overlaps
 
@@ -200,7 +202,7 @@ def open_tape(frame: Frame, outcome: Outcome) -> tuple[Any, Any]:
     return tape, owner
 
 
-def give_to_tape(frame: Frame, outcome: Outcome, tape: Any, extra: Sequence[outputs.Typed]) -> None:
+def give_to_tape(frame: Frame, outcome: Outcome, tape: Any, extra: Sequence[Typed]) -> None:
     """Hand over the references in `extra`, and those that the frame holds."""
     builder, nrt = frame.builder, frame.context.nrt
     owned = [(stored_result_type(frame.plan), frame.result(lane)) for lane in frame.lanes]

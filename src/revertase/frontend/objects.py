@@ -12,7 +12,8 @@ from revertase.errors import ActivityError
 from revertase.frontend.facts import Usage
 from revertase.frontend.holdings import Held, Holding, Holdings
 from revertase.frontend.layouts import WORD, Family, Slot, holds_floats
-from revertase.frontend.native import Container, read
+from revertase.frontend.native import Container
+from revertase.frontend.raw_memory import read
 from revertase.memory import float_offsets
 
 

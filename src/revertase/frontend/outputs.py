@@ -10,7 +10,9 @@ from numba.core import cgutils
 
 from revertase.annotations import Active, Const
 from revertase.frontend.binding import Argument, Leaf
-from revertase.frontend.frame import RETURNED_NONE, Frame, Outcome, extract, stored_result_type
+from revertase.frontend.emission import RETURNED_NONE, add_numbers
+from revertase.frontend.emission import Typed as Typed
+from revertase.frontend.frame import Frame, Outcome, extract, stored_result_type
 from revertase.frontend.guards import reallocate
 from revertase.frontend.layouts import has_shadow
 from revertase.frontend.plan import Plan
@@ -24,8 +26,6 @@ from revertase.frontend.structure import (
     nodes,
     tuple_like,
 )
-
-Typed = tuple[Any, Any]  # a Numba type, and an LLVM value of it
 
 
 def pack(frame: Frame, items: Sequence[Typed], like: Any = None) -> Typed:
@@ -82,7 +82,7 @@ class Adjoints:
                 frame.context.nrt.incref(frame.builder, kind, value)
                 return kind, value
             terms = convert(frame, value, kind, part.type), self._adjoint(position, part, lane)
-            return part.type, _add(frame.builder, part.type, *terms)
+            return part.type, add_numbers(frame.builder, part.type, *terms)
 
         root = Part(argument.name, argument.given)
         return fold(root, leaf, lambda part, items: pack(frame, items, shadow_types[part.key]))
@@ -197,12 +197,3 @@ def _per_lane(frame: Frame, make: Callable[[int], Typed]) -> Typed:
 
 def _per_lane_type(plan: Plan, kinds: Sequence[Any]) -> Any:
     return tuple_like(None, kinds) if plan.call.is_batched else kinds[0]
-
-
-def _add(builder: Any, kind: Any, first: Any, second: Any) -> Any:
-    if not isinstance(kind, types.Complex):
-        return builder.fadd(first, second)
-    for i in range(2):
-        total = builder.fadd(builder.extract_value(first, i), builder.extract_value(second, i))
-        first = builder.insert_value(first, total, i)
-    return first

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.runtime import _nrt_python, nrt
+from numba.core.runtime import nrt
 
 from revertase.arrangement import Arrangement, Groups, Operand
 from revertase.errors import ActivityError, NotDifferentiableError
@@ -23,10 +22,11 @@ from revertase.frontend.extraction import extract
 from revertase.frontend.facts import Facts, gather_facts
 from revertase.frontend.frozen import check_frozen
 from revertase.frontend.layouts import WORD
+from revertase.frontend.raw_memory import array_words, view_at
 from revertase.frontend.slow_path import never_plain, settle
 from revertase.frontend.structure import as_array, numpy_dtype
 from revertase.frontend.versions import Version, compile_version
-from revertase.memory import Array, address
+from revertase.memory import Array
 from revertase.modes import Mode
 
 # The start of a frame, in machine words: the derivative's two addresses, and then for each array
@@ -111,11 +111,9 @@ class Plan(Stored):
         stand_ins = [(self._slots[p][0], array) for p, array in arrangement.primals.items()]
         stand_ins += [(self._slots[p][1 + i], a) for (p, i), a in arrangement.shadows.items()]
         for slot, array in stand_ins:
-            start = address(array)
-            meminfo = _nrt_python.meminfo_new(start, array)  # a result may be a view of it
-            session.meminfos.append(nrt.MemInfo(meminfo))
-            header = [meminfo, 0, array.size, array.itemsize, start]
-            frame[slot] = [*header, *array.shape, *array.strides]
+            words = array_words(array, array.strides)
+            frame[slot] = [*words]
+            session.meminfos.append(nrt.MemInfo(words[0]))  # a result may be a view of it
         return session
 
     def _version(self, groups: Groups) -> Version:
@@ -142,16 +140,9 @@ class Plan(Stored):
 def _view(slot: Sequence[int], dtype: np.dtype[Any]) -> Array:
     ndim = (len(slot) - _SHAPE) // 2
     shape = tuple(slot[_SHAPE : _SHAPE + ndim])
-    if 0 in shape or not slot[_DATA]:  # the latter is an Optional that is None
+    if not slot[_DATA]:  # an Optional that is None
         return np.zeros(shape if ndim else 0, dtype)
-    interface = {
-        "version": 3,
-        "typestr": f"|V{dtype.itemsize}",
-        "data": (slot[_DATA], False),
-        "shape": shape,
-        "strides": tuple(slot[_SHAPE + ndim :]),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+    return view_at(slot[_DATA], dtype, shape, tuple(slot[_SHAPE + ndim :]))
 
 
 def _check_byte_order(name: str, slots: Sequence[Sequence[int]]) -> None:

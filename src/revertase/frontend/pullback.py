@@ -12,17 +12,19 @@ from numba.np.arrayobj import load_item
 
 from revertase.errors import ActivityError
 from revertase.frontend import finite, guards, nested, outputs
+from revertase.frontend.array_checks import shapes_differ
+from revertase.frontend.emission import Typed, real_pointer
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import POINTER, WORD, Frame, Outcome, extract
 from revertase.frontend.invocation import FRAME_HANDLE, call_address
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import (
     Part,
+    converts,
     float_alignment,
     floats_in,
     is_differentiable,
     is_float_array,
-    is_inexact,
     leaves,
     nodes,
 )
@@ -53,16 +55,11 @@ def _check_seed(part: Part, seed: Any) -> None:
         fits = isinstance(seed, types.BaseTuple) and len(seed) == len(wanted)
     elif isinstance(wanted, types.Array):
         fits = isinstance(seed, types.Array) and seed.ndim == wanted.ndim
-        fits = fits and (seed.dtype == wanted.dtype or _converts(seed.dtype, wanted.dtype))
+        fits = fits and (seed.dtype == wanted.dtype or converts(seed.dtype, wanted.dtype))
     else:
-        fits = _converts(seed, wanted)
+        fits = converts(seed, wanted)
     if not fits:
         _refuse(part, f"is {seed}, but that part of the result is {wanted}")
-
-
-def _converts(source: Any, target: Any) -> bool:
-    allowed = types.Number if isinstance(target, types.Complex) else types.Float | types.Integer
-    return is_inexact(target) and isinstance(source, allowed)
 
 
 def _refuse(part: Part, problem: str) -> NoReturn:
@@ -102,7 +99,7 @@ def emit_pullback(
     builder: Any,
     plan: Plan,
     handle: Any,
-    seeds: Sequence[outputs.Typed],
+    seeds: Sequence[Typed],
     *,
     is_nested: bool = False,
 ) -> Any:
@@ -149,9 +146,7 @@ def _arguments(frame: Frame, adjoints: outputs.Adjoints) -> list[Any]:
     return [*arguments, frame.field("exception", None)]
 
 
-def _seed_parts(
-    frame: Frame, seeds: Sequence[outputs.Typed]
-) -> list[tuple[Part, int, outputs.Typed]]:
+def _seed_parts(frame: Frame, seeds: Sequence[Typed]) -> list[tuple[Part, int, Typed]]:
     """Each differentiable part of the result, with its seed in each lane."""
     facts = frame.plan.facts
     if not facts.is_result_active:
@@ -167,9 +162,7 @@ def _seed_parts(
     return found
 
 
-def _check_seed_array(
-    frame: Frame, outcome: Outcome, part: Part, lane: int, given: outputs.Typed
-) -> None:
+def _check_seed_array(frame: Frame, outcome: Outcome, part: Part, lane: int, given: Typed) -> None:
     context, builder = frame.context, frame.builder
     seed = context.make_array(given[0])(context, builder, given[1])
     is_filled = builder.icmp_signed("!=", seed.nitems, WORD(0))
@@ -181,7 +174,7 @@ def _check_seed_array(
             problem = f"overlaps the shadow of `{leaf.part.name}`, which the pullback updates"
             outcome.fail_if(is_shadow, _error(part, problem))
     outcome.fail_if(guards.is_swapped(builder, seed), _error(part, "has a byte-swapped dtype"))
-    differs = guards.shapes_differ(builder, seed, outputs.result_array(frame, part, lane))
+    differs = shapes_differ(builder, seed, outputs.result_array(frame, part, lane))
     outcome.fail_if(differs, _error(part, "does not have the shape of that part of the result"))
 
 
@@ -199,13 +192,6 @@ def _add_array(frame: Frame, part: Part, lane: int, kind: Any, value: Any) -> No
             builder.store(outputs.convert(frame, number, kind.dtype, element), converted)
             source = converted
         for offset, name in floats_in(element):
-            real = context.get_value_type(types.float32 if name == "float" else types.float64)
-            into, term = (
-                builder.bitcast(
-                    builder.gep(builder.bitcast(pointer, POINTER), [WORD(offset)]),
-                    real.as_pointer(),
-                )
-                for pointer in (target, source)
-            )
+            into, term = (real_pointer(builder, each, offset, name) for each in (target, source))
             total = builder.fadd(builder.load(into, align=1), builder.load(term, align=1))
             builder.store(total, into, align=float_alignment(part.type))

@@ -10,8 +10,8 @@ from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.binding import Leaf
 from revertase.frontend.facts import Facts, Usage
 from revertase.frontend.layouts import CONTAINER_WORDS, WORD, layouts_within
-from revertase.frontend.native import write
 from revertase.frontend.objects import Survey
+from revertase.frontend.raw_memory import write
 from revertase.frontend.structure import Part, nodes
 from revertase.frontend.versions import Version
 from revertase.frontend.working_shadows import WorkingShadows

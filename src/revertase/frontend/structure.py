@@ -101,8 +101,24 @@ def map_dispatchers(root: Any, change: Callable[[Any], Any]) -> Any:
     return map_type(root, leaf) if has_any else root
 
 
+def original_of(dispatcher: Any) -> Any:
+    """The CPU dispatcher for a twin, which lasts for one extraction. Anything else is itself."""
+    return getattr(dispatcher, "original", None) or dispatcher
+
+
+def with_originals(kind: Any) -> Any:
+    """The type as the CPU target has it."""
+    return map_dispatchers(kind, original_of)
+
+
 def is_inexact(kind: Any) -> bool:
     return isinstance(kind, types.Float | types.Complex)
+
+
+def converts(source: Any, target: Any) -> bool:
+    """Whether a number of one type may stand for the derivative of a number of another."""
+    allowed = types.Number if isinstance(target, types.Complex) else types.Float | types.Integer
+    return is_inexact(target) and isinstance(source, allowed)
 
 
 def is_memory(kind: Any) -> bool:
@@ -145,7 +161,7 @@ def is_object(kind: Any) -> bool:
     model = default_manager.lookup(kind)
     if isinstance(model, models.OpaqueModel):  # None, a dispatcher, a dtype: the type says it all
         return isinstance(kind, types.RawPointer) or kind == types.pyobject
-    return any(part.is_pointer for part in flatten(model.get_argument_type()))
+    return any(part.is_pointer for part in llvm_parameters(kind))
 
 
 def contained_types(kind: Any) -> list[Any] | None:
@@ -175,6 +191,16 @@ def reachable_types(kind: Any) -> list[Any]:
                 found[part.type] = None
                 pending.extend(contained_types(part.type) or ())
     return list(found)
+
+
+def has_floats(kind: Any) -> bool:
+    """Whether a value leads to any float, or to a record, which may hold one."""
+    return any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
+
+
+def llvm_parameters(kind: Any) -> list[Any]:
+    """The LLVM types of the parameters that an argument is flattened to."""
+    return flatten(default_manager.lookup(kind).get_argument_type())
 
 
 def flatten(nested: Any) -> list[Any]:

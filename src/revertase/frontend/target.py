@@ -13,21 +13,17 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from typing import Any, TypeVar
+from weakref import WeakSet
 
-import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import (
     base,
     cgutils,
-    codegen,
     compiler,
     cpu,
-    debuginfo,
     decorators,
     dispatcher,
     errors,
@@ -40,72 +36,32 @@ from numba.core import (
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.np.ufunc.dufunc import DUFunc
-from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from revertase.frontend.checkpoints.marks import with_checkpoint
 from revertase.frontend.deep_calls import CallChain
 from revertase.frontend.parallel.parfors import marking_parfors
+from revertase.frontend.raw_library import (
+    FROZEN_BYTES,
+    Compiled,
+    LinesOnly,
+    RawCodegen,
+    RawLibrary,
+    array_in_place,
+)
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
-from revertase.frontend.substitutes import allow_inlining, loops_for, lowering_for, value_for
-from revertase.memory import byte_bounds
+from revertase.frontend.substitutes import loops_for, lowering_for, value_for
+from revertase.frontend.target_switch import TARGET, TargetSwitch, ufuncs_on_cpu
 
 T = TypeVar("T")
 
-TARGET = "revertase"
-FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """One function as the private target compiled it."""
-
-    twin: Twin
-    result: Any  # Numba's CompileResult
-
-
-class RawLibrary(codegen.JITCodeLibrary):
-    """IR as it was lowered: never optimised, never handed to the JIT."""
-
-    by_function: ClassVar[WeakValueDictionary[str, RawLibrary]] = WeakValueDictionary()
-
-    def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
-        self.compiled: Compiled | None = None
-        self.live_arrays: dict[str, np.ndarray] = {}  # globals read in place, by symbol
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def finalize(self) -> None:
-        self._finalized = True
-
-
-class _RawCodegen(codegen.JITCPUCodegen):
-    _library_class = RawLibrary
-
-    def insert_unresolved_ref(self, builder: Any, function_type: Any, name: str) -> Any:
-        # Mutual recursion: the whole program is linked at once, so the call can be direct.
-        return cgutils.get_or_insert_function(builder.module, function_type, name)
-
-
-class _LinesOnly(debuginfo.DIBuilder):
-    """Debug information without variables or types, which would only slow the passes down."""
-
-    def mark_variable(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def _di_subroutine_type(self, line: int, function: Any, argmap: Any) -> Any:
-        empty = self.module.add_metadata([])
-        return self.module.add_debug_info("DISubroutineType", {"types": empty})
-
 
 class RawContext(cpu.CPUContext):
-    DIBuilder = _LinesOnly
+    DIBuilder = LinesOnly
 
     def init(self) -> None:
         super().init()
-        self._internal_codegen = _RawCodegen(TARGET)
+        self._internal_codegen = RawCodegen(TARGET)
 
     @functools.cached_property
     def nrt(self) -> CountedScratch:
@@ -148,29 +104,9 @@ class RawContext(cpu.CPUContext):
         return loops_for(ufunc_key, super().get_ufunc_info(ufunc_key))
 
     def make_constant_array(self, builder: Any, typ: Any, ary: np.ndarray) -> Any:
-        """Give an array that Numba reads in place a symbol of known size, not a bare address."""
         if typ.layout in "CF" and ary.nbytes <= FROZEN_BYTES:
             return super().make_constant_array(builder, typ, ary)
-        low, high = byte_bounds(ary)
-        symbol = f"revertase.global.{low:x}.{high - low}"
-        variable = builder.module.globals.get(symbol)
-        if variable is None:
-            storage = ir.ArrayType(cgutils.int8_t, high - low)
-            variable = ir.GlobalVariable(builder.module, storage, symbol)
-            variable.global_constant = True
-            llvm.add_symbol(symbol, low)
-        self.active_code_library.live_arrays[f"{symbol}.{id(ary)}"] = ary
-        first = builder.gep(variable, [cgutils.intp_t(0), cgutils.intp_t(ary.ctypes.data - low)])
-        array = self.make_array(typ)(self, builder)
-        self.populate_array(
-            array,
-            data=builder.bitcast(first, array.data.type),
-            shape=[cgutils.intp_t(n) for n in ary.shape],
-            strides=[cgutils.intp_t(n) for n in ary.strides],
-            itemsize=cgutils.intp_t(ary.itemsize),
-            meminfo=None,
-        )
-        return array._getvalue()
+        return array_in_place(self, builder, typ, ary)
 
 
 class _TypingContext(typing.Context):
@@ -320,52 +256,6 @@ def forget_twins(*, numbas_too: bool) -> None:
             twin.overloads.clear()  # its `@overload` keeps the twin, and will compile it again
 
 
-class _TargetSwitch(event.Listener):
-    """Runs each compilation under its own dispatcher's target.
-
-    Under one blanket override, a CPU dispatcher that typing happens to compile (a jitclass method)
-    would bind to this target's overloads, and the user's own code would then fail to compile.
-    """
-
-    def __init__(self) -> None:
-        self._overrides: list[Any] = []
-        self._targets = ["cpu"]
-
-    def on_start(self, started: Any) -> None:
-        target = TARGET if isinstance(started.data["dispatcher"], Twin) else "cpu"
-        self._overrides.append(target_extension.target_override(target))
-        self._overrides[-1].__enter__()
-        self._targets.append(target)
-        allow_inlining(target != TARGET)
-
-    def on_end(self, ended: Any) -> None:
-        self._overrides.pop().__exit__(None, None, None)
-        self._targets.pop()
-        allow_inlining(self._targets[-1] != TARGET)
-
-
-@contextmanager
-def on_cpu() -> Iterator[None]:
-    """For a compilation of Numba's that announces no event, in the midst of one of ours."""
-    allow_inlining(True)
-    try:
-        with target_extension.target_override("cpu"):
-            yield
-    finally:
-        allow_inlining(target_extension.current_target() != TARGET)
-
-
-@contextmanager
-def _ufuncs_on_cpu() -> Iterator[None]:
-    """Typing a call to a `@vectorize` function may compile its kernel, for the user to keep."""
-    original = UFuncDispatcher._compile_core
-    UFuncDispatcher._compile_core = on_cpu()(original)
-    try:
-        yield
-    finally:
-        UFuncDispatcher._compile_core = original
-
-
 @contextmanager
 def default_flags() -> Iterator[None]:
     """Compile as if called from Python: inherit no `fastmath` from a function being compiled."""
@@ -383,8 +273,8 @@ def private_target() -> Iterator[None]:
         rtsys.initialize(registry.cpu_target.target_context)  # the runtime needs the real JIT
         scope.enter_context(default_flags())
         if not _user_twins:  # two listeners would undo their overrides in the wrong order
-            scope.enter_context(event.install_listener("numba:compile", _TargetSwitch()))
-            scope.enter_context(_ufuncs_on_cpu())
+            scope.enter_context(event.install_listener("numba:compile", TargetSwitch(Twin)))
+            scope.enter_context(ufuncs_on_cpu())
             scope.enter_context(marking_parfors(RawContext))
         scope.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore", errors.NumbaDebugInfoWarning)  # source in no file

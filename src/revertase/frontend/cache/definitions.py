@@ -23,6 +23,7 @@ from numba.stencils.stencil import StencilFunc
 from revertase.frontend.cache.errors import NotCacheableError
 from revertase.frontend.cache.extensions import representation_of
 from revertase.frontend.cache.libraries import captured, home_of, is_library, is_standard
+from revertase.frontend.structure import original_of
 from revertase.frontend.substitutes import declared_options
 
 DEFINED = (
@@ -166,7 +167,7 @@ def _type(kind: Any) -> tuple[object, ...]:
     if isinstance(kind, types.FunctionType | types.ExternalFunctionPointer):
         raise NotCacheableError("it takes a function by its address")
     if isinstance(kind, types.Dispatcher):
-        return (getattr(kind.dispatcher, "original", None) or kind.dispatcher,)
+        return (original_of(kind.dispatcher),)
     if isinstance(kind, types.Function):
         return (kind.typing_key,)
     if isinstance(kind, types.ClassType):

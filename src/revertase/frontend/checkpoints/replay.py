@@ -8,7 +8,7 @@ from dataclasses import replace
 from numba import types
 
 from revertase.arrangement import Groups
-from revertase.frontend import externals
+from revertase.frontend.externals import BOXING
 from revertase.frontend.facts import OBJECTS, Facts, parameter_types
 from revertase.frontend.holdings import Holding
 from revertase.frontend.layouts import (
@@ -26,7 +26,7 @@ from revertase_passes.checkpoints import marks
 from revertase_passes.request import PAYLOAD, Extent, Mode, Path, Replay, Request
 
 GENERATORS = tuple(f"numba_get_{name}_random_state" for name in ("np", "py", "internal"))
-_PRINTING = frozenset({"numba_gil_ensure", "numba_gil_release", "printf", *externals._BOXING})
+_PRINTING = frozenset({"numba_gil_ensure", "numba_gil_release", "printf", *BOXING})
 _SHOWING = frozenset({"printf", "PySys_FormatStdout", "PySys_WriteStdout"})
 # What an exception with a message that is made at run time needs.
 _HARMLESS = frozenset({"NRT_Allocate", "NRT_Free"})

@@ -11,7 +11,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from revertase.frontend.checkpoints import blocks, runs
 from revertase.frontend.parallel.runtime import _export
 from revertase.frontend.tape_runtime import install_tape_runtime
-from revertase.frontend.target import default_flags, on_cpu
+from revertase.frontend.target import default_flags
+from revertase.frontend.target_switch import on_cpu
 from revertase_passes.checkpoints import marks
 
 _EXPORTED: dict[str, Callable[..., int]] = {

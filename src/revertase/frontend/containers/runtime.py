@@ -7,11 +7,11 @@ from importlib import resources
 from typing import Any
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 from numba.core import cgutils, registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
+from revertase.frontend.emission import call_external
 from revertase.frontend.glue import GlueLibrary
 
 
@@ -38,5 +38,4 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Call a function of this runtime or of Numba's. Every pointer is passed as bytes."""
     install_runtime()
     passed = [builder.bitcast(a, cgutils.voidptr_t) if a.type.is_pointer else a for a in arguments]
-    signature = ir.FunctionType(result, [argument.type for argument in passed])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), passed)
+    return call_external(builder, name, result, *passed)

@@ -8,7 +8,8 @@ from typing import Any
 
 from revertase.frontend.frozen import data_names, refuse_changed
 from revertase.frontend.recompilation import fingerprint
-from revertase.frontend.target import default_flags, on_cpu, per_extraction, private_jit
+from revertase.frontend.target import default_flags, per_extraction, private_jit
+from revertase.frontend.target_switch import on_cpu
 
 
 def compile_body(

@@ -25,8 +25,10 @@ from numba.core.typing.templates import AbstractTemplate
 
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.library.bodies import compile_body
+from revertase.frontend.raw_library import RawLibrary
+from revertase.frontend.structure import original_of
 from revertase.frontend.substitutes import substitute_calls, substitute_lowering, value_for
-from revertase.frontend.target import RawContext, RawLibrary, Twin, per_extraction, twin_of
+from revertase.frontend.target import RawContext, Twin, per_extraction, twin_of
 
 _UNKNOWN_TARGET = (
     "a first-class function was called that the kernel does not name, beside others of the same "
@@ -122,7 +124,7 @@ def _compile_target(context: Any, function: Any, signature: Any) -> Any:
 def _constant(context: Any, builder: Any, kind: Any, function: Any) -> Any:
     kind = kind.get_precise()
     is_known = isinstance(function, CFunc | Dispatcher)
-    original = getattr(function, "original", None) or function
+    original = original_of(function)
     if kind.is_precise():
         switch = _switch(context, kind)
         if is_known:

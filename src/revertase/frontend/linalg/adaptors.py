@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import cgutils
 
+from revertase.frontend.emission import call_external
 from revertase.frontend.finite_rules import mark_in_place
 from revertase.frontend.linalg.primitives import (
     BYTE,
@@ -27,7 +28,6 @@ from revertase.frontend.linalg.primitives import (
     Action,
     Kind,
     Product,
-    call,
     call_primitive,
     define,
 )
@@ -239,7 +239,7 @@ class _Tape:
 
     def _allocate(self, size: Any) -> Any:
         builder = self._builder
-        memory = call(builder, TAPE_ALLOC, POINTER, self._tape, size)
+        memory = call_external(builder, TAPE_ALLOC, POINTER, self._tape, size)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, memory)):
             builder.ret(STATUS(OUT_OF_MEMORY))
         return memory

@@ -10,7 +10,8 @@ from numba.core import target_extension
 from numba.core.typing.templates import builtin_registry
 from numba.extending import overload
 
-from revertase.frontend.target import TARGET, Twin
+from revertase.frontend.target import Twin
+from revertase.frontend.target_switch import TARGET
 
 BLAS_TYPES = (types.float32, types.float64, types.complex64, types.complex128)
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba.core import cgutils
 
+from revertase.frontend.emission import call_external
 from revertase_passes.request import CustomRule, External, Role
 
 PREFIX = "blas."
@@ -102,14 +103,9 @@ EXTERNALS = {
 }
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
 def call_primitive(builder: Any, name: str, *arguments: Any) -> None:
     """Leaves the function with any status but zero: a derivative of the call may need memory."""
-    status = call(builder, name, STATUS, POINTER(None), POINTER(None), *arguments)
+    status = call_external(builder, name, STATUS, POINTER(None), POINTER(None), *arguments)
     with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, status)):
         builder.ret(status)
 

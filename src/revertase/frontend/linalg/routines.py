@@ -11,7 +11,8 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np import linalg
 
-from revertase.frontend.linalg.primitives import POINTER, call
+from revertase.frontend.emission import call_external
+from revertase.frontend.linalg.primitives import POINTER
 
 _LIBRARIES = {"getrf": "lapack", "getrs": "lapack", "trmm": "blas", "trsm": "blas"}
 
@@ -45,7 +46,9 @@ def routine(name: str) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(arguments, cgutils.unpack_tuple(builder, values[0]), strict=True)
             addresses = (address(context, builder, *pair) for pair in pairs)
-            call(builder, symbol, ir.VoidType(), *(builder.bitcast(a, POINTER) for a in addresses))
+            call_external(
+                builder, symbol, ir.VoidType(), *(builder.bitcast(a, POINTER) for a in addresses)
+            )
             return context.get_dummy_value()
 
         return types.none(arguments), emit

@@ -12,17 +12,9 @@ from llvmlite import ir
 from numba.core import cgutils, registry
 from numba.np.linalg import check_blas_return, ensure_blas
 
+from revertase.frontend.emission import call_external
 from revertase.frontend.glue import GlueLibrary
-from revertase.frontend.linalg.primitives import (
-    BYTE,
-    STATUS,
-    WORD,
-    Action,
-    Kind,
-    Product,
-    call,
-    define,
-)
+from revertase.frontend.linalg.primitives import BYTE, STATUS, WORD, Action, Kind, Product, define
 
 _LANES = 4
 _NORMAL, _TRANSPOSED = BYTE(ord("n")), BYTE(ord("t"))
@@ -48,7 +40,7 @@ def install_for(letter: str) -> None:
 
 
 def _call_blas(builder: Any, name: str, kind: Kind, *arguments: Any) -> None:
-    status = call(builder, name, STATUS, BYTE(ord(kind.letter)), *arguments)
+    status = call_external(builder, name, STATUS, BYTE(ord(kind.letter)), *arguments)
     check_blas_return(registry.cpu_target.target_context, builder, status)
 
 

@@ -20,7 +20,8 @@ from numba.np.ufunc import parallel
 
 from revertase.frontend.parallel import contention, pool, reversal, words
 from revertase.frontend.tape_runtime import install_tape_runtime
-from revertase.frontend.target import default_flags, on_cpu
+from revertase.frontend.target import default_flags
+from revertase.frontend.target_switch import on_cpu
 from revertase_passes.parallel import marks
 
 _launcher = ctypes.c_ssize_t(pool.ANY_THREAD)

@@ -1,0 +1,85 @@
+"""What the private target produces: LLVM IR as Numba lowers it, with lines and nothing more."""
+# mypy: disallow-subclassing-any=False
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import llvmlite.binding as llvm
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, codegen, debuginfo
+
+from revertase.memory import byte_bounds
+
+FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """One function as the private target compiled it."""
+
+    twin: Any
+    result: Any  # Numba's CompileResult
+
+
+class RawLibrary(codegen.JITCodeLibrary):
+    """IR as it was lowered: never optimised, never handed to the JIT."""
+
+    by_function: ClassVar[WeakValueDictionary[str, RawLibrary]] = WeakValueDictionary()
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner, name)
+        self.compiled: Compiled | None = None
+        self.live_arrays: dict[str, np.ndarray] = {}  # globals read in place, by symbol
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+
+class RawCodegen(codegen.JITCPUCodegen):
+    _library_class = RawLibrary
+
+    def insert_unresolved_ref(self, builder: Any, function_type: Any, name: str) -> Any:
+        # Mutual recursion: the whole program is linked at once, so the call can be direct.
+        return cgutils.get_or_insert_function(builder.module, function_type, name)
+
+
+class LinesOnly(debuginfo.DIBuilder):
+    """Debug information without variables or types, which would only slow the passes down."""
+
+    def mark_variable(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def _di_subroutine_type(self, line: int, function: Any, argmap: Any) -> Any:
+        empty = self.module.add_metadata([])
+        return self.module.add_debug_info("DISubroutineType", {"types": empty})
+
+
+def array_in_place(context: Any, builder: Any, kind: Any, value: np.ndarray) -> Any:
+    """Give a global array that Numba does not copy a symbol of known size, not a bare address."""
+    low, high = byte_bounds(value)
+    symbol = f"revertase.global.{low:x}.{high - low}"
+    variable = builder.module.globals.get(symbol)
+    if variable is None:
+        storage = ir.ArrayType(cgutils.int8_t, high - low)
+        variable = ir.GlobalVariable(builder.module, storage, symbol)
+        variable.global_constant = True
+        llvm.add_symbol(symbol, low)
+    context.active_code_library.live_arrays[f"{symbol}.{id(value)}"] = value
+    first = builder.gep(variable, [cgutils.intp_t(0), cgutils.intp_t(value.ctypes.data - low)])
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array,
+        data=builder.bitcast(first, array.data.type),
+        shape=[cgutils.intp_t(n) for n in value.shape],
+        strides=[cgutils.intp_t(n) for n in value.strides],
+        itemsize=cgutils.intp_t(value.itemsize),
+        meminfo=None,
+    )
+    return array._getvalue()
