@@ -5,18 +5,16 @@ there. An array that changed in place, a module's attribute and code from the di
 such record. Those are doubts, and are settled by compiling the function afresh.
 """
 
-# mypy: disallow-subclassing-any=False
-
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
 from numba import types
-from numba.core import event, registry
+from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.errors import NotDifferentiableError
@@ -26,6 +24,7 @@ from revertase.frontend.raw_library import Compiled
 from revertase.frontend.recompilation import compiles_alike, holds_arrays
 from revertase.frontend.structure import with_originals
 from revertase.frontend.target import is_users
+from revertase.frontend.watching import after_compiling
 
 
 def check_frozen(program: Program) -> None:
@@ -57,48 +56,27 @@ def check_globals(dispatcher: Any) -> None:
 def watch(program: Program, on_stale: Callable[[], None]) -> None:
     """Call `on_stale` if Numba later compiles a part of `program` from other values."""
     for compiled in program.functions:
-        if compiled.twin.original is not None and is_users(compiled.twin.py_func):
-            entry = _Watch(_signature(compiled.result), reads_of(compiled.result), on_stale)
-            _WATCHER.add(compiled.twin.original, entry)
+        original, result = compiled.twin.original, compiled.result
+        if original is not None and is_users(compiled.twin.py_func):
+            is_stale = partial(_has_other_values, original, _signature(result), reads_of(result))
+            after_compiling(original, is_stale, on_stale)
 
 
-@dataclass(eq=False)
-class _Watch:
-    signature: tuple[Any, ...]
-    reads: dict[str, list[Snapshot]]
-    on_stale: Callable[[], None]
-
-
-class _Watcher(event.Listener):
-    def __init__(self) -> None:
-        self._watches: dict[Any, list[_Watch]] = {}
-
-    def add(self, dispatcher: Any, entry: _Watch) -> None:
-        if not self._watches:
-            event.register("numba:compile", self)
-        self._watches.setdefault(dispatcher, []).append(entry)
-
-    def on_start(self, started: Any) -> None:
-        pass
-
-    def on_end(self, ended: Any) -> None:
-        dispatcher, signature = ended.data["dispatcher"], tuple(ended.data["args"])
-        watches = [w for w in self._watches.get(dispatcher, ()) if w.signature == signature]
-        if not watches or signature not in dispatcher.overloads:
-            return
-        now = reads_of(dispatcher.overloads[signature])
-        for entry in watches:
-            if not all(
-                value.is_among(now.get(name, ()))
-                for name, values in entry.reads.items()
-                for value in values
-                if name in now or not is_library_code(value.value)
-            ):
-                self._watches[dispatcher].remove(entry)
-                entry.on_stale()
-
-
-_WATCHER = _Watcher()
+def _has_other_values(
+    dispatcher: Any,
+    signature: tuple[Any, ...],
+    reads: dict[str, list[Snapshot]],
+    compiled_for: tuple[Any, ...],
+) -> bool:
+    if compiled_for != signature or signature not in dispatcher.overloads:
+        return False
+    now = reads_of(dispatcher.overloads[signature])
+    return not all(
+        value.is_among(now.get(name, ()))
+        for name, values in reads.items()
+        for value in values
+        if name in now or not is_library_code(value.value)
+    )
 
 
 def _signature(result: Any) -> tuple[Any, ...]:

@@ -4,8 +4,6 @@ A key reads the present values, but Numba and revertase both keep what they comp
 ones. Such code must not be stored under that key, nor be given the derivative that is.
 """
 
-# mypy: disallow-subclassing-any=False
-
 from __future__ import annotations
 
 import operator
@@ -13,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numba import types
-from numba.core import dispatcher, event, registry
+from numba.core import dispatcher, registry
 from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
 
 from revertase.frontend.cache.dependencies import Dependencies, Record
@@ -23,6 +21,7 @@ from revertase.frontend.frozen import is_unchanged
 from revertase.frontend.global_reads import Snapshot, is_library_code, reads_of
 from revertase.frontend.recompilation import compiles_alike
 from revertase.frontend.target import is_users
+from revertase.frontend.watching import after_compiling
 
 _first_seen: dict[tuple[int, str], tuple[object, Record]] = {}
 _changed: dict[tuple[int, str], str] = {}
@@ -92,26 +91,8 @@ def _has_present_values(function: Any, result: Any, found: Dependencies) -> bool
     return True
 
 
-class _Watcher(event.Listener):
-    def __init__(self) -> None:
-        self._watches: dict[Any, list[tuple[Dependencies, Callable[[], None]]]] = {}
-
-    def add(self, found: Dependencies, on_stale: Callable[[], None]) -> None:
-        for each in found.definitions:
-            if isinstance(each, dispatcher.Dispatcher) and is_users(each.py_func):
-                if not self._watches:
-                    event.register("numba:compile", self)
-                self._watches.setdefault(each, []).append((found, on_stale))
-
-    def on_start(self, started: Any) -> None:
-        pass
-
-    def on_end(self, ended: Any) -> None:
-        watches = self._watches.get(ended.data["dispatcher"], [])
-        for watch in [each for each in watches if each[0].have_changed()]:
-            watches.remove(watch)
-            watch[1]()
-
-
-# For what was loaded: calls `on_stale` if Numba later compiles a part of it from other values.
-watch = _Watcher().add
+def watch(found: Dependencies, on_stale: Callable[[], None]) -> None:
+    """For what was loaded: call `on_stale` if Numba later compiles a part from other values."""
+    for each in found.definitions:
+        if isinstance(each, dispatcher.Dispatcher) and is_users(each.py_func):
+            after_compiling(each, lambda _: found.have_changed(), on_stale)
