@@ -153,7 +153,7 @@ class Extent:
 
 @dataclass(frozen=True)
 class Replay:
-    """What checkpointing must know in order to run code again; see `checkpoints.marks`."""
+    """What checkpointing must know in order to run code again; see `marks.checkpoints`."""
 
     extents: tuple[Extent, ...] = ()
     uncharted: frozenset[int] = frozenset()  # regions with memory that no extent covers

@@ -14,7 +14,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Worklist, defined_callee
 from revertase_passes.analysis.spans import length_of
 from revertase_passes.analysis.timing import Timing
-from revertase_passes.analysis.varied import Varied, scalar_of
+from revertase_passes.analysis.varied import Varied
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Instruction, Value
@@ -136,7 +136,7 @@ class Activity:
             address, size = operands[1], operands[0].type.size
             if operands[0].type.is_pointer:
                 return False
-            if scalar_of(operands[0].type).is_float:
+            if operands[0].type.scalar.is_float:
                 return self.points_to_active(address)
         else:
             return False

@@ -15,7 +15,6 @@ from enum import Enum
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, Worklist, defined_callee
 from revertase_passes.analysis.spans import ANYWHERE, START, Cells, Span, address_step, length_of
-from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
     Argument,
@@ -27,6 +26,7 @@ from revertase_passes.ir.values import (
     Variable,
     int_of,
 )
+from revertase_passes.marks.checkpoints import pool_key
 from revertase_passes.request import Parameter, Region
 
 _POINTER_SIZE = 8
@@ -64,6 +64,11 @@ class Object:
         """Whether this may be the very memory that some other object stands for."""
         return self.origin in (Origin.UNKNOWN, Origin.OPAQUE, Origin.RETURNED)
 
+    @property
+    def held(self) -> list[Object]:
+        """What the pointers in it may point into."""
+        return [target for _, _, (target, _) in self.pointers]
+
     def __repr__(self) -> str:
         name = self.region.name if self.region else self.site.name if self.site else ""
         return f"{self.origin.value} {name}#{self.number}"
@@ -78,7 +83,7 @@ def reachable(roots: Iterable[Object]) -> list[Object]:
     found = list(dict.fromkeys(roots))
     seen = set(found)
     for holder in found:  # grows meanwhile
-        for target in [*(cell[2][0] for cell in holder.pointers), *holder.parts.values()]:
+        for target in [*holder.held, *holder.parts.values()]:
             if target not in seen:
                 seen.add(target)
                 found.append(target)
@@ -100,9 +105,7 @@ class Aliases:
         self.returned: dict[Instruction, list[Object]] = {}  # by each call with a custom rule
         self._places: dict[Value, dict[Object, Span]] = {}
         self._by_site: dict[Value, Object] = {}
-        self._pools: dict[
-            tuple[Value, ...], Instruction
-        ] = {}  # a site stands for all that share one
+        self._pools: dict[tuple[Value, ...], Instruction] = {}  # one site stands for each
         self._work = Worklist(program.instructions)
         self.regions = self._describe(list(regions), None)
         self.unknown = self._new(Origin.UNKNOWN, None)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from revertase_passes.checkpoints import marks
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
+from revertase_passes.marks import checkpoints as marks
 from revertase_passes.request import CustomRule, External, Request, Role
 from revertase_passes.rules.lookup import function_rule, rule_for
 from revertase_passes.rules.rule import Rule

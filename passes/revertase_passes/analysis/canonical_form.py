@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from revertase_passes.analysis.cfg import live_predecessors, live_successors, returning_blocks
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.graph import Dominators
-from revertase_passes.ir.values import Block, Constant, Function, Instruction, i64
+from revertase_passes.ir.patterns import is_fixed_alloca
+from revertase_passes.ir.values import Block, Function, Instruction, i64
 
 Edges = dict[Block, list[Block]]
 
@@ -33,8 +34,7 @@ def _of_function(fn: Function) -> Iterator[str]:
     if len(returning_blocks(fn)) > 1:
         yield "there is more than one unmarked ret"
     for each in fn.instructions():
-        is_fixed = each.opcode == "alloca" and all(isinstance(v, Constant) for v in each.operands)
-        if is_fixed and each.block is not fn.entry:
+        if is_fixed_alloca(each) and each.block is not fn.entry:
             yield f"alloca %{each.name} is not in the entry block"
 
 

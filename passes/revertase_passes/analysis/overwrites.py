@@ -78,7 +78,7 @@ class Overwrites:
         self._rearranged = rearranged_objects(aliases)
         self._holders: dict[Object, list[Object]] = defaultdict(list)
         for holder in aliases.regions:
-            for target in [*(cell[2][0] for cell in holder.pointers), *holder.parts.values()]:
+            for target in [*holder.held, *holder.parts.values()]:
                 self._holders[target].append(holder)
 
     def obstacle(self, load: Instruction, pointer: Value) -> str | None:
@@ -94,6 +94,18 @@ class Overwrites:
             if later >> each.number & 1 and not self._is_only_refilled(each, load):
                 return f"reads `{_name(each)}`, which is overwritten later"
         return None
+
+    def is_written_after(self, call: Instruction, each: Object) -> bool:
+        """Whether `each` may be written between `call` and its turn in the reverse sweep."""
+        later = self._later[call] | self._after_return[self._program.owner[call.block]]
+        return any(
+            later >> o.number & 1 or o in self._aliases.escaped for o in (each, each.whole) if o
+        )
+
+    def may_be_dropped(self, each: Object) -> bool:
+        """Whether the kernel may make one of the caller's structures let go of it."""
+        owners = postorder(self._holders[each], self._holders.__getitem__) if each.region else ()
+        return any(owner in self._rearranged for owner in owners)
 
     def written_in_loops(self, forest: LoopForest) -> dict[Loop, int]:
         masks = dict.fromkeys(forest.loops, 0)
@@ -132,20 +144,16 @@ class Overwrites:
         is_exposed = is_split and reader not in self._program.reversed_at_once
         if is_exposed and each in self._aliases.outliving:
             return f"reads `{_name(each)}`, which the caller may overwrite before the pullback"
-        if each.region and self._may_be_dropped(each):
+        if self.may_be_dropped(each):
             return f"reads `{_name(each)}`, which its owner may let go of"
         return None
-
-    def _may_be_dropped(self, each: Object) -> bool:
-        owners = postorder(self._holders[each], self._holders.__getitem__)
-        return any(owner in self._rearranged for owner in owners)
 
     def _add_writes_of_calls(self) -> None:
         program = self._program
         total: dict[Function, int] = defaultdict(int)
         for instruction, mask in self._writes.items():
             total[program.owner[instruction.block]] |= mask
-        for group in reversed(strong_components(program.functions, self._callers)):
+        for group in reversed(strong_components(program.functions, program.calling)):
             mask = 0
             for function in group:
                 mask |= total[function]
@@ -154,21 +162,15 @@ class Overwrites:
                     self._writes[call] = mask
                     total[program.owner[call.block]] |= mask
 
-    def _callers(self, function: Function) -> list[Function]:
-        return [self._program.owner[call.block] for call in self._program.callers[function]]
-
-    def _live_successors(self, block: Block) -> list[Block]:
-        return [each for each in block.successors if each not in self._program.raising]
-
     def _scan(self, function: Function) -> None:
         """Note what may be written after each load and call, before `function` returns."""
         onward: dict[Block, int] = {}
-        for group in strong_components([function.entry], self._live_successors):
+        for group in strong_components([function.entry], self._program.live_successors):
             after = inside = 0
             for block in group:
                 for instruction in block.instructions:
                     inside |= self._writes.get(instruction, 0)
-                for successor in self._live_successors(block):
+                for successor in self._program.live_successors(block):
                     after |= onward.get(successor, 0)
             is_cycle = len(group) > 1 or group[0] in group[0].successors
             for block in group:
@@ -184,7 +186,7 @@ class Overwrites:
     def _written_after_return(self) -> dict[Function, int]:
         program = self._program
         after: dict[Function, int] = defaultdict(int)
-        for group in strong_components(program.functions, self._callers):
+        for group in strong_components(program.functions, program.calling):
             mask = 0
             for call in (call for function in group for call in program.callers[function]):
                 if timing_of(call) is None:

@@ -8,9 +8,9 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.timing import Timing, timing_of
-from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.graph import postorder, reverse_postorder
 from revertase_passes.ir.values import Block, Function, Instruction, Module, Value
+from revertase_passes.marks.checkpoints import pool_key
 from revertase_passes.request import Request
 
 
@@ -19,14 +19,14 @@ def defined_callee(instruction: Instruction) -> Function | None:
     return callee if isinstance(callee, Function) and callee.blocks else None
 
 
+def called_in(blocks: Iterable[Block]) -> list[Function]:
+    """The definitions that these blocks call, once for each call."""
+    return [callee for b in blocks for each in b.instructions if (callee := defined_callee(each))]
+
+
 def callees(roots: Iterable[Function], opaque: Container[Function] = ()) -> list[Function]:
     """`roots` and all that they call, short of the `opaque` functions."""
-
-    def direct(function: Function) -> list[Function]:
-        called = map(defined_callee, function.instructions())
-        return [each for each in called if each and each not in opaque]
-
-    return postorder(roots, direct)
+    return postorder(roots, lambda f: [each for each in called_in(f.blocks) if each not in opaque])
 
 
 class Program:
@@ -74,16 +74,15 @@ class Program:
                 self.functions.append(callee)
             self.callers.setdefault(callee, []).append(instruction)
 
+    def live_successors(self, block: Block) -> list[Block]:
+        return [each for each in block.successors if each not in self.raising]
+
+    def calling(self, function: Function) -> list[Function]:
+        return [self.owner[call.block] for call in self.callers[function]]
+
     def with_callers(self, functions: Iterable[Function]) -> set[Function]:
         """`functions`, and all that call them at any depth."""
-        found = set(functions)
-        pending = list(found)
-        while pending:
-            for call in self.callers[pending.pop()]:
-                if (caller := self.owner[call.block]) not in found:
-                    found.add(caller)
-                    pending.append(caller)
-        return found
+        return set(postorder(functions, self.calling))
 
     def direct_allocation(self, pointer: Value) -> Instruction | None:
         """The allocation whose latest result `pointer` certainly points into."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.routes import Routes
-from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.values import Block, Instruction, Value
+from revertase_passes.marks.checkpoints import pool_key
 
 
 def retained_by(
@@ -46,7 +46,7 @@ def retained_by(
             if each.origin in (Origin.HEAP, Origin.TAPE) and not is_held(each, reader):
                 first_read[each] = min(start, first_read.get(each, start))
 
-    stored = {cell[2][0] for each in aliases.objects for cell in each.pointers}
+    stored = {target for each in aliases.objects for target in each.held}
     releases: dict[Object, list[Instruction]] = defaultdict(list)
     for call in aliases.program.live if first_read else ():
         if aliases.program.calls.kind(call) is Call.RELEASE and call.block in position:

@@ -56,10 +56,11 @@ class _Sizes(AffineForms):
 
 
 def _checked_factors(instruction: Instruction) -> list[Value]:
-    product = instruction.operands[0] if instruction.indices == (0,) else None
-    is_checked = isinstance(product, Instruction) and instruction.opcode == "extractvalue"
-    if is_checked and isinstance(product, Instruction):
-        return product.operands if (product.callee_name or "").startswith(_OVERFLOW_CHECKED) else []
+    if instruction.opcode != "extractvalue" or instruction.indices != (0,):
+        return []
+    product = instruction.operands[0]
+    if isinstance(product, Instruction) and product.calls(*_OVERFLOW_CHECKED):
+        return product.operands
     return []
 
 

@@ -17,9 +17,9 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.interleaving import interleaved_objects
 from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.analysis.timing import Timing, timing_of
-from revertase_passes.checkpoints.marks import pool_key
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Instruction, Value
+from revertase_passes.marks.checkpoints import pool_key
 from revertase_passes.request import Activity as Annotation
 from revertase_passes.request import Mode
 
@@ -98,7 +98,7 @@ class Shadowed:
         for each in self.aliases.objects:
             if each.whole:
                 implies[each].append(each.whole)
-            for _, _, (target, _) in each.pointers:
+            for target in each.held:
                 implies[target].append(each)
         for copy in self.program.instructions:
             if self.program.calls.kind(copy) is Call.COPY:
@@ -136,7 +136,7 @@ class Shadowed:
     def _counted_classes(self) -> set[Object]:
         if self.program.request.mode is Mode.FORWARD:
             return {self._class[each] for each in self.objects}
-        counted = [cell[2][0] for each in self.aliases.objects for cell in each.pointers]
+        counted = [target for each in self.aliases.objects for target in each.held]
         for call in self.program.instructions:
             kind = self.program.calls.kind(call)
             if kind is Call.PAYLOAD and not self.program.direct_allocation(call):

@@ -51,7 +51,7 @@ def not_positive(test: Instruction, holds: bool) -> Value | None:
 def floored(instruction: Instruction) -> Value | None:
     """`n`, if this equals `n` whenever that is positive, as a count that is clamped does."""
     operands = instruction.operands
-    if (instruction.callee_name or "").startswith("llvm.smax."):
+    if instruction.calls("llvm.smax."):
         return operands[0] if int_of(operands[1]) in (0, 1) else None
     if instruction.opcode == "freeze":
         return operands[0]

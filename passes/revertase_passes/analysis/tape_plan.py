@@ -54,8 +54,9 @@ def plan_tape(
     counters = {loop.counter for loop in forest.loops}
 
     def depth(value: Value) -> int:
-        is_varying = isinstance(value, Instruction) and value not in counters
-        return forest.depth_of(value.block) if is_varying and isinstance(value, Instruction) else 0
+        if not isinstance(value, Instruction) or value in counters:
+            return 0
+        return forest.depth_of(value.block)
 
     def inputs(value: Value) -> list[Value]:
         if value in obstacles or not isinstance(value, Instruction):

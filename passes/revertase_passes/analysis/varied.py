@@ -26,16 +26,12 @@ _KEEPING_BITS = INTEGER_ARITHMETIC | {"trunc", "zext", "sext", "insertvalue", "e
 _KEEPING_BITS |= {"insertelement", "extractelement", "shufflevector"}
 
 
-def scalar_of(type: Type) -> Type:
-    return type.elements[0] if type.kind == "vector" else type
-
-
 def _carried(holder: Type, element: Type) -> Type:
     """The derivative's type, for a value of type `holder` that is made of floats `element`."""
     if element is OPAQUE or holder.size % element.size:
         return OPAQUE
     if not holder.is_int:
-        return holder if scalar_of(holder) is element else OPAQUE
+        return holder if holder.scalar is element else OPAQUE
     return element if holder.size == element.size else vector(element, holder.size // element.size)
 
 
@@ -130,7 +126,7 @@ class Varied:
             self._inherit(instruction, operands[opcode == "select" :], None)
         elif opcode == "bitcast":
             if known := self.types.get(operands[0]):
-                self._inherit(instruction, operands, _carried(instruction.type, scalar_of(known)))
+                self._inherit(instruction, operands, _carried(instruction.type, known.scalar))
         elif rule := self.program.calls.rule(instruction):
             used = (each for position, each in enumerate(operands) if rule.depends_on(position))
             self._inherit(instruction, used, instruction.type)
@@ -182,7 +178,7 @@ class Varied:
             if type is OPAQUE:
                 self._fill(holder, span, OPAQUE, self.source[value], value.type.size)
                 continue
-            element = scalar_of(type)
+            element = type.scalar
             for distance in range(0, type.size, element.size):
                 self._fill(holder, span.moved(distance), element, self.source[value])
 

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import returning_blocks
-from revertase_passes.checkpoints import marks
 from revertase_passes.checkpoints.extents import track_arguments
-from revertase_passes.checkpoints.marks import BOOK, Use, call_runtime
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import tag_at
-from revertase_passes.checkpoints.uses import Uses
+from revertase_passes.checkpoints.uses import LoopUses
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I64, PTR, array
 from revertase_passes.ir.values import (
     Argument,
@@ -27,21 +26,19 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
-from revertase_passes.transforms.frames import location_of_copy
+from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks.checkpoints import BOOK, Use, call_runtime
 
 
-def keep_book(aliases: Aliases, loops: Sequence[Uses], count: int) -> None:
+def keep_book(aliases: Aliases, loops: Sequence[LoopUses], count: int) -> None:
     """The loops have numbers below `count`. The analyses are out of date afterwards."""
     _Bookkeeper(aliases, loops).run(count)
 
 
 class _Bookkeeper:
-    def __init__(self, aliases: Aliases, loops: Sequence[Uses]) -> None:
-        self._aliases, self._program, self._module = (
-            aliases,
-            aliases.program,
-            aliases.program.module,
-        )
+    def __init__(self, aliases: Aliases, loops: Sequence[LoopUses]) -> None:
+        self._aliases, self._program = aliases, aliases.program
+        self._module = aliases.program.module
         self._loops = loops
         self._pools = [each.pool for each in loops]
         self._uses: dict[int, Use] = {}
@@ -49,7 +46,7 @@ class _Bookkeeper:
         self._replaced: dict[Value, Value] = {}
         self._states = {pool.checkpoint.state: pool.checkpoint for pool in self._pools}
         holders = (o for o in aliases.objects if o.origin in (Origin.HEAP, Origin.REGION))
-        held = (cell[2][0] for each in holders for cell in each.pointers)
+        held = (target for each in holders for target in each.held)
         self._released_unseen = {each.site for each in (*held, *aliases.escaped)}
 
     def run(self, count: int) -> None:
@@ -65,7 +62,7 @@ class _Bookkeeper:
         track_arguments(program, start, self._uses)
         self._hand_down(book)
 
-    def _describe(self, loop: Uses) -> None:
+    def _describe(self, loop: LoopUses) -> None:
         uses = loop.by_tag()
         for tag, use in uses.items():
             self._uses[tag] = max(use, self._uses.get(tag, use))
@@ -109,7 +106,7 @@ class _Bookkeeper:
                         self._track(builder, tag_at(each), each, each.operands[1])
                         ends.append((self._states[each].replay_call, each))
         for end, dead in ends:
-            builder = Builder(end.block, end.block.instructions.index(end))
+            builder = Builder.before(end)
             call_runtime(self._module, builder, marks.COUNT, BOOK, dead, -1)
 
     def _pool_of(self, site: Value | None) -> Pool | None:

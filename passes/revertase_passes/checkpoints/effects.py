@@ -8,6 +8,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.checkpoints.steps import Checkpoint
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.patterns import choices_of, operands_if
 from revertase_passes.ir.values import Argument, Constant, Instruction, Value, Variable
 from revertase_passes.request import Replay
 
@@ -80,9 +81,4 @@ def _is_accounted_for(
 
 
 def _sources(address: Value) -> list[Value]:
-    if not isinstance(address, Instruction):
-        return []
-    if address.opcode == "getelementptr":
-        return address.operands[:1]
-    is_choice = address.opcode in ("phi", "select")
-    return address.operands[address.opcode == "select" :] if is_choice else []
+    return operands_if(address, "getelementptr")[:1] or choices_of(address)

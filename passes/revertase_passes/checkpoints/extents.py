@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from revertase_passes.analysis.program import Program
-from revertase_passes.checkpoints import marks
-from revertase_passes.checkpoints.marks import BOOK, PERMANENT, Use, call_runtime
 from revertase_passes.checkpoints.tags import region_tag
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64, PTR, VOID, Type, array
 from revertase_passes.ir.values import Block, Function, Value, i64, zero
+from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks.checkpoints import BOOK, PERMANENT, Use, call_runtime
 from revertase_passes.request import PAYLOAD, Extent, Path
 from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.outlining import take_as_arguments

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.checkpoints import marks
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Function, Instruction, Value, constant, zero
+from revertase_passes.ir.patterns import choices_of
+from revertase_passes.ir.values import Function, Instruction, constant, zero
+from revertase_passes.marks import checkpoints as marks
 from revertase_passes.transforms.canonical import canonicalise
 
 
@@ -40,7 +41,7 @@ def marked_loops(function: Function) -> Iterator[Marked]:
         own = []
         for each in filter(loop.defines, unclaimed):
             assert isinstance(each, Instruction)
-            entrances = (v for v in postorder(each.operands[:1], _choices) if v in calls)
+            entrances = (v for v in postorder(each.operands[:1], choices_of) if v in calls)
             if not any(map(loop.defines, (*entrances, *each.operands[1:]))):
                 own.append(each)
         if own and own[0].callee_name == marks.ITERATE:
@@ -48,16 +49,11 @@ def marked_loops(function: Function) -> Iterator[Marked]:
             yield Marked(function, loop, own)
 
 
-def _choices(value: Value) -> list[Value]:
-    is_choice = isinstance(value, Instruction) and value.opcode in ("phi", "select")
-    return value.operands if is_choice and isinstance(value, Instruction) else []
-
-
 def remove_calls(function: Function, calls: Iterable[Instruction], result: int) -> None:
     """An integer that one of them gave becomes `result`, and anything else null."""
     doomed = set(calls)
     for block in function.blocks:
-        block.instructions = [each for each in block.instructions if each not in doomed]
+        block.remove(doomed)
     function.replace_uses(
         {e: constant(e.type, result) if e.type.is_int else zero(e.type) for e in doomed}
     )

@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.loops import LoopForest
-from revertase_passes.analysis.program import callees, defined_callee
+from revertase_passes.analysis.overwrites import Overwrites
+from revertase_passes.analysis.program import called_in, callees, defined_callee
 from revertase_passes.analysis.scratch import Scratch
-from revertase_passes.checkpoints import marks
 from revertase_passes.checkpoints.bookkeeping import keep_book
 from revertase_passes.checkpoints.loops import Marked, marked_loops, remove_calls, remove_marks
-from revertase_passes.checkpoints.marks import Use
 from revertase_passes.checkpoints.pools import Pool
 from revertase_passes.checkpoints.steps import Checkpoint, split_loop
 from revertase_passes.checkpoints.tags import Tags, remove_tags, tag_of
-from revertase_passes.checkpoints.uses import Changes, Uses
+from revertase_passes.checkpoints.uses import LoopUses
 from revertase_passes.ir.graph import Dominators, strong_components
 from revertase_passes.ir.values import Function, Instruction
+from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks.checkpoints import Use
 from revertase_passes.parallel import bodies
 from revertase_passes.request import Mode
 from revertase_passes.transforms.canonical import canonicalise
@@ -90,9 +91,8 @@ def _callers_first(entry: Function) -> Iterator[Marked]:
     """So that no function is copied once a loop of its own has been split."""
 
     def called(function: Function) -> list[Function]:
-        live = set(function.blocks) - raising_blocks(function)
-        calls = (each for each in function.instructions() if each.block in live)
-        return list(filter(None, map(defined_callee, calls)))
+        raising = raising_blocks(function)
+        return called_in(block for block in function.blocks if block not in raising)
 
     for group in reversed(strong_components([entry], called)):
         for function in group:
@@ -100,20 +100,20 @@ def _callers_first(entry: Function) -> Iterator[Marked]:
 
 
 def _plan_snapshots(unit: Unit, checkpoints: list[Checkpoint]) -> None:
-    aliases, pools, loops = unit.aliases, list[Pool](), list[Uses]()
-    changes = Changes(aliases)
+    aliases, pools, loops = unit.aliases, list[Pool](), list[LoopUses]()
+    overwrites = Overwrites(aliases)
     for each in checkpoints:
         if each.replay in aliases.program.callers:  # or else it was found never to run
             pools.append(Pool(aliases, each, pools))
             refilled = set(map(int, each.mark.metadata.get(_REFILLED, "").split()))
-            loops.append(Uses(aliases, changes, pools[-1], refilled))
+            loops.append(LoopUses(aliases, overwrites, pools[-1], refilled))
             unit.remark(each.mark, _TOPIC, _describe(loops[-1]))
     if loops:
         keep_book(aliases, loops, len(checkpoints))
         _serialise(unit, loops)
 
 
-def _serialise(unit: Unit, loops: list[Uses]) -> None:
+def _serialise(unit: Unit, loops: list[LoopUses]) -> None:
     """The book and the generators are those of one thread."""
     assert unit.request.replay is not None
     drawing = {name for name, generators in unit.request.replay.draws.items() if generators}
@@ -131,7 +131,7 @@ def _serialise(unit: Unit, loops: list[Uses]) -> None:
         bodies.set_reason(unit.module, body, bodies.SERIAL, reason)
 
 
-def _describe(loop: Uses) -> str:
+def _describe(loop: LoopUses) -> str:
     checkpoint, named = loop.pool.checkpoint, dict[Use, dict[str, None]]()
     for each, use in loop.objects.items():
         if each.origin in (Origin.REGION, Origin.HEAP):

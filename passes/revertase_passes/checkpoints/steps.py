@@ -19,11 +19,10 @@ from revertase_passes.analysis.cfg import RAISES, returning_blocks
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.analysis.timing import Timing, set_timing
-from revertase_passes.checkpoints import marks
 from revertase_passes.checkpoints.loops import Marked, remove_calls, remove_marks
-from revertase_passes.checkpoints.marks import BOOK, Action, Order, call_runtime
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I1, I32, I64, PTR, VOID, array, struct
 from revertase_passes.ir.values import (
     Argument,
@@ -36,9 +35,10 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks.checkpoints import BOOK, Action, Order, call_runtime
 from revertase_passes.request import DIVERGED, Request
 from revertase_passes.transforms.canonical import canonicalise
-from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.outlining import copy_with_callees, outline_body
 
 
@@ -98,9 +98,7 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
 
     call.callee, call.metadata = first, dict(location)
     set_timing(module, call, Timing.UNTAPED)
-    call_runtime(
-        module, Builder(call.block, call.block.instructions.index(call), location), marks.PASS, run
-    )
+    call_runtime(module, Builder.before(call, location), marks.PASS, run)
     replay = _Replay(module, request.success[0], call, counter, slots)
     replay.write(
         advance, reverse, next(b.terminator for b in function.blocks if exit in b.successors), exit

@@ -26,8 +26,8 @@ class Tags:
 
 
 def tag_at(site: object) -> int | None:
-    is_tagged = isinstance(site, Instruction) and _TAG in site.metadata
-    return int(site.metadata[_TAG]) if is_tagged and isinstance(site, Instruction) else None
+    tag = site.metadata.get(_TAG) if isinstance(site, Instruction) else None
+    return None if tag is None else int(tag)
 
 
 def tag_of(each: Object) -> int | None:

@@ -9,39 +9,27 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.program import callees
 from revertase_passes.checkpoints.effects import generators_of, refusal, refuse_lasting_effects
-from revertase_passes.checkpoints.marks import Use
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import region_tag, tag_of
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.values import Instruction, Value, int_of
+from revertase_passes.marks.checkpoints import Use
 from revertase_passes.request import Mode
 
 _TRACKED = (Origin.REGION, Origin.HANDLE, Origin.HEAP, Origin.STACK, Origin.TAPE)
 _NOT_READING = (None, Call.DEFINED, Call.FILL, Call.ALLOCATE, Call.PAYLOAD, *COUNTING)
 
 
-class Changes(Overwrites):
-    def follow(self, call: Instruction, each: Object) -> bool:
-        """Whether `each` may be written between `call` and its turn in the reverse sweep."""
-        later = self._later[call] | self._after_return[self._program.owner[call.block]]
-        return any(
-            later >> o.number & 1 or o in self._aliases.escaped for o in (each, each.whole) if o
-        )
-
-    def may_drop(self, each: Object) -> bool:
-        return bool(each.region) and self._may_be_dropped(each)
-
-
-class Uses:
+class LoopUses:
     """`refilled` are the tags of arrays that each step fills before it reads them.
 
     `unseen` are the writes of a replay that can be left out, as no step reads what they write.
     """
 
     def __init__(
-        self, aliases: Aliases, changes: Changes, pool: Pool, refilled: Collection[int | None]
+        self, aliases: Aliases, overwrites: Overwrites, pool: Pool, refilled: Collection[int | None]
     ) -> None:
-        self._aliases, self._program, self._changes = aliases, aliases.program, changes
+        self._aliases, self._program, self._overwrites = aliases, aliases.program, overwrites
         self.pool, self._checkpoint = pool, pool.checkpoint
         program, replay = self._program, self._program.request.replay
         assert replay is not None
@@ -123,7 +111,9 @@ class Uses:
         is_exposed &= program.owner[call.block] not in program.reversed_at_once
         if each.origin is Origin.HANDLE and tag_of(each) is not None:
             return False  # it is read only for its payload
-        return is_exposed or self.pool.is_pooled(each) or self._changes.follow(call, each)
+        return (
+            is_exposed or self.pool.is_pooled(each) or self._overwrites.is_written_after(call, each)
+        )
 
     def _owners(self, each: Object) -> Iterator[Object]:
         """The handles that keep it alive. A container is owned by a handle that points to it."""
@@ -132,14 +122,14 @@ class Uses:
             yield whole
         elif whole.origin is Origin.HANDLE:
             for holder in self._aliases.objects:
-                if holder.whole and any(cell[2][0] is whole for cell in holder.pointers):
+                if holder.whole and whole in holder.held:
                     yield holder.whole
 
     def _require_snapshot(self, each: Object, use: Use, at: Instruction, is_written: bool) -> None:
         site, is_copied = each.site, use > Use.KEPT
         if each.region:
             is_lost = each.number in self._uncharted or each.region.is_result
-            is_lost &= is_copied or self._changes.may_drop(each)
+            is_lost &= is_copied or self._overwrites.may_be_dropped(each)
         elif each.origin in (Origin.STACK, Origin.TAPE):
             is_lost = tag_of(each) is None and each.origin is Origin.TAPE
         else:
@@ -153,7 +143,10 @@ class Uses:
             name = self.name(each)
             if is_written:
                 cause = f"it changes {name}"
-            elif self._changes.follow(self._checkpoint.replay_call, each) or not is_copied:
+            elif (
+                self._overwrites.is_written_after(self._checkpoint.replay_call, each)
+                or not is_copied
+            ):
                 cause = f"it reads {name}, which may change afterwards"
             else:
                 cause = f"it reads {name}, which the caller may change before the pullback"

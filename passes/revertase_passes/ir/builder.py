@@ -29,6 +29,10 @@ class Builder:
         self.metadata = metadata or {}
 
     @classmethod
+    def before(cls, instruction: Instruction, metadata: Mapping[str, str] | None = None) -> Builder:
+        return cls(instruction.block, instruction.block.instructions.index(instruction), metadata)
+
+    @classmethod
     def before_terminator(cls, block: Block) -> Builder:
         return cls(block, len(block.instructions) - 1)
 

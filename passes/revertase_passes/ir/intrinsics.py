@@ -99,7 +99,7 @@ def guard_of(instruction: Instruction) -> str | None:
 
 
 def is_accumulation(instruction: Instruction) -> bool:
-    return (instruction.callee_name or "").startswith(ACCUMULATE)
+    return instruction.calls(ACCUMULATE)
 
 
 def accumulate(

@@ -39,6 +39,12 @@ def location_of(module: Module, instruction: Instruction) -> Location | None:
     return location
 
 
+def location_of_copy(instruction: Instruction) -> dict[str, str]:
+    """The metadata that an instruction passes on to those derived from it."""
+    node = instruction.metadata.get(LOCATION)
+    return {LOCATION: node} if node else {}
+
+
 def lift_locations(module: Module) -> bool:
     """Replace LLVM's debug info by our locations. Returns whether the module changed.
 

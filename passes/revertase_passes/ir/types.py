@@ -58,6 +58,11 @@ class Type:
     def is_aggregate(self) -> bool:
         return self.kind in ("struct", "array")
 
+    @property
+    def scalar(self) -> Type:
+        """The element type of a vector, or else this type."""
+        return self.elements[0] if self.kind == "vector" else self
+
     def member(self, index: int) -> tuple[Type, int]:
         """The type and byte offset of one member of a struct, array or vector."""
         if self.kind == "struct":

@@ -39,10 +39,6 @@ _CAST_KINDS = {
 }
 
 
-def _scalar(type: Type) -> Type:
-    return type.elements[0] if type.kind == "vector" else type
-
-
 def _lanes(type: Type) -> int:
     return type.count if type.kind == "vector" else 0
 
@@ -56,18 +52,18 @@ def _is_sized(type: Type) -> bool:
 
 
 def _integer_arithmetic(each: Instruction, given: list[Type]) -> bool:
-    return given == [each.type] * 2 and _scalar(each.type).is_int
+    return given == [each.type] * 2 and each.type.scalar.is_int
 
 
 def _float_arithmetic(each: Instruction, given: list[Type]) -> bool:
     count = 1 if each.opcode == "fneg" else 2
-    return given == [each.type] * count and _scalar(each.type).is_float
+    return given == [each.type] * count and each.type.scalar.is_float
 
 
 def _cast(each: Instruction, given: list[Type]) -> bool:
     if len(given) != 1:
         return False
-    source, target = _scalar(given[0]), _scalar(each.type)
+    source, target = given[0].scalar, each.type.scalar
     if each.opcode == "bitcast":
         if source.is_pointer or target.is_pointer:
             return source is target and given[0].bits == each.type.bits
@@ -84,8 +80,8 @@ def _compare(each: Instruction, given: list[Type]) -> bool:
     if len(given) != 2 or given[0] is not given[1] or each.type is not _booleans_like(given[0]):
         return False
     if each.opcode == "fcmp":
-        return _scalar(given[0]).is_float and each.predicate in FLOAT_PREDICATES
-    return _scalar(given[0]).kind in ("int", "ptr") and each.predicate in INTEGER_PREDICATES
+        return given[0].scalar.is_float and each.predicate in FLOAT_PREDICATES
+    return given[0].scalar.kind in ("int", "ptr") and each.predicate in INTEGER_PREDICATES
 
 
 def _select(each: Instruction, given: list[Type]) -> bool:
@@ -131,9 +127,9 @@ def _compare_exchange(each: Instruction, given: list[Type]) -> bool:
 
 
 def _address(each: Instruction, given: list[Type]) -> bool:
-    if not given or not _scalar(given[0]).is_pointer or _scalar(each.type) is not _scalar(given[0]):
+    if not given or not given[0].scalar.is_pointer or each.type.scalar is not given[0].scalar:
         return False
-    if not all(_scalar(index).is_int for index in given[1:]):
+    if not all(index.scalar.is_int for index in given[1:]):
         return False
     reached = each.element
     for index in each.operands[2:]:
@@ -163,11 +159,11 @@ def _member(each: Instruction, given: list[Type]) -> bool:
 
 
 def _extract_lane(each: Instruction, given: list[Type]) -> bool:
-    return [type.kind for type in given] == ["vector", "int"] and each.type is _scalar(given[0])
+    return [type.kind for type in given] == ["vector", "int"] and each.type is given[0].scalar
 
 
 def _insert_lane(each: Instruction, given: list[Type]) -> bool:
-    shaped = each.type.kind == "vector" and given[:-1] == [each.type, _scalar(each.type)]
+    shaped = each.type.kind == "vector" and given[:-1] == [each.type, each.type.scalar]
     return shaped and given[-1].is_int
 
 

@@ -8,7 +8,7 @@ Local names are hints; the printer quotes them and makes them unique.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 
 from revertase_passes.ir.types import FLOAT, I1, I64, PTR, VOID, Type
@@ -221,6 +221,10 @@ class Instruction(Value):
         """The name of the function that a direct call calls."""
         return self.callee.name if isinstance(self.callee, Function) else None
 
+    def calls(self, *prefixes: str) -> bool:
+        """Whether it calls a function whose name starts in one of these ways."""
+        return isinstance(self.callee, Function) and self.callee.name.startswith(prefixes)
+
     def incoming(self, block: Block) -> Value:
         """The value that a phi takes when entered from `block`."""
         return self.operands[self.targets.index(block)]
@@ -290,6 +294,9 @@ class Block:
         instruction.block = self
         self.instructions.insert(position, instruction)
         return instruction
+
+    def remove(self, doomed: Container[Value]) -> None:
+        self.instructions = [each for each in self.instructions if each not in doomed]
 
     def __repr__(self) -> str:
         return f"<block {self.name}>"

@@ -94,7 +94,7 @@ def _give_each_rule_call_its_origins(module: Module, probes: Probes) -> None:
             call.callee = clone_function(module, call.callee, module.unused_name(call.callee.name))
             numbers = dict(zip((TAKEN, GIVEN), origins, strict=True))
             for each in call.callee.instructions():
-                if (each.callee_name or "").startswith(MARK):
+                if each.calls(MARK):
                     each.operands[1] = constant(I32, numbers[int_of(each.operands[1]) or 0])
 
 
@@ -107,7 +107,7 @@ def _expand(module: Module, function: Function) -> None:
         elif name.startswith(MARK):
             each.callee, each.call = module.functions[f"revertase_mark_f{each.type.bits}"], None
     for block in function.blocks:
-        block.instructions = [each for each in block.instructions if each not in probed]
+        block.remove(probed)
     function.replace_uses(probed)
 
 

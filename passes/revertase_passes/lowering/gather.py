@@ -47,7 +47,7 @@ def gather(inner: InnerLoop, row: Row, step: int) -> None:
     trailing = min(shift * step for shift in row)
     by_lead = {shift * step - trailing: accesses for shift, accesses in row.items()}
     gone = {access.instruction for accesses in row.values() for access in accesses}
-    body.instructions = [each for each in body.instructions if each not in gone]
+    body.remove(gone)
     last, reach = by_lead[0][0], max(by_lead)
     type = last.instruction.operands[1].type
 

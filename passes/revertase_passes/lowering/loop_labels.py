@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.notes import Remark
-from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.program import called_in
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.parser import parse_module
@@ -35,11 +35,11 @@ def label_loops(module: Module) -> list[Remark]:
     A loop's callees count as part of it. If a forward loop calls a reverse sweep, it is "fused".
     """
     forests = {function: LoopForest(function) for function in module.definitions()}
-    callees = {each: _callees(each.blocks) for each in forests}
+    callees = {each: called_in(each.blocks) for each in forests}
     remarks, count = [], 0
     for function, forest in forests.items():
         for loop in (each for each in forest.loops if not each.children):
-            called = postorder(_callees(loop.own_blocks), callees.__getitem__)
+            called = postorder(called_in(loop.own_blocks), callees.__getitem__)
             if any(forests[each].loops for each in called):
                 continue
             work = _float_work([*loop.own_blocks, *(b for each in called for b in each.blocks)])
@@ -49,10 +49,6 @@ def label_loops(module: Module) -> list[Remark]:
                 remarks += [Remark(line, "loop", _sweep(function, called), count) for line in lines]
                 count += 1
     return remarks
-
-
-def _callees(blocks: Iterable[Block]) -> list[Function]:
-    return list(filter(None, (defined_callee(i) for block in blocks for i in block.instructions)))
 
 
 def _sweep(function: Function, called: Iterable[Function]) -> str:
@@ -79,9 +75,8 @@ def measure_loops(ir: str) -> Mapping[int, Vectors]:
 def _float_work(blocks: Iterable[Block]) -> Iterator[Instruction]:
     for block in blocks:
         for each in block.instructions:
-            types = (value.type for value in (each, *each.operands))
-            scalars = (t.elements[0] if t.kind == "vector" else t for t in types)
-            if each.opcode != "phi" and any(t.is_float for t in scalars):
+            has_floats = any(value.type.scalar.is_float for value in (each, *each.operands))
+            if has_floats and each.opcode != "phi":
                 yield each
 
 

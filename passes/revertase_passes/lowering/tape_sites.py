@@ -17,7 +17,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from revertase_passes.checkpoints.marks import TAKING_TAPE
 from revertase_passes.errors import Location
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -36,6 +35,7 @@ from revertase_passes.ir.values import (
     i64,
     int_of,
 )
+from revertase_passes.marks.checkpoints import TAKING_TAPE
 
 ALLOC_AT = f"{intrinsics.TAPE_ALLOC}.at"
 REUSE_AT = f"{intrinsics.TAPE_REUSE}.at"

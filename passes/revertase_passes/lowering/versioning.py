@@ -41,12 +41,9 @@ def _address_at(builder: Builder, inner: InnerLoop, access: Access, counter: Val
     values: dict[Value, Value] = {inner.induction.phi: counter}
 
     def inputs(value: Value) -> list[Value]:
-        is_inside = isinstance(value, Instruction) and value.block is inner.body
-        return (
-            value.operands
-            if isinstance(value, Instruction) and is_inside and value not in values
-            else []
-        )
+        if isinstance(value, Instruction) and value.block is inner.body and value not in values:
+            return value.operands
+        return []
 
     for value in postorder([access.pointer], inputs):
         if isinstance(value, Instruction) and inputs(value):

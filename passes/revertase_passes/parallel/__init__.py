@@ -1,1 +1,1 @@
-"""Threads, as a lowering after all differentiation. `marks` says what a parallel loop is."""
+"""Threads, as a lowering after all differentiation. See `marks.parallel` for the input."""

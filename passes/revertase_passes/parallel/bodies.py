@@ -5,10 +5,10 @@ from __future__ import annotations
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Aliases, Object, reachable
 from revertase_passes.analysis.cfg import RAISES
-from revertase_passes.analysis.program import callees, defined_callee
+from revertase_passes.analysis.program import called_in, callees
 from revertase_passes.ir.spelling import metadata_string, unescape
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, int_of
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
 from revertase_passes.request import Mode, Request
 
 SERIAL, SERIAL_REVERSE = "revertase.serial", "revertase.serial.reverse"  # metadata: the reason
@@ -90,8 +90,7 @@ def _may_be_caught(body: Function) -> bool:
 def pin_bodies(module: Module, request: Request) -> None:
     """Afterwards LLVM inlines no body, and leaves the outermost and the rules in them alone."""
     bodies = bodies_of(module)
-    called = [each for body in bodies for each in map(defined_callee, body.instructions()) if each]
-    inner = set(callees(called))
+    inner = set(callees(called_in(block for body in bodies for block in body.blocks)))
     for body in bodies:
         body.attributes = "noinline nomerge"  # its markers are its own, and so is its record
         if body not in inner:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import callees
+from revertase_passes.ir.patterns import base_of
 from revertase_passes.ir.types import I8, Type
 from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
+from revertase_passes.marks.parallel import Use
 from revertase_passes.parallel.bodies import hidden, private_objects, rule_sweeps
-from revertase_passes.parallel.marks import Use
 from revertase_passes.transforms.alias_tags import accessed_pointer
 
 _HARMLESS = (Call.MATH, Call.PURE, Call.TAPE_TABLE, Call.DEFINED, Call.PAYLOAD)
@@ -125,7 +126,7 @@ class Footprints:
         elif use is Use.WRITE and kind is not Call.ACCUMULATE and not is_clear:
             raise SerialError("it updates a shadow otherwise than by adding to it")
         type = I8 if kind is Call.FILL else data.type
-        footprint = Footprint(_base(pointer), use, type, self._group(pointer))
+        footprint = Footprint(base_of(pointer), use, type, self._group(pointer))
         if footprint not in self.all:
             self.all.append(footprint)
         size = each.operands[2] if kind is Call.FILL else i64(type.size)
@@ -142,9 +143,3 @@ def outputs_of(reverse: Function) -> dict[Value, Type]:
                     raise SerialError("its reverse sweep has a parameter that threads cannot share")
                 outputs[operand] = each.operands[0].type
     return outputs
-
-
-def _base(pointer: Value) -> Value:
-    while isinstance(pointer, Instruction) and pointer.opcode == "getelementptr":
-        pointer = pointer.operands[0]
-    return pointer

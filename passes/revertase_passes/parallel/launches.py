@@ -12,10 +12,10 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import DOUBLE, I1, I32, I64, PTR, VOID, Type, array, round_up, struct
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, Value, i64, zero
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
+from revertase_passes.marks.parallel import HEADER, Bound, Sweep
 from revertase_passes.parallel.bodies import hidden
 from revertase_passes.parallel.loops import ParallelLoop, Reversal, calls_of
-from revertase_passes.parallel.marks import HEADER, Bound, Sweep
 from revertase_passes.parallel.survey import EMPTY
 from revertase_passes.transforms.frames import FAILURE_CELL
 
@@ -52,7 +52,7 @@ def _launch_forward(module: Module, loop: ParallelLoop) -> None:
     for site in sites:
         records = [site.operands[position] for position in _positions(body, "record")]
         tasks = _enlarge(records, how_many, _row_size(loop))
-        builder = _before(site)
+        builder = Builder.before(site)
         tasks = tasks or builder.call(how_many, (), "tasks")
         for record in records:
             builder.store(tasks, record)
@@ -67,7 +67,7 @@ def _enlarge(records: Sequence[Value], how_many: Function, row: int) -> Value | 
     for record in records:
         assert isinstance(record, Instruction)
         if size is None:
-            builder = _before(record)
+            builder = Builder.before(record)
             tasks = builder.call(how_many, (), "tasks")
             chunks = builder.select(
                 builder.icmp("eq", tasks, i64(1)), tasks, builder.add(tasks, tasks)
@@ -94,7 +94,7 @@ def _launch_reverse(module: Module, loop: ParallelLoop, reversal: Reversal) -> N
     kinds = [i64(n) for f in reversal.footprints for n in (f.use, f.group, f.type.size)]
     launch = module.declare(marks.REVERSE, VOID, (PTR, PTR, PTR, PTR), "nounwind")
     for site in sites:
-        builder, operands = _before(site), site.operands[:-1]
+        builder, operands = Builder.before(site), site.operands[:-1]
         sums = _local(module, builder, array(DOUBLE, len(reversal.outputs)))
         sweep = _packed(module, builder, [*described.values(), *kinds])
         record = operands[min(reversal.records)]
@@ -103,10 +103,6 @@ def _launch_reverse(module: Module, loop: ParallelLoop, reversal: Reversal) -> N
             total = builder.load(DOUBLE, builder.element(DOUBLE, sums, i64(number)))
             builder.store(builder.cast("fptrunc", total, type), operands[position])
         site.block.instructions.remove(site)
-
-
-def _before(instruction: Instruction) -> Builder:
-    return Builder(instruction.block, instruction.block.instructions.index(instruction))
 
 
 def _local(module: Module, builder: Builder, type: Type) -> Value:

@@ -22,7 +22,8 @@ from revertase_passes.ir.values import (
     int_of,
     zero,
 )
-from revertase_passes.parallel import bodies, marks
+from revertase_passes.marks import parallel as marks
+from revertase_passes.parallel import bodies
 from revertase_passes.parallel.bodies import PINNED, hidden, is_reverse
 from revertase_passes.parallel.footprints import Footprint, Footprints, SerialError, outputs_of
 from revertase_passes.parallel.survey import make_survey
@@ -206,7 +207,7 @@ def _replace_markers(module: Module, function: Function, is_chunked: bool) -> No
     names = marks.MARKERS if marks.is_body(function) else (marks.FIRST, marks.END)
     replaced: dict[Value, Value] = {}
     for call in [each for each in function.instructions() if each.callee_name in names]:
-        builder = Builder(call.block, call.block.instructions.index(call))
+        builder = Builder.before(call)
         if call.callee_name == marks.THREAD:
             replaced[call] = builder.binary("lshr", chunk, i64(1))
         else:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from revertase_passes.analysis.notes import Remark
+from revertase_passes.marks.parallel import Use
 from revertase_passes.parallel.loops import ParallelLoop, Reversal
-from revertase_passes.parallel.marks import Use
 
 
 def describe_loops(loops: Sequence[ParallelLoop]) -> str:

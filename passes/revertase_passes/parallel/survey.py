@@ -26,9 +26,9 @@ from revertase_passes.ir.values import (
     int_of,
     zero,
 )
+from revertase_passes.marks.parallel import FAR, Bound
 from revertase_passes.parallel.copies import SweepCopy
 from revertase_passes.parallel.footprints import Footprints, SerialError
-from revertase_passes.parallel.marks import FAR, Bound
 from revertase_passes.parallel.ranges import Arithmetic, Range, Ranges
 from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.clone import clone_function
@@ -144,7 +144,7 @@ class _Bounder:
             for trips in (each.trips for each in nest if each.trips and ranges.covers(each.trips)):
                 count = emit.builder.mul(count, ranges.of(trips).high)
         else:
-            builder = Builder(touch.block, touch.block.instructions.index(touch))
+            builder = Builder.before(touch)
             emit = Arithmetic(self._module, builder)
             found = emit.exactly(pointer)
         self._note(emit, int_of(number) or 0, found, size, count)

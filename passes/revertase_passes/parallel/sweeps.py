@@ -11,9 +11,9 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import accumulate, is_accumulation, mangle
 from revertase_passes.ir.types import I64, PTR, VOID, Type
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, Value, i64, zero
+from revertase_passes.marks.parallel import Plan, Use
 from revertase_passes.parallel.copies import SweepCopy
 from revertase_passes.parallel.footprints import Footprints
-from revertase_passes.parallel.marks import Plan, Use
 
 
 def make_plain_sweep(module: Module, footprints: Footprints) -> Function:

@@ -125,7 +125,7 @@ def _remove(stand_in: Callable[[Instruction], Value], draft: Draft, doomed: Sequ
     }
     for function in draft.module.definitions():
         for block in function.blocks:
-            block.instructions = [each for each in block.instructions if each not in gone]
+            block.remove(gone)
         function.replace_uses(replacements)
 
 

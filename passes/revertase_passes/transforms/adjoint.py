@@ -17,9 +17,9 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.tape_plan import TapePlan
 from revertase_passes.analysis.timing import Timing, timing_of
-from revertase_passes.checkpoints import marks
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I1, I64, PTR, VOID
 from revertase_passes.ir.values import (
     Argument,
@@ -31,10 +31,11 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.marks import checkpoints as marks
 from revertase_passes.transforms.adjoint_instructions import BlockAdjoint
 from revertase_passes.transforms.adjoint_values import AdjointValues
 from revertase_passes.transforms.bookmarks import Bookmarks
-from revertase_passes.transforms.frames import Frame, exception_in, location_of_copy
+from revertase_passes.transforms.frames import Frame, exception_in
 from revertase_passes.transforms.recall import Recall, Site
 from revertase_passes.transforms.round_trips import (
     adjoint_outputs,

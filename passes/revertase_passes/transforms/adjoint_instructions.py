@@ -9,10 +9,10 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.float_layout import float_runs
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.values import Block, Instruction, Value, constant, zero
 from revertase_passes.rules.expressions import Emitter, Linear
 from revertase_passes.transforms.adjoint_values import AdjointValues
-from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.untyped_memory import pull_adjoints
 
@@ -68,7 +68,7 @@ class BlockAdjoint:
                 else:
                     reverse_call(primal)
         target = self._builder.block
-        target.instructions = [each for each in target.instructions if each not in self._undone]
+        target.remove(self._undone)
 
     def _addresses(self, pointer: Value) -> list[Value]:
         return [self._recall(lane) for lane in self._shadows.of(pointer)]

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.locations import LOCATION
 from revertase_passes.ir.operand_parser import OperandParser
+from revertase_passes.ir.patterns import is_undefined
 from revertase_passes.ir.types import I8, Type
 from revertase_passes.ir.values import (
     Constant,
@@ -23,7 +25,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.transforms.cfg_edits import remove_unreachable_blocks
 from revertase_passes.transforms.dead_code import remove_dead_code
-from revertase_passes.transforms.trivial_phis import is_undefined, remove_trivial_phis
+from revertase_passes.transforms.trivial_phis import remove_trivial_phis
 
 Path = tuple[int, ...]
 
@@ -76,7 +78,7 @@ def split_aggregates(fn: Function) -> None:
 
 
 def _location(instruction: Instruction) -> dict[str, str]:
-    return {k: node for k, node in instruction.metadata.items() if k in ("dbg", "revertase.at")}
+    return {k: node for k, node in instruction.metadata.items() if k in ("dbg", LOCATION)}
 
 
 class _Splitter:

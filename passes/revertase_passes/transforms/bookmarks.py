@@ -12,8 +12,8 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.routes import Routes
 from revertase_passes.analysis.timing import Timing, timing_of
-from revertase_passes.checkpoints.marks import is_replay
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
 from revertase_passes.ir.values import (
     Argument,
@@ -25,8 +25,9 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.marks.checkpoints import is_replay
 from revertase_passes.request import CustomRule
-from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.frames import Frame
 from revertase_passes.transforms.round_trips import adjoint_outputs, zeroed_slots
 from revertase_passes.transforms.shadows import Shadows
 
@@ -110,7 +111,7 @@ def _count(loop: Loop) -> Value:
 
 def _allocate_record(frame: Frame, call: Instruction) -> Instruction:
     """Its size is filled in once the callee's tape is laid out."""
-    builder = Builder(call.block, call.block.instructions.index(call), location_of_copy(call))
+    builder = Builder.before(call, location_of_copy(call))
     record = frame.from_tape(builder, i64(0), "record")
     call.operands.append(record)
     return record

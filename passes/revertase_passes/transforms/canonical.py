@@ -10,7 +10,8 @@ from revertase_passes.analysis.cfg import live_successors, returning_blocks
 from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
-from revertase_passes.ir.values import Constant, Function, Instruction
+from revertase_passes.ir.patterns import is_fixed_alloca
+from revertase_passes.ir.values import Function
 from revertase_passes.transforms.cfg_edits import (
     fold_decided_branches,
     lower_switch,
@@ -19,7 +20,7 @@ from revertase_passes.transforms.cfg_edits import (
 )
 from revertase_passes.transforms.dead_code import remove_dead_code
 from revertase_passes.transforms.hoisting import hoist_invariants, recompute_after_exit
-from revertase_passes.transforms.induction import Nest, ensure_counter, rewrite_carried_values
+from revertase_passes.transforms.induction import LoopFacts, ensure_counter, rewrite_carried_values
 from revertase_passes.transforms.irreducible import make_reducible
 from revertase_passes.transforms.joins import split_critical_edges, structure_joins
 from revertase_passes.transforms.loop_shape import (
@@ -65,11 +66,6 @@ def canonicalise(fn: Function) -> None:
 def _simplify(fn: Function) -> None:
     remove_trivial_phis(fn, ignore_undefined=True)
     remove_dead_code(fn)
-
-
-def is_fixed_alloca(instruction: Instruction) -> bool:
-    is_alloca = instruction.opcode == "alloca"
-    return is_alloca and all(isinstance(count, Constant) for count in instruction.operands)
 
 
 def gather_allocas(fn: Function) -> None:
@@ -118,10 +114,10 @@ def rewrite_loops_by_counter(fn: Function) -> bool:
     Inner loops go first: what one of them adds to a running index is then its parent's step.
     Returns whether any loop is nested.
     """
-    nest = Nest(fn)
-    for loop in nest.inner_first:
-        rewrite_carried_values(loop, nest)
-        count_trips(loop, nest)
+    facts = LoopFacts(fn)
+    for loop in facts.inner_first:
+        rewrite_carried_values(loop, facts)
+        count_trips(loop, facts)
         hoist_invariants(loop)
-        recompute_after_exit(loop, nest.uses, nest.raising)
-    return len(nest.forest.loops) > len(nest.forest.roots)
+        recompute_after_exit(loop, facts.uses, facts.raising)
+    return len(facts.forest.loops) > len(facts.forest.roots)

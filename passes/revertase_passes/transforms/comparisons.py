@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 
+from revertase_passes.ir.intrinsics import PURE
 from revertase_passes.ir.types import I1
 from revertase_passes.ir.values import (
     Constant,
@@ -24,7 +25,7 @@ from revertase_passes.transforms.cfg_edits import fold_decided_branches, remove_
 from revertase_passes.transforms.trivial_phis import remove_trivial_phis
 
 _PREFIX = "revertase.fcmp."  # then the type, the predicate and the flags, with dots between
-_PURE = "nofree nosync nounwind speculatable willreturn memory(none)"
+_PURE = f"nofree nosync {PURE}"
 
 
 def hide_comparisons(module: Module) -> None:
@@ -72,7 +73,7 @@ def fold_comparisons(fn: Function) -> bool:
             return changed
         changed = True
         for block in fn.blocks:
-            block.instructions = [each for each in block.instructions if each not in known]
+            block.remove(known)
         fn.replace_uses(known)
         fold_decided_branches(fn)
         remove_unreachable_blocks(fn)

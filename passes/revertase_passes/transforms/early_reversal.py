@@ -14,9 +14,9 @@ from revertase_passes.analysis.timing import Timing, set_timing
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Function, Instruction, Module, Value, constant, zero
-from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.outlining import (
     copy_blocks,
     copy_with_callees,

@@ -11,12 +11,11 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.finite_origins import Cause, Origin
 from revertase_passes.analysis.notes import operation_of
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.locations import LOCATION
+from revertase_passes.ir.locations import LOCATION, location_of_copy
 from revertase_passes.ir.types import I32
 from revertase_passes.ir.values import Function, Instruction, Value, constant
 from revertase_passes.request import Mode
 from revertase_passes.rules.finite import PROBE, declare
-from revertase_passes.transforms.frames import location_of_copy
 
 _ONLY_MOVING = frozenset({"phi", "select", "bitcast", "freeze", "fneg", "fpext"})
 

@@ -14,7 +14,6 @@ from revertase_passes.analysis.calls import Calls
 from revertase_passes.analysis.ownership import Release, releases_after
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.locations import LOCATION
 from revertase_passes.ir.types import I32, I64, PTR, VOID, struct
 from revertase_passes.ir.values import (
     Argument,
@@ -35,12 +34,6 @@ _TAPE_PREFIXES = ("revertase.tape.", "revertase_tape_")
 
 def exception_in(builder: Builder, failure: Value) -> Value:
     return builder.offset(failure, constant(I64, FAILURE_CELL.offsets[1]), "exception")
-
-
-def location_of_copy(instruction: Instruction) -> dict[str, str]:
-    """The metadata that an instruction passes on to those derived from it."""
-    node = instruction.metadata.get(LOCATION)
-    return {LOCATION: node} if node else {}
 
 
 @dataclass
@@ -77,7 +70,7 @@ class Frame:
         """Given `calls`, which tells what counts references, a failure also releases its own."""
         statuses: dict[Instruction, int | None] = dict.fromkeys(self._calls)
         for call in self._allocations:
-            is_of_tape = (call.callee_name or "").startswith(_TAPE_PREFIXES)
+            is_of_tape = call.calls(*_TAPE_PREFIXES)
             statuses[call] = OUT_OF_MEMORY if is_of_tape else NO_SHADOW_MEMORY
         rules = dict.fromkeys(
             each

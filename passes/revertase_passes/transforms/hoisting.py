@@ -14,7 +14,7 @@ from revertase_passes.ir.values import (
     i64,
     int_of,
 )
-from revertase_passes.transforms.rewriter import Emitter, Uses
+from revertase_passes.transforms.rewriter import FoldingBuilder, Uses
 
 # Not `freeze`: two copies of one may differ, and one marks a trip count that must stay put.
 _PURE = INTEGER_ARITHMETIC | CASTS | {"icmp", "select", "getelementptr"}
@@ -24,7 +24,7 @@ _PURE_CALLS = ("llvm.smax.", "llvm.smin.", "llvm.umax.", "llvm.umin.", "llvm.abs
 
 def is_speculatable(instruction: Instruction) -> bool:
     """Whether this is pure integer or address arithmetic that cannot trap, wherever it runs."""
-    is_pure_call = (instruction.callee_name or "").startswith(_PURE_CALLS)
+    is_pure_call = instruction.calls(*_PURE_CALLS)
     if instruction.opcode not in _PURE and not is_pure_call:
         return False
     if instruction.opcode in _DIVISIONS and int_of(instruction.operands[1]) in (None, 0, -1):
@@ -79,7 +79,7 @@ def recompute_after_exit(loop: Loop, uses: Uses, raising: set[Block]) -> None:
         if later[each] or each in needed:
             needed.update((each, *each.operands) if each is not counter else (each,))
 
-    emitter = Emitter(uses, loop.exit, len(loop.exit.phis))
+    emitter = FoldingBuilder(uses, loop.exit, len(loop.exit.phis))
     final: dict[Value, Value] = {}
     for each in derived.values():
         if each not in needed:

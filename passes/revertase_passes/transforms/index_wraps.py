@@ -33,7 +33,7 @@ def drop_index_wraps(fn: Function) -> bool:
     fn.replace_uses(plain)
     # Only these go: a counter that nothing reads is dead too, but canonical form needs it.
     for block in dict.fromkeys(each.block for each in fn.instructions() if each in plain):
-        block.instructions = [each for each in block.instructions if each not in plain]
+        block.remove(plain)
     return bool(plain)
 
 

@@ -16,11 +16,11 @@ from revertase_passes.analysis.cfg import deciding_branch, live_predecessors, ra
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
+from revertase_passes.ir.patterns import is_undefined
 from revertase_passes.ir.types import I1, I8, I64
 from revertase_passes.ir.values import Function, Instruction, Value, constant, i64, int_of
 from revertase_passes.transforms.hoisting import hoist_invariants
-from revertase_passes.transforms.rewriter import Emitter, Uses
-from revertase_passes.transforms.trivial_phis import is_undefined
+from revertase_passes.transforms.rewriter import FoldingBuilder, Uses
 
 _OUTSIDE_BUDGET = 32  # how many instructions before a loop its forms may look into
 _SMALL_STEP = 256  # times the counter, this cannot overflow in a loop that anyone waits for
@@ -43,7 +43,7 @@ def ensure_counter(loop: Loop) -> None:
     counter.add_incoming(builder.add(counter, i64(1), "counter.next", ("nuw", "nsw")), loop.latch)
 
 
-class Nest:
+class LoopFacts:
     """What rewriting the loops of one function needs to know. The graph itself never changes."""
 
     def __init__(self, fn: Function) -> None:
@@ -74,9 +74,9 @@ class Nest:
 class LoopForms(AffineForms):
     """Forms within one iteration of a loop. They see through joins that add an invariant."""
 
-    def __init__(self, loop: Loop, nest: Nest) -> None:
+    def __init__(self, loop: Loop, facts: LoopFacts) -> None:
         super().__init__()
-        self._loop, self._nest = loop, nest
+        self._loop, self._facts = loop, facts
         self._budget = _OUTSIDE_BUDGET
 
     def is_invariant(self, form: Affine) -> bool:
@@ -89,7 +89,7 @@ class LoopForms(AffineForms):
         return (start, step) if self.is_invariant(start) and self.is_invariant(step) else None
 
     def parts(self, instruction: Instruction) -> Sequence[Value]:
-        home = self._nest.forest.loop_of(instruction.block)
+        home = self._facts.forest.loop_of(instruction.block)
         if home is not self._loop:
             self._budget -= 1
             if self._budget < 0 or (home is not None and not home.encloses(self._loop)):
@@ -106,7 +106,7 @@ class LoopForms(AffineForms):
         if all(form == forms[0] for form in forms):
             return forms[0]
         # After `if n > 0: k += n`, with `n` invariant, `k` has grown by `n > 0 ? n : 0`.
-        choice = self._nest.as_select(instruction)
+        choice = self._facts.as_select(instruction)
         if not choice or self._loop.defines(choice[0]):
             return None
         if_true, if_false = map(self.of, choice[1:])
@@ -114,7 +114,7 @@ class LoopForms(AffineForms):
         if not self.is_invariant(gap) or any(atom.type.is_pointer for atom in gap.atoms):
             return None
         type = I64 if instruction.type.is_pointer else instruction.type
-        before = Emitter(self._nest.uses, self._loop.preheader)
+        before = FoldingBuilder(self._facts.uses, self._loop.preheader)
         added = before.select(choice[0], before.polynomial(gap, type, self.rank), constant(type, 0))
         return if_false + self.of(added)
 
@@ -123,21 +123,21 @@ def _has_form(value: Value) -> bool:
     return value.type.is_pointer or (value.type.is_int and 1 < value.type.bits <= 64)
 
 
-def rewrite_carried_values(loop: Loop, nest: Nest) -> None:
+def rewrite_carried_values(loop: Loop, facts: LoopFacts) -> None:
     """Replace every phi in the table above. Needs a do-while loop with a counter."""
     while True:
         hoist_invariants(loop)
         phis = loop.header.phis[1:]
         for phi in phis:
-            _skip_exit_choice(loop, nest, phi)
-            _skip_invariant_choice(loop, nest, phi)
-        emitter = Emitter(nest.uses, loop.header, len(phis) + 1)
+            _skip_exit_choice(loop, facts, phi)
+            _skip_invariant_choice(loop, facts, phi)
+        emitter = FoldingBuilder(facts.uses, loop.header, len(phis) + 1)
         closed = _rotations(loop, phis, emitter)
-        forms = LoopForms(loop, nest)
+        forms = LoopForms(loop, facts)
         for phi in phis:
             if phi not in closed and _has_form(phi):
-                value = _affine(loop, nest, phi, forms, emitter)
-                if value := value or _delayed(loop, nest, phi, forms, emitter):
+                value = _affine(loop, facts, phi, forms, emitter)
+                if value := value or _delayed(loop, facts, phi, forms, emitter):
                     closed[phi] = value
             elif (
                 phi not in closed and phi.type is I1 and not loop.defines(phi.incoming(loop.latch))
@@ -145,43 +145,47 @@ def rewrite_carried_values(loop: Loop, nest: Nest) -> None:
                 closed[phi] = _first_time_flag(loop, phi, emitter)
         if not closed:
             return
-        loop.header.instructions = [i for i in loop.header.instructions if i not in closed]
+        loop.header.remove(closed)
         for phi, value in closed.items():
-            nest.uses.replace(phi, value)
+            facts.uses.replace(phi, value)
         for phi in closed:
-            nest.uses.forget(phi)
+            facts.uses.forget(phi)
 
 
-def _skip_exit_choice(loop: Loop, nest: Nest, phi: Instruction) -> None:
+def _skip_exit_choice(loop: Loop, facts: LoopFacts, phi: Instruction) -> None:
     """In `i = more ? i + 1 : 0`, where `more` also ends the loop, only `i + 1` comes round."""
     choice, branch = phi.incoming(loop.latch), loop.latch.terminator
-    if not isinstance(choice, Instruction) or nest.forest.loop_of(choice.block) is not loop:
+    if not isinstance(choice, Instruction) or facts.forest.loop_of(choice.block) is not loop:
         return
-    parts = choice.operands if choice.opcode == "select" else nest.as_select(choice)
+    parts = choice.operands if choice.opcode == "select" else facts.as_select(choice)
     if parts and parts[0] is branch.operands[0]:
         taken = parts[1 if branch.targets[0] is loop.header else 2]
-        if not isinstance(taken, Instruction) or nest.dominators.dominates(taken.block, loop.latch):
+        if not isinstance(taken, Instruction) or facts.dominators.dominates(
+            taken.block, loop.latch
+        ):
             phi.operands[phi.targets.index(loop.latch)] = taken
-            nest.uses.record(phi)
+            facts.uses.record(phi)
 
 
-def _skip_invariant_choice(loop: Loop, nest: Nest, phi: Instruction) -> None:
+def _skip_invariant_choice(loop: Loop, facts: LoopFacts, phi: Instruction) -> None:
     """In `i = long ? counter : i`, which is how Numba broadcasts, the old `i` is the first."""
     choice = phi.incoming(loop.latch)
     if not isinstance(choice, Instruction) or choice.opcode != "select":
         return
     if phi in choice.operands[1:] and not loop.defines(choice.operands[0]):
-        nest.uses.replace(phi, phi.incoming(loop.preheader), [choice])
+        facts.uses.replace(phi, phi.incoming(loop.preheader), [choice])
 
 
-def _first_time_flag(loop: Loop, phi: Instruction, emitter: Emitter) -> Value:
+def _first_time_flag(loop: Loop, phi: Instruction, emitter: FoldingBuilder) -> Value:
     is_first = emitter.compare("eq", loop.counter, 0, "is.first")
     return emitter.select(
         is_first, phi.incoming(loop.preheader), phi.incoming(loop.latch), phi.name
     )
 
 
-def _rotations(loop: Loop, phis: list[Instruction], emitter: Emitter) -> dict[Instruction, Value]:
+def _rotations(
+    loop: Loop, phis: list[Instruction], emitter: FoldingBuilder
+) -> dict[Instruction, Value]:
     """Closed forms of the phis that only hand their values to each other, in a ring."""
     unvisited: dict[Value, Instruction] = {phi: phi for phi in phis}
     tests: dict[int, list[Value]] = {1: []}
@@ -209,7 +213,7 @@ def _rotations(loop: Loop, phis: list[Instruction], emitter: Emitter) -> dict[In
 
 
 def _affine(
-    loop: Loop, nest: Nest, phi: Instruction, forms: LoopForms, emitter: Emitter
+    loop: Loop, facts: LoopFacts, phi: Instruction, forms: LoopForms, emitter: FoldingBuilder
 ) -> Value | None:
     start, following = phi.incoming(loop.preheader), phi.incoming(loop.latch)
     growth = forms.of(following) - Affine.atom(phi)
@@ -218,7 +222,7 @@ def _affine(
     if growth.constant == 0:
         return start
     flags = _increment_flags(loop, phi, following)
-    before = Emitter(nest.uses, loop.preheader)
+    before = FoldingBuilder(facts.uses, loop.preheader)
     type = I64 if phi.type.is_pointer else phi.type
     step = before.resize(before.polynomial(growth, type, forms.rank), I64)
 
@@ -239,7 +243,7 @@ def _affine(
         value = emitter.add(wide, emitter.mul(loop.counter, step, "", exact), phi.name, exact)
     if type is not I64:
         value = emitter.emit(Instruction("trunc", type, [value], phi.name, flags=exact))
-    nest.no_wrap[value] = nest.no_wrap.get(value, frozenset()) | flags
+    facts.no_wrap[value] = facts.no_wrap.get(value, frozenset()) | flags
     return value
 
 
@@ -261,7 +265,7 @@ def _increment_flags(loop: Loop, phi: Instruction, following: Value) -> frozense
 
 
 def _delayed(
-    loop: Loop, nest: Nest, phi: Instruction, forms: LoopForms, emitter: Emitter
+    loop: Loop, facts: LoopFacts, phi: Instruction, forms: LoopForms, emitter: FoldingBuilder
 ) -> Value | None:
     """The closed form of an integer phi that takes last iteration's value of a progression."""
     progression = forms.progression(phi.incoming(loop.latch)) if phi.type.is_int else None

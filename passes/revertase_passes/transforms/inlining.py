@@ -9,7 +9,7 @@ from collections.abc import Collection
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.types import I32
 from revertase_passes.ir.values import Block, CallDetails, Function, Instruction, Module, int_of
-from revertase_passes.parallel.marks import is_body
+from revertase_passes.marks.parallel import is_body
 
 GROWTH_BUDGET = 40_000  # instructions that copies of callees may add to a module
 TINY = 40  # a function of this many instructions is inlined whatever the budget

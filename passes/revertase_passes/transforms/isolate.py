@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.raising_bodies import is_body_that_raises_through
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import TAPE_MARK, TAPE_REWIND
 from revertase_passes.ir.types import PTR, VOID
 from revertase_passes.ir.values import Argument, Function, Instruction, Module
-from revertase_passes.parallel.raising import is_body_that_raises_through
 from revertase_passes.transforms.clone import clone_function
 from revertase_passes.transforms.raising import mark_raising_returns
 
@@ -87,7 +87,7 @@ def _redirect(caller: Function, call: Instruction, callee: Function) -> None:
     if call.type is callee.result:
         return
     slot = Builder(caller.entry, 0).alloca(call.type, "result")
-    builder = Builder(call.block, call.block.instructions.index(call), call.metadata)
+    builder = Builder.before(call, call.metadata)
     builder.call(callee, [*call.operands, slot])
     call.opcode, call.operands, call.callee, call.flags = "load", [slot], None, ()
     call.align = call.type.align

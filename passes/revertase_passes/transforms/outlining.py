@@ -9,6 +9,7 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I32, PTR, VOID
 from revertase_passes.ir.values import (
     Argument,
@@ -25,7 +26,6 @@ from revertase_passes.transforms.cfg_edits import (
     split_block,
 )
 from revertase_passes.transforms.clone import clone_function
-from revertase_passes.transforms.frames import location_of_copy
 
 
 def outline_body(

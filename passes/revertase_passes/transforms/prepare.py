@@ -113,11 +113,7 @@ def remove_hints(fn: Function) -> None:
     Marks on raising returns go too: LLVM keeps only some of them.
     """
     for block in fn.blocks:
-        block.instructions = [
-            each
-            for each in block.instructions
-            if not (each.callee_name or "").startswith(_HINT_CALLS)
-        ]
+        block.instructions = [each for each in block.instructions if not each.calls(*_HINT_CALLS)]
         for each in block.instructions:
             for kind in _HINT_METADATA if each.metadata else ():
                 each.metadata.pop(kind, None)

@@ -9,6 +9,7 @@ from revertase_passes.analysis.cfg import RAISES, returning_blocks
 from revertase_passes.analysis.statuses import FAILURE, Statuses
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder, predecessors
+from revertase_passes.ir.patterns import operands_if
 from revertase_passes.ir.values import Block, Function, Instruction, Module, Value
 from revertase_passes.transforms.cfg_edits import remove_unreachable_blocks, retarget
 from revertase_passes.transforms.trivial_phis import remove_trivial_phis
@@ -84,12 +85,8 @@ def _groups(block: Block, sources: list[Block], statuses: Statuses) -> list[list
 
 def _is_merged(status: Value) -> bool:
     """Whether `status` is a phi, or a choice of one."""
-
-    def arms(value: Value) -> list[Value]:
-        is_select = isinstance(value, Instruction) and value.opcode == "select"
-        return value.operands[1:] if is_select and isinstance(value, Instruction) else []
-
-    return any(isinstance(v, Instruction) and v.opcode == "phi" for v in postorder([status], arms))
+    arms = postorder([status], lambda value: operands_if(value, "select")[1:])
+    return any(isinstance(each, Instruction) and each.opcode == "phi" for each in arms)
 
 
 def _copy_for(fn: Function, block: Block, sources: list[Block]) -> None:

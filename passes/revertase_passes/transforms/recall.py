@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.values import Argument, Instruction, Value, i64
-from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.tape import Tape, stored_type
 
 

@@ -21,7 +21,7 @@ _UNSIGNED: dict[str, Callable[[int, int], int]] = {
 
 
 class Uses:
-    """Who uses each value. Stays right while new instructions come from `Emitter`s on it."""
+    """Who uses each value. Stays right while new instructions come from `FoldingBuilder`s on it."""
 
     def __init__(self, fn: Function) -> None:
         self._users: dict[Value, dict[Instruction, None]] = defaultdict(dict)
@@ -49,7 +49,7 @@ class Uses:
             self._users[new][user] = None
 
 
-class Emitter(Builder):
+class FoldingBuilder(Builder):
     """A builder of integer code that folds constants, and keeps `uses` up to date."""
 
     def __init__(self, uses: Uses, block: Block, position: int | None = None) -> None:

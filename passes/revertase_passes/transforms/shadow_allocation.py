@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from revertase_passes.analysis.program import Program
 from revertase_passes.analysis.shadowed import Shadowed
-from revertase_passes.checkpoints.marks import TAKE_SHADOW, call_runtime
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import REUSE_ENTRIES, REUSE_ENTRY_SIZE
 from revertase_passes.ir.types import I64, PTR
 from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
+from revertase_passes.marks.checkpoints import TAKE_SHADOW, call_runtime
 from revertase_passes.request import Mode, Role
 from revertase_passes.transforms.frames import Frame
 

@@ -12,11 +12,11 @@ from itertools import product
 
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.restored_ranges import restored_ranges
 from revertase_passes.analysis.shadowed import Shadowed
-from revertase_passes.checkpoints import marks
-from revertase_passes.checkpoints.structures import restored_ranges
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import I32, PTR, array
 from revertase_passes.ir.values import (
     INTEGER_ARITHMETIC,
@@ -30,8 +30,9 @@ from revertase_passes.ir.values import (
     int_of,
     zero,
 )
+from revertase_passes.marks import checkpoints as marks
 from revertase_passes.request import Mode
-from revertase_passes.transforms.frames import Frame, location_of_copy
+from revertase_passes.transforms.frames import Frame
 from revertase_passes.transforms.shadow_allocation import ShadowAllocator, payload_function
 from revertase_passes.transforms.shadow_globals import ShadowGlobals
 from revertase_passes.transforms.untyped_memory import structure_ranges

@@ -134,7 +134,7 @@ def _drop_unused(fn: Function, phis: list[Instruction]) -> list[Instruction]:
                 unused.remove(value)
                 pending.append(value)
     for block in {phi.block for phi in phis if phi in unused}:
-        block.instructions = [each for each in block.instructions if each not in unused]
+        block.remove(unused)
     return [phi for phi in phis if phi not in unused]
 
 

@@ -11,10 +11,10 @@ from revertase_passes.analysis.infinities import possibly_infinite
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, zero
 from revertase_passes.rules.expressions import Emitter, Linear
-from revertase_passes.transforms.frames import location_of_copy
 from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.untyped_memory import is_repeated_whole, push_tangents
 

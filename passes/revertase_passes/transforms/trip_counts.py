@@ -17,33 +17,35 @@ from revertase_passes.ir.integers import INVERSE
 from revertase_passes.ir.types import I64, Type
 from revertase_passes.ir.values import Constant, Instruction, Value, constant, i64, int_of
 from revertase_passes.transforms.hoisting import is_speculatable
-from revertase_passes.transforms.induction import LoopForms, Nest
-from revertase_passes.transforms.rewriter import Emitter
+from revertase_passes.transforms.induction import LoopFacts, LoopForms
+from revertase_passes.transforms.rewriter import FoldingBuilder
 
 ENDLESS = i64(2**63 - 1)
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _SEARCH_LIMIT = 128  # dominators searched for a guard, and instructions for its inputs
 
 
-def count_trips(loop: Loop, nest: Nest) -> None:
+def count_trips(loop: Loop, facts: LoopFacts) -> None:
     """Make `loop.trips` known if it can be. Needs the loop's affine phis in closed form."""
     if _is_settled(loop.trips):
         return
-    tests = _exit_tests(loop, nest)
-    counts = [_Count(loop, nest, test, len(tests) == 1).emit(holds) for test, holds in tests]
+    tests = _exit_tests(loop, facts)
+    counts = [_Count(loop, facts, test, len(tests) == 1).emit(holds) for test, holds in tests]
     known = [count for count in counts if count is not None]
     if not known or len(known) < len(counts):
         return
-    trips, before = known[-1], Emitter(nest.uses, loop.preheader)
+    trips, before = known[-1], FoldingBuilder(facts.uses, loop.preheader)
     for earlier in reversed(known[:-1]):
         fewer = before.select(before.compare("slt", earlier, trips), earlier, trips)
         # A later test that is never reached may have a poisoned count.
         trips = before.select(before.compare("sgt", earlier, 1), fewer, i64(1), "trips")
     branch, following = loop.latch.terminator, loop.counter.incoming(loop.latch)
     predicate = "ne" if branch.targets[0] is loop.header else "eq"
-    nest.uses.forget(branch)
-    branch.operands = [Emitter(nest.uses, loop.latch).icmp(predicate, following, trips, "test")]
-    nest.uses.record(branch)
+    facts.uses.forget(branch)
+    branch.operands = [
+        FoldingBuilder(facts.uses, loop.latch).icmp(predicate, following, trips, "test")
+    ]
+    facts.uses.record(branch)
 
 
 def _is_settled(trips: Value | None) -> bool:
@@ -53,7 +55,7 @@ def _is_settled(trips: Value | None) -> bool:
     return trips is not None and (int_of(trips) or 0) > 0
 
 
-def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
+def _exit_tests(loop: Loop, facts: LoopFacts) -> list[tuple[Instruction, bool]]:
     """Comparisons, in order, that have these outcomes exactly when the loop goes round again.
 
     `zip` gives one for each sequence. There are none if anything else can end the loop.
@@ -67,11 +69,11 @@ def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
         test, holds = pending.pop()
         if int_of(test) == holds:
             continue
-        if not isinstance(test, Instruction) or nest.forest.loop_of(test.block) is not loop:
+        if not isinstance(test, Instruction) or facts.forest.loop_of(test.block) is not loop:
             break
         if test.opcode == "icmp":
             tests.append((test, holds))
-        elif parts := conjuncts(test, holds) or conjuncts_of_choice(nest.as_select(test), holds):
+        elif parts := conjuncts(test, holds) or conjuncts_of_choice(facts.as_select(test), holds):
             pending += reversed(parts)
         else:
             break
@@ -81,15 +83,15 @@ def _exit_tests(loop: Loop, nest: Nest) -> list[tuple[Instruction, bool]]:
 class _Count:
     """Emits, in the preheader, the trip count of a loop that `test` ends."""
 
-    def __init__(self, loop: Loop, nest: Nest, test: Instruction, is_only_test: bool) -> None:
-        self.loop, self.nest, self.test = loop, nest, test
-        self.is_only_way_out = is_only_test and loop not in nest.may_raise
-        self.forms = LoopForms(loop, nest)
+    def __init__(self, loop: Loop, facts: LoopFacts, test: Instruction, is_only_test: bool) -> None:
+        self.loop, self.facts, self.test = loop, facts, test
+        self.is_only_way_out = is_only_test and loop not in facts.may_raise
+        self.forms = LoopForms(loop, facts)
         compared = test.operands[0].type
         self.type: Type = I64 if compared.is_pointer else compared
         is_supported = self.type.is_int and 1 < self.type.bits <= 64
         self.sides = [self.forms.progression(v) if is_supported else None for v in test.operands]
-        self.emitter = Emitter(nest.uses, loop.preheader)
+        self.emitter = FoldingBuilder(facts.uses, loop.preheader)
 
     def emit(self, continues_if: bool) -> Value | None:
         predicate = self.test.predicate if continues_if else INVERSE[self.test.predicate]
@@ -191,7 +193,7 @@ class _Count:
 
     def _cannot_wrap(self, value: Value, flag: str) -> bool:
         """Whether `value` is an induction variable, plus invariants, all under `flag`."""
-        while value is not self.loop.counter and flag not in self.nest.no_wrap.get(value, ()):
+        while value is not self.loop.counter and flag not in self.facts.no_wrap.get(value, ()):
             if not isinstance(value, Instruction) or flag not in value.flags:
                 return False
             varying = [operand for operand in value.operands if self.loop.defines(operand)]
@@ -223,10 +225,10 @@ class _Count:
         """Comparisons whose outcome is known in the preheader, and that outcome."""
         block = self.loop.preheader
         for _ in range(_SEARCH_LIMIT):
-            if (fork := self.nest.dominators.idom[block]) is None:
+            if (fork := self.facts.dominators.idom[block]) is None:
                 return
-            branch, home = fork.terminator, self.nest.forest.loop_of(fork)
-            is_guard = branch.opcode == "br" and self.nest.sources[block] == [fork]
+            branch, home = fork.terminator, self.facts.forest.loop_of(fork)
+            is_guard = branch.opcode == "br" and self.facts.sources[block] == [fork]
             if is_guard and branch.operands and (home is None or home.encloses(self.loop)):
                 yield from implied_comparisons(branch.operands[0], branch.targets[0] is block)
             block = fork

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from revertase_passes.ir.graph import Dominators, strong_components
-from revertase_passes.ir.values import Constant, Function, Instruction, Value, undef
-
-
-def is_undefined(value: Value) -> bool:
-    return isinstance(value, Constant) and value.text in ("undef", "poison")
+from revertase_passes.ir.patterns import is_undefined
+from revertase_passes.ir.values import Function, Instruction, Value, undef
 
 
 def remove_trivial_phis(
@@ -63,7 +60,7 @@ def remove_trivial_phis(
     if replacements:
         for block in fn.blocks:
             if block.instructions[0].opcode == "phi":
-                block.instructions = [i for i in block.instructions if i not in replacements]
+                block.remove(replacements)
         fn.replace_uses(replacements)
 
 

@@ -21,7 +21,7 @@ def remove_unread_stores(aliases: Aliases) -> None:
     analysed = {call for calls in program.callers.values() for call in calls}
     for instruction in program.instructions:
         is_opaque_call = instruction.callee and instruction not in analysed
-        is_seed = (instruction.callee_name or "").startswith(SEED)
+        is_seed = instruction.calls(SEED)
         only_writes = is_seed or program.calls.kind(instruction) is Call.FILL
         if instruction.opcode == "load" or (is_opaque_call and not only_writes):
             for operand in instruction.operands:
@@ -33,4 +33,4 @@ def remove_unread_stores(aliases: Aliases) -> None:
             if places and unread.issuperset(places):
                 doomed.add(instruction)
     for block in dict.fromkeys(each.block for each in program.live if each in doomed):
-        block.instructions = [each for each in block.instructions if each not in doomed]
+        block.remove(doomed)

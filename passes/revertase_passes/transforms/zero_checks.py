@@ -61,19 +61,22 @@ def _is_positive(value: Value) -> bool:
     """Whether it is a positive constant plus what is never negative, as `1 + exp(x)` is, or NaN."""
 
     def addends(each: Value) -> list[Value]:
-        is_sum = isinstance(each, Instruction) and each.opcode == "fadd" and not each.flags
-        return each.operands if is_sum and isinstance(each, Instruction) else []
+        return each.operands if isinstance(each, Instruction) and _is_exact_sum(each) else []
 
     terms = [each for each in postorder([value], addends) if not addends(each)]
     constants = [each for each in terms if (number_of(each) or 0) > 0]
     return bool(constants) and all(each in constants or _is_not_negative(each) for each in terms)
 
 
+def _is_exact_sum(instruction: Instruction) -> bool:
+    return instruction.opcode == "fadd" and not instruction.flags
+
+
 def _is_not_negative(value: Value) -> bool:
     if not isinstance(value, Instruction):
         return False
     is_square = value.opcode == "fmul" and value.operands[0] is value.operands[1]
-    return is_square or (value.callee_name or "").startswith(_NEVER_NEGATIVE)
+    return is_square or value.calls(*_NEVER_NEGATIVE)
 
 
 def _can_wait(loop: Loop, checks: list[Block], aliases: Aliases) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from revertase.frontend.containers.runtime import install_runtime
 from revertase.frontend.layouts import LIST_HEADER
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
 from revertase_passes.request import External, Role
 
 _ALLOCATORS = ("alloc", "alloc_safe", "alloc_aligned", "alloc_safe_aligned")

@@ -24,7 +24,7 @@ from revertase.frontend.structure import map_type
 from revertase.frontend.target import private_target
 from revertase.modes import Mode
 from revertase_passes.errors import PassError
-from revertase_passes.parallel.marks import MARKERS
+from revertase_passes.marks.parallel import MARKERS
 from revertase_passes.pipeline import written_regions
 
 Key = tuple[int, tuple[int, ...]]  # an argument's position, and the indices into its tuples

@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from revertase.frontend.parallel.words import external, words
-from revertase_passes.checkpoints.marks import FOLLOWER
+from revertase_passes.marks.checkpoints import FOLLOWER
 
 # `SAVED` is the latest copy that a loop has made of its input, which the next one may share.
 KEY, REFERENCES, TAG, DATA, SIZE, AXES, IS_HANDLE, SAVED = range(8)

@@ -14,7 +14,7 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from revertase.frontend.substitutes import value_for
-from revertase_passes.checkpoints import marks
+from revertase_passes.marks import checkpoints as marks
 
 _FLAG = "revertase_checkpoint"  # an attribute of the Python function, so it is pickled with that
 

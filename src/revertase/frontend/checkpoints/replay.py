@@ -22,7 +22,7 @@ from revertase.frontend.layouts import (
 from revertase.frontend.regions import Regions
 from revertase.frontend.rules.rule import SITES
 from revertase.frontend.structure import as_array, is_memory, numpy_dtype
-from revertase_passes.checkpoints import marks
+from revertase_passes.marks import checkpoints as marks
 from revertase_passes.request import PAYLOAD, Extent, Mode, Path, Replay, Request
 
 GENERATORS = tuple(f"numba_get_{name}_random_state" for name in ("np", "py", "internal"))

@@ -42,7 +42,7 @@ from revertase.frontend.checkpoints.blocks import (
 from revertase.frontend.checkpoints.replay import GENERATORS
 from revertase.frontend.checkpoints.schedule import NEVER, next_leaf, next_snapshot
 from revertase.frontend.parallel.words import external, words
-from revertase_passes.checkpoints.marks import Action, Order, Use
+from revertase_passes.marks.checkpoints import Action, Order, Use
 
 # A run. `_STEPS` counts those of the first run, and `_END` those that are still to be reversed.
 _BOOK, _LOOP, _N, _FREE, _USES, _TAGS, _DRAWS, _LANES, _POOL = range(9)

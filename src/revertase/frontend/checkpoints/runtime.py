@@ -13,7 +13,7 @@ from revertase.frontend.parallel.runtime import _export
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import default_flags
 from revertase.frontend.target_switch import on_cpu
-from revertase_passes.checkpoints import marks
+from revertase_passes.marks import checkpoints as marks
 
 _EXPORTED: dict[str, Callable[..., int]] = {
     marks.OPEN: blocks.open_book,

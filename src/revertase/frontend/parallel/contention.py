@@ -9,7 +9,7 @@ of `Bound` for each footprint, over all chunks.
 from __future__ import annotations
 
 from revertase.frontend.parallel.words import compiled, words
-from revertase_passes.parallel.marks import FAR, HEADER, Bound, Kind, Sweep, Use
+from revertase_passes.marks.parallel import FAR, HEADER, Bound, Kind, Sweep, Use
 
 LOW, HIGH, COUNT, MISALIGNED, PERIOD, ROW_LOW, ROW_HIGH = map(int, Bound)
 USE, GROUP, SIZE = map(int, Kind)

@@ -23,7 +23,7 @@ from numba.parfors.parfor import Parfor
 
 from revertase.frontend.parallel.products import open_product
 from revertase.frontend.substitutes import substitute_value
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
 
 _WORD = cgutils.intp_t
 _REPEATABLE = ("nounwind", "inaccessiblememonly", "readonly")

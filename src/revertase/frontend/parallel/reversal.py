@@ -40,7 +40,7 @@ from revertase.frontend.parallel.words import (
     stack,
     words,
 )
-from revertase_passes.parallel.marks import Plan, Sweep
+from revertase_passes.marks.parallel import Plan, Sweep
 
 REVERSE_WORKER = "revertase_parallel_reverse_worker"
 LAST_WAY = "revertase_parallel_last_way"  # which of the following the latest sweep used, as bits

@@ -22,7 +22,7 @@ from revertase.frontend.parallel import contention, pool, reversal, words
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase.frontend.target import default_flags
 from revertase.frontend.target_switch import on_cpu
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
 
 _launcher = ctypes.c_ssize_t(pool.ANY_THREAD)
 _last_way = ctypes.c_ssize_t(reversal.SERIAL)

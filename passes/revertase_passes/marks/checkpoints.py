@@ -118,7 +118,7 @@ def call_runtime(module: Module, builder: Builder, name: str, *given: Value | in
 
 
 def is_replay(call: Instruction) -> bool:
-    return (call.callee_name or "").startswith(REPLAY)
+    return call.calls(REPLAY)
 
 
 def key(number: int) -> Value:

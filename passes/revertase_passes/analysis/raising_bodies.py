@@ -10,7 +10,7 @@ from collections.abc import Container
 
 from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Block, Instruction, int_of
-from revertase_passes.parallel import marks
+from revertase_passes.marks import parallel as marks
 
 
 def is_body_that_raises_through(call: Instruction, raising: Container[Block]) -> bool:

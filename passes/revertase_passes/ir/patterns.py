@@ -1,0 +1,31 @@
+"""Small questions about one value, which passes of every kind ask."""
+
+from __future__ import annotations
+
+from revertase_passes.ir.values import Constant, Instruction, Value
+
+
+def operands_if(value: Value, *opcodes: str) -> list[Value]:
+    """Its operands, if it is an instruction with one of these opcodes."""
+    return value.operands if isinstance(value, Instruction) and value.opcode in opcodes else []
+
+
+def choices_of(value: Value) -> list[Value]:
+    """The values that a phi or a select chooses between."""
+    return operands_if(value, "phi") or operands_if(value, "select")[1:]
+
+
+def base_of(address: Value) -> Value:
+    """What a chain of `getelementptr`s, in reachable code, starts from."""
+    while operands := operands_if(address, "getelementptr"):
+        address = operands[0]
+    return address
+
+
+def is_undefined(value: Value) -> bool:
+    return isinstance(value, Constant) and value.text in ("undef", "poison")
+
+
+def is_fixed_alloca(instruction: Instruction) -> bool:
+    is_alloca = instruction.opcode == "alloca"
+    return is_alloca and all(isinstance(count, Constant) for count in instruction.operands)
