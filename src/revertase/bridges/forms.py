@@ -22,12 +22,14 @@ from revertase.frontend.survey import Effects, survey
 Shape = tuple[Any, ...]  # of integers, or of a library's symbols for them
 
 
+@functools.cache
 def type_of(dtype: Any, ndim: int, is_array: bool = False) -> Any:
     """The type of a leaf. With no dimensions it is a number, unless `is_array`."""
     element = numba.from_dtype(np.dtype(dtype))
     return types.Array(element, ndim, "C") if ndim or is_array else element
 
 
+@functools.cache
 def dtype_of(kind: Any) -> np.dtype[Any]:
     return numpy_dtype(kind.dtype if isinstance(kind, types.Array) else kind)
 

@@ -66,7 +66,9 @@ class Kernel:
 
     def named_leaves(self, skeleton: Skeleton) -> list[int]:
         """Those in the arguments that `outputs` names. They are arrays even with no dimensions."""
-        named = self.outputs or ()
+        named = self.outputs
+        if not named:
+            return []
         return [i for i, key in enumerate(skeleton.leaves()) if skeleton.names[key[0]] in named]
 
     def declared_shapes(self, skeleton: Skeleton, leaves: Sequence[Any]) -> Any:
