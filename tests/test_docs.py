@@ -1,7 +1,7 @@
 """The code in the README and the manual runs, assertions included, and their links resolve.
 
 A page's `python` blocks run in order, as one script. A `py` block looks the same and is not run:
-it is for code that needs a GPU or a cluster.
+it is for code that needs a GPU or a cluster. A comment beside `print` is the line that it prints.
 """
 
 import ast
@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -37,7 +38,7 @@ def missing_libraries(block):
 
 
 @pytest.mark.parametrize("page", list(filter(blocks_in, PAGES)), ids=name_of)
-def test_the_code_runs(page, tmp_path, monkeypatch):
+def test_the_code_runs(page, tmp_path, monkeypatch, capsys):
     """Without an optional library, a page runs as far as the block that imports it."""
     blocks = blocks_in(page)
     runnable = list(takewhile(lambda block: not missing_libraries(block), blocks))
@@ -45,7 +46,11 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     script = tmp_path / "page.py"
     script.write_text("\n".join(runnable), encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(script), run_name="__main__")
+    with np.printoptions():  # a page may set them
+        runpy.run_path(str(script), run_name="__main__")
+    printed = capsys.readouterr().out.splitlines()
+    shown = re.findall(r"^ *print\(.*\)  # (.*)", "".join(runnable), re.MULTILINE)
+    assert [line for line in shown if line not in printed] == [], printed
     if len(runnable) < len(blocks):
         pytest.skip(f"needs {' and '.join(missing_libraries(blocks[len(runnable)]))}")
 
