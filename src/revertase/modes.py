@@ -29,7 +29,12 @@ class Mode(Enum):
 
 
 Reverse = Mode.Reverse
+"""Run the kernel, then carry adjoints back from its result and its outputs to its inputs."""
 ReverseWithPrimal = Mode.ReverseWithPrimal
+"""As `Reverse`, and return the kernel's result too."""
 ReverseSplit = Mode.ReverseSplit
+"""Run the kernel now, and return a `Tape` whose `pullback` carries adjoints back later."""
 Forward = Mode.Forward
+"""Carry tangents from the inputs to the result and the outputs, as the kernel runs."""
 ForwardWithPrimal = Mode.ForwardWithPrimal
+"""As `Forward`, and return the kernel's result too."""

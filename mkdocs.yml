@@ -1,0 +1,87 @@
+site_name: revertase
+site_description: Automatic differentiation of Numba kernels at the level of LLVM IR
+site_dir: build/site
+use_directory_urls: false  # so that the built pages also open from disk
+hooks: [scripts/site_sources.py]
+watch: [src, examples]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # the site fetches nothing from other hosts
+  icon:
+    logo: material/chart-bell-curve-cumulative
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.sections
+    - toc.integrate  # one sidebar, which leaves room for 100 columns of code
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: { icon: material/weather-night, name: Use dark colours }
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: { icon: material/weather-sunny, name: Use light colours }
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            line_length: 100
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            show_symbol_type_heading: true
+
+nav:
+  - Home: index.md
+  - Start:
+      - Tutorial: tutorial.md
+      - Gallery: gallery.md
+      - Coming from Enzyme.jl: from-enzyme.md
+      - Coming from JAX: from-jax.md
+  - Differentiate:
+      - The functional layer: functional.md
+      - Annotations and shadows: autodiff.md
+      - Custom rules: rules.md
+      - Nesting and closures: nesting.md
+      - Containers and objects: structures.md
+      - NumPy: numpy.md
+      - Linear algebra: linear-algebra.md
+  - Use with:
+      - Dask: clusters.md
+  - Scale:
+      - Performance: performance.md
+      - Parallel kernels: parallel.md
+      - Memory: memory.md
+      - Checkpointing: checkpointing.md
+      - Caching: caching.md
+  - Debug:
+      - Checking derivatives: testing.md
+      - Debugging: debugging.md
+      - Errors: errors.md
+  - Look up:
+      - API reference: reference.md
+      - Coverage: coverage.md
+      - Limits: limits.md
+  - Contribute:
+      - Architecture: architecture.md
+      - Adding a rule or a pass: contributing.md
