@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,7 +59,7 @@ def with_literals(
     call: Call, value_types: Sequence[Any], values: Sequence[object], wanted: errors.ForceLiteralArg
 ) -> tuple[Any, ...]:
     """The types again, for a kernel that is compiled anew for each value of an argument."""
-    starts = list(itertools.accumulate((1 + count for count in call.shadow_counts), initial=0))
+    starts = call.starts
     literal = list(value_types)
     for position in (starts[i] for i in wanted.requested_args if i < len(call.kinds)):
         literal[position] = types.maybe_literal(values[position]) or literal[position]

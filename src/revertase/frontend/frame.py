@@ -19,6 +19,7 @@ from revertase.annotations import Shadowed
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.cache.anchors import mark_embedding
 from revertase.frontend.checkpoints.marks import DIVERGENCE
+from revertase.frontend.emission import RAISED, RETURNED_NONE, call_external
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
 from revertase.frontend.target import RawContext
@@ -31,8 +32,6 @@ WORD = cgutils.intp_t
 STATUS = cgutils.int32_t
 
 PYTHON_ERROR = -1  # Numba's status for an error that is already set in the interpreter
-RETURNED_NONE = -2
-_RAISED = 1
 
 
 def stored_result_type(plan: Plan) -> Any:
@@ -227,7 +226,7 @@ class Outcome:
             for status, error in self._errors.items():
                 fields = convention.build_excinfo_struct(type(error), error.args, None, None)
                 info = builder.select(self.equals(status), python.serialize_object(fields), info)
-                code = builder.select(self.equals(status), STATUS(_RAISED), code)
+                code = builder.select(self.equals(status), STATUS(RAISED), code)
             is_caught = convention.check_try_status(builder).in_try
             with builder.if_then(builder.or_(builder.not_(is_caught), self.equals(PYTHON_ERROR))):
                 # One exit, with the mark that lets Numba prune reference counts across it.
@@ -235,11 +234,6 @@ class Outcome:
                 builder.store(info, slot).set_metadata("numba_exception_output", mark)
                 builder.ret(code)
             builder.store(info, slot)
-
-
-def call_external(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def zero_bytes(builder: Any, memory: Any, size: Any) -> None:

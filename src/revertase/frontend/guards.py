@@ -8,7 +8,6 @@ which is exact, before anything is written.
 from __future__ import annotations
 
 import ctypes
-import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +16,15 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from revertase.frontend.array_checks import address_range as address_range
-from revertase.frontend.array_checks import any_of, differ, may_overlap_itself, reach
-from revertase.frontend.array_checks import shapes_differ as shapes_differ
+from revertase.frontend.array_checks import (
+    address_range,
+    any_of,
+    differ,
+    may_overlap_itself,
+    ranges_meet,
+    reach,
+    shapes_differ,
+)
 from revertase.frontend.binding import Leaf
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.container_guards import Ranges, containers_differ
@@ -169,10 +174,7 @@ def _any_overlap(
     ranges = [*exclusive, *shared]
     if len(exclusive) * len(ranges) <= _MOST_COMPARISONS:
         pairs = [(a, b) for i, a in enumerate(exclusive) for b in ranges[i + 1 :]]
-        below = functools.partial(builder.icmp_unsigned, "<")
-        return any_of(
-            builder, [builder.and_(below(a[0], b[1]), below(b[0], a[1])) for a, b in pairs]
-        )
+        return any_of(builder, [ranges_meet(builder, *pair) for pair in pairs])
     table = cgutils.alloca_once(builder, ir.ArrayType(ir.ArrayType(WORD, 2), len(ranges)))
 
     def bound(index: Any, side: int) -> Any:

@@ -17,15 +17,8 @@ from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.call_shapes import BoundCall
 from revertase.frontend.direct_calls import call_directly
-from revertase.frontend.frame import (
-    POINTER,
-    STATUS,
-    WORD,
-    Frame,
-    Outcome,
-    call_external,
-    zero_bytes,
-)
+from revertase.frontend.emission import Typed, call_external
+from revertase.frontend.frame import POINTER, STATUS, WORD, Frame, Outcome, zero_bytes
 from revertase.frontend.operands import Operands
 from revertase.frontend.plan import Plan
 from revertase.frontend.structure import tuple_like
@@ -182,7 +175,7 @@ class _Invocation:
             return WORD(0)
         return self.builder.ptrtoint(load_address(self.builder, self.plan), WORD)
 
-    def _handle(self, meminfo: Any) -> outputs.Typed:
+    def _handle(self, meminfo: Any) -> Typed:
         array = self.context.make_array(FRAME_HANDLE)(self.context, self.builder)
         data = self.builder.bitcast(self.frame.pointer, POINTER)
         self.context.populate_array(

@@ -10,6 +10,7 @@ from numba import types
 from revertase.annotations import Active
 from revertase.frontend import nested, outputs
 from revertase.frontend.binding import Argument, Leaf
+from revertase.frontend.emission import Typed
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import POINTER, WORD, Frame, extract
 from revertase.frontend.structure import Part, flatten, fold, is_inexact, is_memory
@@ -71,7 +72,7 @@ class Operands:
         return self.context.cast(self.builder, value, argument.given, argument.formal)
 
     def _as_floats(self, root: Part, value: Any) -> Any:
-        def leaf(part: Part) -> outputs.Typed:
+        def leaf(part: Part) -> Typed:
             kind = part.type if is_inexact(part.type) else types.float64
             number = extract(self.builder, value, part.path)
             return kind, self.context.cast(self.builder, number, part.type, kind)
@@ -81,7 +82,7 @@ class Operands:
     def _primal(self, leaf: Leaf) -> Any:
         return extract(self.builder, self.formals[id(leaf.argument)], leaf.part.path)
 
-    def _shadow(self, leaf: Leaf, lane: int) -> outputs.Typed:
+    def _shadow(self, leaf: Leaf, lane: int) -> Typed:
         return nested.shadow_of(self.builder, dict(enumerate(self.values)), leaf, lane)
 
     def _parameters(self, leaf: Leaf, lane: int | None = None) -> list[Any]:

@@ -10,8 +10,7 @@ from numba.core import cgutils
 
 from revertase.annotations import Active, Const
 from revertase.frontend.binding import Argument, Leaf
-from revertase.frontend.emission import RETURNED_NONE, add_numbers
-from revertase.frontend.emission import Typed as Typed
+from revertase.frontend.emission import RETURNED_NONE, Typed, add_numbers
 from revertase.frontend.frame import Frame, Outcome, extract, stored_result_type
 from revertase.frontend.guards import reallocate
 from revertase.frontend.layouts import has_shadow
