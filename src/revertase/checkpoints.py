@@ -6,7 +6,7 @@ import operator
 from typing import TypeVar
 
 from revertase.frontend.checkpoints.overloads import TOO_FEW, define_overloads, mark_function
-from revertase.rules import _forget
+from revertase.rules import forget_compiled
 
 __all__ = ["checkpoint", "checkpointed_range"]
 
@@ -19,7 +19,7 @@ def checkpoint(f: T) -> T:
     Like a rule, this holds wherever `f` is called. It returns `f`, so it may be a decorator.
     """
     if mark_function(f):
-        _forget()
+        forget_compiled()
     return f
 
 

@@ -59,17 +59,18 @@ def stop_gradient(x: T) -> T:
 
 
 def adopt(f: object, rule: Rule) -> None:
-    """For unpickling: `rule` was defined in another process, for the counterpart of `f`."""
+    """Give `f` a rule that was defined earlier, or for its counterpart in another process."""
     define_like(f, rule)
-    _forget()
+    forget_compiled()
 
 
 def _define(f: object, mutates: Mutates, **rule: Any) -> None:
     define(f, mutates, token=uuid.uuid4().hex, **rule)
-    _forget()
+    forget_compiled()
 
 
-def _forget() -> None:
+def forget_compiled() -> None:
+    """After a new rule or mark: each derivative is compiled afresh when it is next wanted."""
     forget_adaptors()
     forget_derivatives()
     forget_derived()

@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 from numba import njit
 
-from revertase import Active, NotDifferentiableError, Reverse, autodiff
+from revertase import (
+    Active,
+    NotDifferentiableError,
+    Reverse,
+    autodiff,
+    define_vjp,
+    inactive,
+    value_and_grad,
+)
 
 SOURCE = """
 import numpy as np
@@ -165,6 +173,32 @@ def test_a_caller_that_holds_its_callees_old_code(load):
         slope(module.caller)
     module.caller.recompile()
     assert slope(module.caller) == 3.0
+
+
+def test_an_inactive_function_that_is_recompiled(load):
+    module = load()
+    scalar = inactive(module.scalar)
+    kernel = njit(lambda x: scalar(1.0) * x)
+    assert kernel(1.0) == slope(kernel) == 2.0
+    module.SCALE = 3.0
+    scalar.recompile()
+    kernel.recompile()
+    assert kernel(1.0) == slope(kernel) == 3.0
+
+
+def test_a_rule_follows_its_function_and_its_callees_when_they_are_recompiled(load):
+    module = load()
+    scalar, folded = module.scalar, module.folded
+    define_vjp(scalar, lambda x: (scalar(x), None), lambda _, seed: (folded(1.0) * seed,))
+    both = value_and_grad(module.caller)
+    assert both(1.0) == (module.caller(1.0), folded(1.0)) == (2.0, 5.0)
+    module.SCALE = 3.0
+    scalar.recompile()
+    module.caller.recompile()
+    assert both(1.0) == (3.0, 5.0)
+    module.PAIR = np.array([4.0, 3.0])
+    folded.recompile()
+    assert both(1.0) == (3.0, 7.0)
 
 
 def test_code_in_numbas_disk_cache(load):

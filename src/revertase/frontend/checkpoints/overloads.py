@@ -16,7 +16,7 @@ from numba.extending import overload, register_jitable
 from revertase.errors import RuleError
 from revertase.frontend.checkpoints import marks
 from revertase.frontend.checkpoints.marks import length_of, marked_steps
-from revertase.frontend.rules.stubs import _is_known_to_numba
+from revertase.frontend.rules.stubs import is_known_to_numba
 from revertase.frontend.substitutes import substitute_value, value_for
 from revertase.frontend.target import forget_twins
 
@@ -34,7 +34,7 @@ def mark_function(function: Any) -> bool:
         return False
     with global_compiler_lock:
         marks.mark(function)
-        if isinstance(function, FunctionType) and not _is_known_to_numba(function):
+        if isinstance(function, FunctionType) and not is_known_to_numba(function):
             register_jitable(function)
         elif value_for(function) is function:
             substitute_value(function, function)  # so that Numba does not inline it

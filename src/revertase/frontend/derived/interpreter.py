@@ -14,12 +14,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from revertase.errors import NotDifferentiableError
+from revertase.frontend.array_checks import address_range, ranges_meet
 from revertase.frontend.cache.anchors import load_address
 from revertase.frontend.derived.behaviour import Key
 from revertase.frontend.derived.operands import Operands
 from revertase.frontend.derived.source import Source, tuple_of
 from revertase.frontend.frame import extract
-from revertase.frontend.guards import address_range
 from revertase.frontend.structure import Part, fold, leaves, numpy_dtype
 from revertase.leaves import all_real_views
 from revertase.memory import overlap
@@ -72,12 +72,11 @@ def may_overlap(typing_context: Any, first: Any, second: Any) -> tuple[Any, Any]
     """Whether the address ranges of two arrays meet."""
 
     def emit(context: Any, builder: Any, signature: Any, arrays: Sequence[Any]) -> Any:
-        (low, high), (other_low, other_high) = (
+        ranges = (
             address_range(builder, context.make_array(kind)(context, builder, array))
             for kind, array in zip(signature.args, arrays, strict=True)
         )
-        below = builder.icmp_unsigned("<", low, other_high)
-        return builder.and_(below, builder.icmp_unsigned("<", other_low, high))
+        return ranges_meet(builder, *ranges)
 
     return types.boolean(first, second), emit
 

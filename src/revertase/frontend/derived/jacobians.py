@@ -19,12 +19,12 @@ from numba import types
 from revertase.errors import ActivityError
 from revertase.frontend.derived import arrays
 from revertase.frontend.derived.deferred import deferred_call
-from revertase.frontend.derived.operands import Preparation, has_floats
+from revertase.frontend.derived.operands import Preparation
 from revertase.frontend.derived.problem import Problem
 from revertase.frontend.derived.recipe import Operation
 from revertase.frontend.derived.source import item, parts_of, tuple_of
 from revertase.frontend.derived.sweeps import by_argnums
-from revertase.frontend.structure import Part, is_inexact, numpy_dtype
+from revertase.frontend.structure import Part, has_floats, is_inexact, numpy_dtype
 from revertase.modes import Mode
 
 _REVERSE_COST = 2  # of a reverse sweep and its share of the tape, in forward sweeps

@@ -19,7 +19,7 @@ from revertase.frontend.derived.source import Source, item, parts_of, tuple_of
 from revertase.frontend.structure import (
     Part,
     contained_types,
-    is_differentiable,
+    has_floats,
     is_float_array,
     is_inexact,
     is_memory,
@@ -204,10 +204,6 @@ def is_container(kind: Any) -> bool:
     if isinstance(kind, types.Optional):
         return _is_data(kind.type)
     return isinstance(kind, types.Record) or contained_types(kind) is not None
-
-
-def has_floats(kind: Any) -> bool:
-    return any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
 
 
 def holds_memory(kind: Any) -> bool:

@@ -14,11 +14,18 @@ from revertase.annotations import Const
 from revertase.errors import ActivityError
 from revertase.frontend.binding import Call
 from revertase.frontend.derived.behaviour import Behaviour, Key, behaviour_of
-from revertase.frontend.derived.operands import Operands, Value, has_floats
+from revertase.frontend.derived.operands import Operands, Value
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.source import item, parts_of
 from revertase.frontend.extraction import Program
-from revertase.frontend.structure import Part, fold, map_dispatchers, map_type, tuple_like
+from revertase.frontend.structure import (
+    Part,
+    fold,
+    has_floats,
+    map_type,
+    tuple_like,
+    with_originals,
+)
 from revertase.modes import Mode
 
 
@@ -86,7 +93,7 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
 def plain_type(kind: Any) -> Any:
     """The type of a parameter's variable, with the CPU's dispatchers for any twins."""
     kind = numba.typeof(kind.value) if isinstance(kind, types.Omitted) else kind
-    return map_dispatchers(kind, lambda found: getattr(found, "original", None) or found)
+    return with_originals(kind)
 
 
 def _values(recipe: Recipe, parameter_types: Sequence[Any]) -> tuple[list[Value], int]:

@@ -15,11 +15,18 @@ from numba import types
 from revertase.errors import ActivityError
 from revertase.frontend.derived import arrays
 from revertase.frontend.derived.callables import callable_tuple
-from revertase.frontend.derived.operands import Names, Preparation, has_floats
+from revertase.frontend.derived.operands import Names, Preparation
 from revertase.frontend.derived.problem import Problem
 from revertase.frontend.derived.recipe import Operation
 from revertase.frontend.derived.source import Source, item, tuple_of
-from revertase.frontend.structure import Part, is_float_array, is_inexact, nodes
+from revertase.frontend.structure import (
+    Part,
+    converts,
+    has_floats,
+    is_float_array,
+    is_inexact,
+    nodes,
+)
 from revertase.leaves import SCALAR, all_real_views, map_leaves
 from revertase.modes import Mode
 from revertase.shadows import deep_copy
@@ -193,8 +200,7 @@ def _check_tangent(root: Part, tangent: Any) -> None:
 
 
 def _converts(source: Any, target: Any) -> bool:
-    allowed = types.Number if isinstance(target, types.Complex) else types.Float | types.Integer
-    return bool(source == target or (is_inexact(target) and isinstance(source, allowed)))
+    return bool(source == target) or converts(source, target)
 
 
 def _misfit(name: str, problem: str) -> ActivityError:

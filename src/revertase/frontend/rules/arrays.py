@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import load_item, store_item
 
+from revertase.frontend.array_checks import address_range, ranges_meet, shapes_differ
+from revertase.frontend.emission import Typed, add_numbers
 from revertase.frontend.structure import Part, leaves
-
-Typed = tuple[Any, Any]  # a Numba type, and an LLVM value of it
 
 WORD = cgutils.intp_t
 _ALIGNMENT = 32
@@ -90,25 +90,24 @@ class Arrays:
             value = load_item(context, builder, source[0], out_of)
             value = context.cast(builder, value, source[0].dtype, element)
             if add:
-                value = self._sum(element, load_item(context, builder, target[0], into), value)
+                value = add_numbers(
+                    builder, element, load_item(context, builder, target[0], into), value
+                )
             store_item(context, builder, target[0], value, into)
 
     def shapes_differ(self, first: Typed, second: Typed) -> Any:
-        differ = cgutils.false_bit
-        for one, other in zip(self.shape(first), self.shape(second), strict=True):
-            differ = self.builder.or_(differ, self.builder.icmp_signed("!=", one, other))
-        return differ
+        return shapes_differ(self.builder, self.fields(first), self.fields(second))
 
     def may_overlap(self, first: Typed, second: Typed) -> Any:
         """Whether their bounds meet, unless a stride interleaves them, as it does two columns."""
-        builder = self.builder
-        (low, high), (other_low, other_high) = self._bounds(first), self._bounds(second)
-        meet = builder.and_(
-            builder.icmp_signed("<", low, other_high), builder.icmp_signed("<", other_low, high)
-        )
+        builder, one, other = self.builder, self.fields(first), self.fields(second)
+        ranges = address_range(builder, one), address_range(builder, other)
+        meet = ranges_meet(builder, *ranges)
+        for each in (one, other):
+            meet = builder.and_(meet, cgutils.is_not_null(builder, each.nitems))
         if first[0].ndim != 1 or second[0].ndim != 1:
             return meet
-        one, other = self.fields(first), self.fields(second)
+        (low, _), (other_low, _) = ranges
         step, other_step = (builder.extract_value(each.strides, 0) for each in (one, other))
         is_even = builder.and_(
             builder.icmp_signed("==", step, other_step), builder.icmp_signed(">", step, WORD(0))
@@ -129,25 +128,3 @@ class Arrays:
         views = [(array[0], self.fields(array)) for array in arrays]
         with cgutils.loop_nest(builder, self.shape(arrays[0])[order], WORD) as index:
             yield [cgutils.get_item_pointer(context, builder, *v, index[order]) for v in views]
-
-    def _bounds(self, array: Typed) -> tuple[Any, Any]:
-        builder, fields = self.builder, self.fields(array)
-        low = builder.ptrtoint(fields.data, WORD)
-        high = builder.add(low, fields.itemsize)
-        for axis, length in enumerate(self.shape(array)):
-            stride = builder.extract_value(fields.strides, axis)
-            reach = builder.mul(builder.sub(length, WORD(1)), stride)
-            is_down = builder.icmp_signed("<", reach, WORD(0))
-            low = builder.add(low, builder.select(is_down, reach, WORD(0)))
-            high = builder.add(high, builder.select(is_down, WORD(0), reach))
-        is_empty = builder.icmp_signed("==", fields.nitems, WORD(0))
-        return low, builder.select(is_empty, WORD(0), high)
-
-    def _sum(self, kind: Any, first: Any, second: Any) -> Any:
-        builder = self.builder
-        if not isinstance(kind, types.Complex):
-            return builder.fadd(first, second)
-        for i in range(2):
-            total = builder.fadd(builder.extract_value(first, i), builder.extract_value(second, i))
-            first = builder.insert_value(first, total, i)
-        return first

@@ -8,7 +8,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from revertase.frontend.rules.arrays import Typed, fresh_type
+from revertase.frontend.emission import Typed
+from revertase.frontend.rules.arrays import fresh_type
 from revertase.frontend.rules.effects import undeclared_write, writes_of
 from revertase.frontend.rules.emitter import Emitter, new_module, site_parameters
 from revertase.frontend.rules.rule import Site, is_plain

@@ -14,17 +14,18 @@ from numba import types
 from numba.core import errors, registry
 
 from revertase.errors import RevertaseError, RuleError
+from revertase.frontend.emission import ARRAY_DATA_FIELD, SUCCESS, is_real
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program, extract
-from revertase.frontend.rules.rule import ARRAY_DATA, SITES, Site, is_real, parameter_types
+from revertase.frontend.rules.rule import SITES, Site
 from revertase.frontend.structure import (
     Part,
     contained_types,
     floats_in,
-    is_differentiable,
+    has_floats,
     is_memory,
     is_object,
-    reachable_types,
+    llvm_parameters,
 )
 from revertase_passes import pipeline
 from revertase_passes.errors import PassError
@@ -67,7 +68,7 @@ def describe(site: Site) -> External:
         if not is_memory(leaf.type):
             continue
         is_record = isinstance(leaf.type, types.Record)
-        data = positions[0 if is_record else ARRAY_DATA]
+        data = positions[0 if is_record else ARRAY_DATA_FIELD]
         if floats := floats_in(leaf.type if is_record else leaf.type.dtype):
             reads.append(data)
             if site.is_mutated(leaf) or leaf in writes.seen:
@@ -108,9 +109,7 @@ def _find_writes(site: Site) -> Writes:
         leaf for leaf in site.leaves() if _is_writable(leaf.type) and not site.is_mutated(leaf)
     ]
     if site.rule.mutates == () or not writable:  # the user's word covers floats only
-        integers = [
-            leaf for leaf in writable if is_memory(leaf.type) and not _has_floats(leaf.type)
-        ]
+        integers = [leaf for leaf in writable if is_memory(leaf.type) and not has_floats(leaf.type)]
         return Writes(suspected=frozenset(integers))
     try:
         program = _readable_body(site)
@@ -124,10 +123,6 @@ def _find_writes(site: Site) -> Writes:
 
 def _is_writable(kind: Any) -> bool:
     return contained_types(kind) is not None or (is_memory(kind) and kind.mutable)
-
-
-def _has_floats(kind: Any) -> bool:
-    return any(is_differentiable(t) or isinstance(t, types.Record) for t in reachable_types(kind))
 
 
 def _readable_body(site: Site) -> Program:
@@ -153,9 +148,11 @@ def _request(site: Site, program: Program, writable: list[Part]) -> tuple[Reques
         links: dict[str, Any] = {"pointers": ((0, index),), "stride": 8, "payload": index}
         regions.append(Region(leaf.name, **(links if is_deep else {})))
     for leaf in site.leaves():
-        for i, llvm_type in enumerate(parameter_types(leaf.type)):
+        for i, llvm_type in enumerate(llvm_parameters(leaf.type)):
             is_followed = (
-                i == ARRAY_DATA if isinstance(leaf.type, types.Array) else llvm_type.is_pointer
+                i == ARRAY_DATA_FIELD
+                if isinstance(leaf.type, types.Array)
+                else llvm_type.is_pointer
             )
             parameters.append(
                 Parameter(leaf.name, region=2 + order.index(leaf) if is_followed else None)
@@ -176,7 +173,7 @@ def _request(site: Site, program: Program, writable: list[Part]) -> tuple[Reques
         "unused",
         tuple(parameters),
         tuple(regions),
-        success=(0, -2),
+        success=SUCCESS,
         externals=externals,
         aliases=aliases,
     )
@@ -196,7 +193,7 @@ def _known(declarations: Iterable[str]) -> dict[str, External]:
 
 
 def _check_object(site: Site, leaf: Part, is_written: bool) -> None:
-    is_hidden = _has_floats(leaf.type) and not site.rule.is_inactive
+    is_hidden = has_floats(leaf.type) and not site.rule.is_inactive
     if is_written or is_hidden:
         verb = "takes" if is_hidden else "may change"
         raise RuleError(
@@ -226,7 +223,7 @@ def _result_regions(site: Site) -> tuple[Region, ...]:
                 Region("data", floats=inside, stride=element.bitwidth // 8 if inside else 0)
             )
             regions.append(Region("handle", payload=data))
-            pointers += [(fields[0][0], data + 1), (fields[ARRAY_DATA][0], data)]
+            pointers += [(fields[0][0], data + 1), (fields[ARRAY_DATA_FIELD][0], data)]
         else:
             items = kind.types if isinstance(kind, types.BaseTuple) else [None] * len(fields)
             pending += [(*field, item) for field, item in zip(fields, items, strict=True)]

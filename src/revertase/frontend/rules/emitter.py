@@ -11,13 +11,13 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.errors import RuleError
-from revertase.frontend.rules.arrays import Arrays, Typed
+from revertase.frontend.emission import RAISED, RETURNED_NONE, Typed
+from revertase.frontend.rules.arrays import Arrays
 from revertase.frontend.rules.rule import Site
 from revertase.frontend.structure import Part, fold, tuple_like
 from revertase.frontend.target import Twin
 
 STATUS = cgutils.int32_t
-_RAISED, _RETURNED_NONE = 1, -2
 
 
 @contextmanager
@@ -71,7 +71,7 @@ class Emitter(Arrays):
         status = builder.call(function, [slot, self.function.args[1], *flat])
         is_error = builder.and_(
             builder.icmp_signed("!=", status, STATUS(0)),
-            builder.icmp_signed("!=", status, STATUS(_RETURNED_NONE)),
+            builder.icmp_signed("!=", status, STATUS(RETURNED_NONE)),
         )
         self.leave_if(is_error, status)
         return self.own(result, context.get_returned_value(builder, result, builder.load(slot)))
@@ -84,7 +84,7 @@ class Emitter(Arrays):
     def raise_if(self, condition: Any, message: str) -> None:
         with self.builder.if_then(condition, likely=False):
             self.context.call_conv.set_static_user_exc(self.builder, RuleError, (message,))
-            self.builder.store(STATUS(_RAISED), self._status)
+            self.builder.store(STATUS(RAISED), self._status)
             self.builder.branch(self._exit)
 
     def pack(self, items: Sequence[Typed], like: Any = None) -> Typed:

@@ -14,7 +14,7 @@ from revertase.errors import RuleError
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program, program_of
 from revertase.frontend.finite_rules import with_marks
-from revertase.frontend.frozen import check_frozen
+from revertase.frontend.frozen import check_frozen, watch
 from revertase.frontend.rules import adaptors
 from revertase.frontend.rules.bodies import body_of
 from revertase.frontend.rules.effects import (
@@ -25,7 +25,9 @@ from revertase.frontend.rules.effects import (
 )
 from revertase.frontend.rules.emitter import new_module
 from revertase.frontend.rules.rule import SITES, Site
+from revertase.frontend.rules.split_adaptors import Split
 from revertase.frontend.rules.steps import jvp_step, vjp_steps
+from revertase.frontend.rules.stubs import renew
 from revertase.frontend.rules.transposition import emit_surrogate, graft_steps
 from revertase.frontend.structure import is_float_array
 from revertase.frontend.target import private_target
@@ -166,13 +168,14 @@ def _adaptor(site: Site, is_forward: bool, width: int, check_finite: bool) -> Pr
     if check_finite:
         steps = steps[0], with_marks(steps[1], is_forward)
     with new_module(name) as (library, module):
-        adaptors.Split(site, *steps, width).emit(module, name)
+        Split(site, *steps, width).emit(module, name)
     return _program(site, library, [name, f"{name}.reverse"])
 
 
 def _program(site: Site, library: Any, exported: Sequence[str]) -> Program:
     program = program_of(library, exported, site.argument_types, site.return_type)
     check_frozen(program)
+    watch(program, functools.partial(renew, site.rule))
     if program.live_arrays:
         _kept.append(program)
     return program

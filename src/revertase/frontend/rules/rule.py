@@ -6,14 +6,16 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
-from llvmlite import ir
 from numba import types
-from numba.core.datamodel import default_manager
 
-from revertase.frontend.structure import Part, flatten, is_float_array, leaves, tuple_like
+from revertase.frontend.structure import (
+    Part,
+    is_float_array,
+    leaves,
+    llvm_parameters,
+    tuple_like,
+)
 from revertase.report import plain_name
-
-ARRAY_DATA = 4  # in an array's parameters or fields: after meminfo, parent, nitems and itemsize
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class Site:
 
     def positions(self) -> dict[Part, range]:
         """The LLVM parameters of each leaf, which follow those for the result and the exception."""
-        counts = [len(parameter_types(leaf.type)) for leaf in self.leaves()]
+        counts = [len(llvm_parameters(leaf.type)) for leaf in self.leaves()]
         bounds = itertools.pairwise(itertools.accumulate(counts, initial=2))
         return dict(zip(self.leaves(), itertools.starmap(range, bounds), strict=True))
 
@@ -81,14 +83,6 @@ def new_site(rule: Rule, argument_types: tuple[Any, ...], return_type: Any, body
     symbol = f"custom.{plain_name(rule.title)}.{len(SITES)}"
     SITES[symbol] = Site(rule, symbol, argument_types, return_type, body)
     return SITES[symbol]
-
-
-def parameter_types(kind: Any) -> list[Any]:
-    return flatten(default_manager.lookup(kind).get_argument_type())
-
-
-def is_real(llvm_type: Any) -> bool:
-    return isinstance(llvm_type, ir.FloatType | ir.DoubleType)
 
 
 def is_plain(kind: Any) -> bool:

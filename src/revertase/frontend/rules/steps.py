@@ -11,10 +11,11 @@ from numba import types
 from numba.core import errors
 
 from revertase.errors import RuleError
+from revertase.frontend.emission import Typed
 from revertase.frontend.extraction import twin_unless_one
-from revertase.frontend.rules.arrays import Typed, fresh_type
+from revertase.frontend.rules.arrays import fresh_type
 from revertase.frontend.rules.emitter import Emitter
-from revertase.frontend.rules.rule import Site, is_plain, parameter_types
+from revertase.frontend.rules.rule import Site, is_plain
 from revertase.frontend.rules.stubs import spreading
 from revertase.frontend.structure import (
     Part,
@@ -24,6 +25,7 @@ from revertase.frontend.structure import (
     is_float_array,
     is_inexact,
     leaves,
+    llvm_parameters,
     map_dispatchers,
     map_type,
     nodes,
@@ -193,7 +195,7 @@ def _check_arguments(site: Site) -> None:
 def _can_save(kind: Any) -> bool:
     if is_plain(kind) or isinstance(kind, types.UnicodeType | types.Dispatcher | types.DTypeSpec):
         return True
-    return not any(each.is_pointer for each in parameter_types(kind))
+    return not any(each.is_pointer for each in llvm_parameters(kind))
 
 
 def _pair(step: Step, second: str) -> tuple[Any, Any]:

@@ -5,6 +5,7 @@ The external's body is Numba's own code for the function, which is linked in aft
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +18,17 @@ from numba.extending import intrinsic
 from revertase.errors import RuleError
 from revertase.frontend.foreign import address_of, signature_of
 from revertase.frontend.rules.arrays import Arrays
-from revertase.frontend.rules.rule import Rule, Site, is_plain, new_site
-from revertase.frontend.structure import Part, leaves, map_dispatchers, map_type, tuple_like
+from revertase.frontend.rules.rule import RULES, Rule, Site, is_plain, new_site
+from revertase.frontend.structure import (
+    Part,
+    leaves,
+    map_type,
+    tuple_like,
+    with_originals,
+)
+from revertase.frontend.substitutes import identity
 from revertase.frontend.target import RawContext, default_flags
+from revertase.frontend.watching import after_compiling
 
 
 def stub_for(rule: Rule, signature: inspect.Signature) -> Any:
@@ -48,7 +57,7 @@ def spreading(function: Any, count: int) -> Any:
     return numba.njit(caller, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-def _is_known_to_numba(function: object) -> bool:
+def is_known_to_numba(function: object) -> bool:
     context = registry.cpu_target.typing_context
     with target_extension.target_override("cpu"):
         context.refresh()
@@ -66,7 +75,7 @@ def _external_call(rule: Rule) -> Any:
 
     def call(typing_context: Any, arguments: Any) -> tuple[Any, Any]:
         formal = _formal_types(rule, [map_type(kind, types.unliteral) for kind in arguments])
-        theirs = tuple(map_dispatchers(kind, _original) for kind in formal)
+        theirs = tuple(map(with_originals, formal))
         if theirs not in sites:
             sites[theirs] = _compile_site(rule, theirs)
         site = sites[theirs]
@@ -77,10 +86,6 @@ def _external_call(rule: Rule) -> Any:
         return site.return_type(tuple_like(None, formal)), emit
 
     return intrinsic(call)
-
-
-def _original(dispatcher: Any) -> Any:
-    return getattr(dispatcher, "original", None) or dispatcher
 
 
 def _formal_types(rule: Rule, given: list[Any]) -> Sequence[Any]:
@@ -97,13 +102,15 @@ def _formal_types(rule: Rule, given: list[Any]) -> Sequence[Any]:
 
 def _compile_site(rule: Rule, argument_types: tuple[Any, ...]) -> Site:
     function = rule.function
-    if inspect.isfunction(function) and not _is_known_to_numba(function):
+    if inspect.isfunction(function) and not is_known_to_numba(function):
         function = numba.njit(function)
     body = spreading(function, len(argument_types))
     signature = (tuple_like(None, argument_types),)
     with default_flags():
         body.compile(signature)
     compiled = body.overloads[signature]
+    if isinstance(rule.function, registry.CPUDispatcher):
+        _renew_when_recompiled(rule)
     result = compiled.signature.return_type
     if not is_plain_tree(result):
         raise RuleError(
@@ -111,6 +118,24 @@ def _compile_site(rule: Rule, argument_types: tuple[Any, ...]) -> Site:
             "  Fix: return numbers, arrays of numbers, tuples of them, or None."
         )
     return new_site(rule, argument_types, map_type(result, types.unliteral), compiled)
+
+
+def _renew_when_recompiled(rule: Rule) -> None:
+    """A site links the code that Numba has now, which `recompile()` would replace."""
+    function, linked = rule.function, dict(rule.function.overloads)
+
+    def is_stale(_: object) -> bool:
+        return any(function.overloads.get(kinds) is not code for kinds, code in linked.items())
+
+    after_compiling(function, is_stale, functools.partial(renew, rule))
+
+
+def renew(rule: Rule) -> None:
+    """Define a rule again, unless another has replaced it, so that all of it is compiled afresh."""
+    from revertase.rules import adopt  # which imports this
+
+    if RULES.get(identity(rule.function)) is rule:
+        adopt(rule.function, rule)
 
 
 def is_plain_tree(kind: Any) -> bool:

@@ -17,8 +17,8 @@ from typing import Any
 
 from numba import types
 
+from revertase.frontend.emission import Typed
 from revertase.frontend.rules.adaptors import result_tangents
-from revertase.frontend.rules.arrays import Typed
 from revertase.frontend.rules.emitter import Emitter, site_parameters
 from revertase.frontend.rules.rule import Rule, Site, new_site
 from revertase.frontend.rules.steps import Step, check_separate, halves, tangent_of, tangent_type
