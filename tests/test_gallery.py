@@ -69,3 +69,22 @@ def test_thirteen_atoms_relax_to_an_icosahedron(run):
     # The icosahedron's symmetry makes its softest vibration fivefold.
     assert stiffness[6] > 10
     assert_allclose(stiffness[6:11], stiffness[6], rtol=1e-3)
+
+
+def test_the_trained_throws_land_on_their_targets(run):
+    pytest.importorskip("torch", reason="needs the `torch` extra")
+    _, throws = run("simulator_layer", steps=500)
+
+    def flight(t, state, wind):
+        air = state[2:] - (wind, 0)
+        return *state[2:], *((0, -9.81) - 0.02 * np.linalg.norm(air) * air)
+
+    def height(t, state, wind):
+        return state[1]
+
+    height.direction, height.terminal = -1, True
+    assert len(throws) == 6
+    for distance, wind, speed in throws:
+        start = np.array([0, 0, speed, speed]) / math.sqrt(2)
+        path = solve_ivp(flight, (0, 20), start, events=height, args=(wind,), rtol=1e-8)
+        assert path.y[0, -1] == pytest.approx(distance, abs=0.5)

@@ -45,8 +45,10 @@ class Objective:
     futures. `loss` gets one chunk of each, and returns a real scalar. `client` is by default that
     of the futures, or else the current one.
 
-    >>> objective = Objective(loss, features, labels)
-    >>> scipy.optimize.minimize(objective, x0, jac=True, hessp=objective.hessp, method="trust-ncg")
+    ```python
+    objective = Objective(loss, features, labels)
+    scipy.optimize.minimize(objective, x0, jac=True, hessp=objective.hessp, method="trust-ncg")
+    ```
     """
 
     def __init__(self, loss: Callable[..., Any], *data: Any, client: Any = None) -> None:

@@ -20,7 +20,11 @@ PAGE = "report.html"
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`passes` runs from the IR that Numba lowers to the module after LLVM's optimiser."""
+    """What `explain` returns. A notebook shows it as a page.
+
+    `passes` runs from the IR that Numba lowers to the module after LLVM's optimiser. Each has a
+    `name`, `ir`, `seconds` and `notes`.
+    """
 
     title: str
     passes: tuple[Stage, ...]
