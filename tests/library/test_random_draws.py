@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, prange
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
@@ -76,3 +76,22 @@ def test_a_parameter_that_steers_the_sampler_is_refused_only_when_active():
     with pytest.raises(NotDifferentiableError, match=pattern):
         autodiff(Forward, kernel, 0.0, Duplicated(1e6, 1.0))
     assert autodiff(Reverse, kernel, Active(0.0), 1e6)[0] == pytest.approx(1, abs=1e-3)
+
+
+def test_the_refusal_names_the_draw_and_not_a_step_that_it_has_spoilt():
+    def kernel(mean, n):
+        total = 1.0
+        for _ in range(n):
+            total = total * np.random.wald(mean * total, 1.0)
+        return total
+
+    def summed(kappa, n):
+        total = 0.0
+        for _ in prange(n):
+            total += np.random.vonmises(0.0, kappa)
+        return total
+
+    with pytest.raises(NotDifferentiableError, match="a parameter of a Wald draw"):
+        autodiff(Reverse, kernel, Active(1.0), 3)
+    with pytest.raises(NotDifferentiableError, match="concentration of a von Mises draw"):
+        autodiff(Reverse, njit(summed, parallel=True), Active(1.0), 3)

@@ -31,15 +31,24 @@ def refuse_what_has_no_rule(activity: Activity) -> None:
         elif kind is Call.RESHAPE:
             _check_reshape(activity, instruction)
         elif activity.values.get(instruction) is OPAQUE:
-            if kind is Call.PURE:
-                raise _foreign_call(activity, instruction, instruction)
-            cause = "the bits of an active float are used as another type, and as a float again"
-            raise activity.refuse(instruction, f"this `{instruction.opcode}`", cause)
+            raise _lost_derivative(activity, instruction)
         elif instruction.opcode == "store" and operands[0] in varied.types:
             _check_target(activity, instruction, operands[1], operands[0])
         elif kind is Call.COPY:
             for source, *_ in varied.overlapping(operands[1], length_of(operands[2])):
                 _check_target(activity, instruction, operands[0], source)
+
+
+def _lost_derivative(activity: Activity, first: Instruction) -> NoRuleError:
+    """`first` may only inherit the loss, as a loop's sum or a caller's load comes before a call."""
+    program, varied = activity.program, activity.varied.types
+    for each in program.live:
+        if activity.values.get(each) is OPAQUE and program.calls.kind(each) is Call.PURE:
+            takes_floats = any(x in varied and x.type.is_float for x in each.operands)
+            if takes_floats or each is first:
+                return _foreign_call(activity, each, each)
+    cause = "the bits of an active float are used as another type, and as a float again"
+    return activity.refuse(first, f"this `{first.opcode}`", cause)
 
 
 def _foreign_call(activity: Activity, at: Instruction, data: Value | Object) -> NoRuleError:
