@@ -25,8 +25,8 @@ class GlueLibrary(codegen.JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         self.enable_object_caching()
-        key = hashlib.sha256(f"{toolchain()}{self._final_module}".encode()).hexdigest()
         with suppress(NotCacheableError):
+            key = hashlib.sha256(f"{toolchain()}{self._final_module}".encode()).hexdigest()
             file = EntryFile(_optimise, key)
             if machine_code := file.read():
                 self._set_compiled_object(machine_code)

@@ -18,7 +18,7 @@ from numba.cloudpickle import cloudpickle
 from numba.core import caching, errors, serialize
 from numba.core.environment import Environment
 
-from revertase.frontend.cache import freshness
+from revertase.frontend.cache import freshness, own_source
 from revertase.frontend.cache.dependencies import Dependencies
 from revertase.frontend.cache.errors import NotCacheableError
 from revertase.frontend.cache.files import EntryFile
@@ -97,6 +97,7 @@ class Entry:
         stream = io.BytesIO()
         pickler = _Pickler(stream, self.found)
         try:
+            own_source.check_unchanged()
             freshness.check_fit_to_store(self.found)
             pickler.dump((value, pickler.stored, self._classes()))
             self._file.write(stream.getvalue())

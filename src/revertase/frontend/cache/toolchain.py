@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import os
 import sys
 from collections.abc import Set
-from pathlib import Path
 
 import llvmlite
 import numba
@@ -15,7 +12,7 @@ import numpy as np
 import scipy
 from numba.core import config, registry
 
-import revertase_passes
+from revertase.frontend.cache.own_source import source_digest
 from revertase.frontend.vector_math import vector_functions
 
 # Those of Numba's settings that only choose what is shown, where it is kept, or what runs it.
@@ -26,6 +23,7 @@ _INCIDENTAL = (
 
 
 def toolchain() -> str:
+    """Raises `NotCacheableError` if our source is no longer what was imported."""
     settings = [item for item in vars(config).items() if item[0].isupper() and _matters(item[0])]
     return f"{_fixed()}{sorted(settings)}"
 
@@ -47,17 +45,5 @@ def _fixed() -> str:
     versions = [each.__version__ for each in (numba, llvmlite, np, scipy)]
     processor = registry.cpu_target.target_context.codegen().magic_tuple()
     return repr(
-        (_own_source(), versions, sys.version, sys.flags.optimize, processor, vector_functions())
+        (source_digest(), versions, sys.version, sys.flags.optimize, processor, vector_functions())
     )
-
-
-def _own_source() -> str:
-    """A version number would not change with an edit to a checkout."""
-    digest = hashlib.sha256()
-    for package in (Path(__file__).parents[2], Path(revertase_passes.__file__).parent):
-        for folder, folders, names in os.walk(package):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name[0] != "."):  # editors' locks
-                with open(os.path.join(folder, name), "rb") as file:
-                    digest.update(name.encode() + file.read())
-    return digest.hexdigest()

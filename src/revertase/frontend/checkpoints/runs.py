@@ -1,4 +1,4 @@
-"""One run of a checkpointed loop: its snapshots, its pool and its replay. Compiled code.
+"""One run of a checkpointed loop: its snapshots and its replay. Compiled code.
 
 Snapshots form a stack. What a replay takes from the tape is given back when it ends, so `finish`
 forgets all of that. The first snapshot is never overwritten, and a later pullback starts from it.
@@ -13,10 +13,8 @@ from numba.cpython.randomimpl import rnd_state_t
 
 from revertase.frontend.checkpoints.blocks import (
     COMPARE,
-    DATA,
     ENTRIES,
     ENTRY,
-    HANDLE_DATA,
     IS_HANDLE,
     KEY,
     LENGTH,
@@ -26,15 +24,10 @@ from revertase.frontend.checkpoints.blocks import (
     SAVED,
     SIZE,
     TAG,
-    add_reference,
     compiled,
-    describe,
-    find,
     from_tape,
-    give_to_tape,
     keep,
     move,
-    new_entry,
     padded,
     transfer,
     zeros_from_tape,
@@ -45,14 +38,14 @@ from revertase.frontend.parallel.words import external, words
 from revertase_passes.marks.checkpoints import Action, Order, Use
 
 # A run. `_STEPS` counts those of the first run, and `_END` those that are still to be reversed.
-_BOOK, _LOOP, _N, _FREE, _USES, _TAGS, _DRAWS, _LANES, _POOL = range(9)
-_STEPS, _END, _POSITION, _DUE, _BASE, _TOP, _LAST_LASTING, _FINAL, _STASH = range(9, 18)
+_BOOK, _LOOP, _N, _FREE, _USES, _TAGS, _DRAWS, LANES, POOL = range(9)
+_STEPS, _END, _POSITION, _DUE, _BASE, _TOP, _LAST_LASTING, FINAL, _STASH = range(9, 18)
 # How many steps to tape together, and how many just were. The heaviest, and where its tape began.
 _LEAF, _TAPED, _WEIGHT, _MARK, _SNAPSHOTS, _RUN_WORDS = range(18, 24)
 # A snapshot. Its image is right behind it, unless a replay has needed more room.
 _BELOW, _ABOVE, _STEP, _IMAGE, _ROOM, _OWN_ROOM, _SNAPSHOT_WORDS = range(7)
 # A slot of the pool, or a stashed block: an entry, and a link. Then its shadows, or its contents.
-_LINK, _PAYLOAD = ENTRY // 8, ENTRY // 8 + 2
+LINK, PAYLOAD = ENTRY // 8, ENTRY // 8 + 2
 
 _NONE, _INPUT, _OUTPUT, _STATE = map(int, (Use.NONE, Use.INPUT, Use.OUTPUT, Use.STATE))
 _STOP, _ADVANCE, _REVERSE = map(int, Action)
@@ -60,8 +53,6 @@ _ORDERED_ACTION, _ORDERED_STEP, _ORDERED_END, _IS_LAST = map(int, Order)
 
 _GENERATOR = registry.cpu_target.target_context.get_abi_sizeof(rnd_state_t)
 _numpys, _pythons, _numbas = map(external, GENERATORS)
-_allocate, _fill = external("NRT_MemInfo_alloc_aligned"), external("memset")
-_ALIGNMENT = 32  # as Numba's arrays have
 _LEDGER, _ITEMS = 6, 7  # words of a tape; the last of an item's three is the bytes charged
 
 
@@ -140,7 +131,7 @@ def begin(
         return 0
     fields, first = words(run), words(book)[ENTRIES]
     fields[_BOOK], fields[_LOOP], fields[_N], fields[_FREE] = book, loop, min(n, 1 << 62), free
-    fields[_USES], fields[_TAGS], fields[_DRAWS], fields[_LANES] = uses, tags, draws, lanes
+    fields[_USES], fields[_TAGS], fields[_DRAWS], fields[LANES] = uses, tags, draws, lanes
     fields[_LEAF], fields[_SNAPSHOTS], words(book)[RUNS + loop] = 1, min(n, free), run
     for entry in range(first, first + words(book)[LENGTH] * ENTRY, ENTRY):
         use, block = _use(run, entry), words(entry)
@@ -167,63 +158,13 @@ def pass_step(tape: int, run: int) -> int:
 
 
 @compiled
-def take(tape: int, book: int, loop: int, tag: int, size: int, is_counted: int) -> int:
-    """The first free slot that fits. Slots are only ever appended, so a replay finds the same."""
-    run = words(book)[RUNS + loop]
-    link, room = run + 8 * _POOL, size
-    slot = words(link)[0]
-    while slot:
-        if words(slot)[TAG] == tag and not find(book, words(slot)[KEY]):
-            if words(slot)[SIZE] >= size:
-                break
-            room = max(room, 2 * words(slot)[SIZE])  # the arrays are growing
-        link = slot + 8 * _LINK
-        slot = words(link)[0]
-    if not slot:
-        if words(run)[_FINAL]:
-            return 0
-        slot = zeros_from_tape(tape, _PAYLOAD + words(run)[_LANES])
-        handle = give_to_tape(tape, _allocate(room, _ALIGNMENT)) if slot else 0
-        if not handle:
-            return 0
-        describe(slot, handle, tag, words(handle)[HANDLE_DATA], room, 1)
-        words(link)[0] = slot
-    entry = new_entry(book)
-    if not entry:
-        return 0
-    describe(entry, words(slot)[KEY], tag, words(slot)[DATA], size, 1)
-    add_reference(words(slot)[KEY], is_counted)
-    return words(slot)[KEY]
-
-
-@compiled
-def take_shadow(
-    tape: int, book: int, loop: int, tag: int, size: int, is_counted: int, handle: int, lane: int
-) -> int:
-    """It is zero, since the adjoint of each allocation clears it."""
-    run = words(book)[RUNS + loop]
-    slot = words(run)[_POOL]
-    while words(slot)[KEY] != handle:
-        slot = words(slot)[_LINK]
-    shadow = words(slot)[_PAYLOAD + lane]
-    if not shadow:
-        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], _ALIGNMENT))
-        if not shadow:
-            return 0
-        _fill(words(shadow)[HANDLE_DATA], 0, words(slot)[SIZE])
-        words(slot)[_PAYLOAD + lane] = 0 if words(run)[_FINAL] else shadow
-    add_reference(shadow, is_counted)
-    return shadow
-
-
-@compiled
 def _stash(tape: int, run: int, entry: int) -> int:
-    stashed = from_tape(tape, 8 * _PAYLOAD + words(entry)[SIZE])
+    stashed = from_tape(tape, 8 * PAYLOAD + words(entry)[SIZE])
     if not stashed:
         return 1
     move(stashed, entry, ENTRY)
-    transfer(entry, stashed + 8 * _PAYLOAD, SAVE)
-    words(stashed)[_LINK], words(run)[_STASH] = words(run)[_STASH], stashed
+    transfer(entry, stashed + 8 * PAYLOAD, SAVE)
+    words(stashed)[LINK], words(run)[_STASH] = words(run)[_STASH], stashed
     return 0
 
 
@@ -238,10 +179,10 @@ def _put_back(entry: int, copy: int) -> None:
 def _start_replay(tape: int, run: int) -> int:
     """Stash all that a replay may change, and only then bring back the inputs."""
     fields = words(run)
-    fields[_FINAL] = from_tape(tape, _image_size(run, False))
-    if not fields[_FINAL]:
+    fields[FINAL] = from_tape(tape, _image_size(run, False))
+    if not fields[FINAL]:
         return 1
-    _exchange(run, fields[_FINAL], SAVE, False)
+    _exchange(run, fields[FINAL], SAVE, False)
     image = words(fields[_BASE])[_IMAGE]
     entries = range(image + 16, image + 16 + words(image)[0] * ENTRY, ENTRY)
     for entry in entries:
@@ -249,11 +190,11 @@ def _start_replay(tape: int, run: int) -> int:
         has_changed = use == _INPUT and transfer(entry, words(entry)[SAVED], COMPARE)
         if (has_changed or use in (_OUTPUT, _STATE)) and _stash(tape, run, entry):
             return 1
-    slot = fields[_POOL]
+    slot = fields[POOL]
     while slot:
         if _stash(tape, run, slot):
             return 1
-        slot = words(slot)[_LINK]
+        slot = words(slot)[LINK]
     for entry in entries:
         if _use(run, entry) == _INPUT:
             _put_back(entry, words(entry)[SAVED])
@@ -273,14 +214,14 @@ def _pop_from(run: int, step: int) -> None:
 @compiled
 def finish(run: int) -> int:
     fields = words(run)
-    if not fields[_FINAL]:
+    if not fields[FINAL]:
         return 0
     stashed = fields[_STASH]
     while stashed:
-        _put_back(stashed, stashed + 8 * _PAYLOAD)
-        stashed = words(stashed)[_LINK]
-    _exchange(run, fields[_FINAL], LOAD, False)
-    fields[_FINAL] = fields[_STASH] = 0
+        _put_back(stashed, stashed + 8 * PAYLOAD)
+        stashed = words(stashed)[LINK]
+    _exchange(run, fields[FINAL], LOAD, False)
+    fields[FINAL] = fields[_STASH] = 0
     _pop_from(run, 1)
     snapshot = fields[_LAST_LASTING]
     words(snapshot)[_ABOVE] = 0
@@ -294,7 +235,7 @@ def finish(run: int) -> int:
 @compiled
 def next_step(tape: int, run: int, order: int) -> int:
     fields = words(run)
-    if not fields[_FINAL] and _start_replay(tape, run):
+    if not fields[FINAL] and _start_replay(tape, run):
         return 1
     end, step = fields[_END], fields[_POSITION]
     if end == 0:

@@ -8,11 +8,9 @@ from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from revertase.frontend.checkpoints import blocks, runs
-from revertase.frontend.parallel.runtime import _export
+from revertase.frontend.checkpoints import blocks, pool, runs
+from revertase.frontend.exports import export
 from revertase.frontend.tape_runtime import install_tape_runtime
-from revertase.frontend.target import default_flags
-from revertase.frontend.target_switch import on_cpu
 from revertase_passes.marks import checkpoints as marks
 
 _EXPORTED: dict[str, Callable[..., int]] = {
@@ -22,8 +20,8 @@ _EXPORTED: dict[str, Callable[..., int]] = {
     marks.COUNT: blocks.count,
     marks.BEGIN: runs.begin,
     marks.PASS: runs.pass_step,
-    marks.TAKE: runs.take,
-    marks.TAKE_SHADOW: runs.take_shadow,
+    marks.TAKE: pool.take,
+    marks.TAKE_SHADOW: pool.take_shadow,
     marks.NEXT: runs.next_step,
     marks.WEIGH: runs.weigh,
     marks.FINISH: runs.finish,
@@ -39,5 +37,4 @@ def install_runtime() -> None:
 @functools.cache
 def _functions() -> list[Any]:
     install_tape_runtime()
-    with default_flags(), on_cpu():
-        return [_export(name, function) for name, function in _EXPORTED.items()]
+    return export(_EXPORTED)

@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import hashlib
-import inspect
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba import types
-from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.np.ufunc import parallel
 
-from revertase.frontend.parallel import contention, pool, reversal, words
+from revertase.frontend.exports import export
+from revertase.frontend.parallel import pool, reversal
 from revertase.frontend.tape_runtime import install_tape_runtime
-from revertase.frontend.target import default_flags
-from revertase.frontend.target_switch import on_cpu
 from revertase_passes.marks import parallel as marks
 
 _launcher = ctypes.c_ssize_t(pool.ANY_THREAD)
@@ -60,8 +54,7 @@ def _functions() -> list[Any]:
         reversal.REVERSE_WORKER: reversal.reverse_worker,
         marks.REVERSE: reversal.reverse,
     }
-    with default_flags(), on_cpu():
-        return [_export(name, function) for name, function in exported.items()]
+    return export(exported)
 
 
 def _choose_launcher() -> None:
@@ -73,20 +66,3 @@ def _choose_launcher() -> None:
         _launcher.value = threading.main_thread().ident or pool.NO_THREAD
     elif layer == "omp" and hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=lambda: setattr(_launcher, "value", pool.NO_THREAD))
-
-
-@functools.cache
-def _digest() -> bytes:
-    sources = map(inspect.getsource, (marks, words, pool, contention, reversal))
-    return hashlib.sha256("".join(sources).encode()).digest()
-
-
-def _export(name: str, function: Callable[..., int]) -> Any:
-    signature = (types.intp,) * function.__code__.co_argcount, types.intp
-    compiled: Any = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
-    with suppress(RuntimeError):  # no directory is writable
-        compiled.enable_caching()
-        compiled._cache._cache_file._source_stamp = _digest()  # Numba's is of one file only
-    compiled.compile()
-    llvm.add_symbol(name, compiled.address)
-    return compiled
