@@ -10,6 +10,7 @@ from numba import njit
 
 from revertase import (
     Active,
+    Const,
     NotDifferentiableError,
     Reverse,
     autodiff,
@@ -74,6 +75,9 @@ def recursive(x):
     if x >= 1.0:
         return PAIR[0] * x
     return recursive(x + 1.0)
+
+def capturing(weights):
+    return njit(lambda x: SCALE * weights[0] * x)
 
 @njit(cache=True)
 def cached(x):
@@ -173,6 +177,21 @@ def test_a_caller_that_holds_its_callees_old_code(load):
         slope(module.caller)
     module.caller.recompile()
     assert slope(module.caller) == 3.0
+
+
+def test_an_overload_that_numba_compiles_later_with_other_values(load):
+    module = load()
+    assert slope(module.overloaded) == 2.0
+    module.SCALE = 3.0
+    assert module.overloaded(1.0) == slope(module.overloaded) == 3.0
+
+
+def test_a_live_closure_that_numba_compiles_later_with_other_globals(load):
+    module = load()
+    closure = module.capturing(np.ones(1))
+    assert slope(Const(closure)) == 2.0
+    module.SCALE = 3.0
+    assert closure(1.0) == slope(Const(closure)) == 3.0
 
 
 def test_an_inactive_function_that_is_recompiled(load):

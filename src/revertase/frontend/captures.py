@@ -18,6 +18,7 @@ from revertase.frontend.frozen import check_globals
 from revertase.frontend.lifting import ITSELF, Source, closure_class
 from revertase.frontend.substitutes import value_for
 from revertase.frontend.target import is_users
+from revertase.frontend.watching import Compilation, after_compiling
 
 _DATA = (
     *(float, complex, np.inexact, np.ndarray, np.void, list),
@@ -154,6 +155,7 @@ def _closure(f: Any, readings: list[_Reading], callers: tuple[object, ...]) -> A
 def _settings(dispatcher: Any) -> tuple[dict[str, Any], Any]:
     """A dispatcher's options, and its declared signature."""
     check_globals(dispatcher)
+    after_compiling(dispatcher.py_func.__code__, _is_not_lifted, forget_captures)
     declared: Sequence[Any] = () if dispatcher._can_compile else dispatcher.nopython_signatures
     if len(declared) > 1:
         _refuse(dispatcher.py_func, "declares several signatures", "declare one, or none")
@@ -163,6 +165,11 @@ def _settings(dispatcher: Any) -> tuple[dict[str, Any], Any]:
         "pipeline_class": dispatcher._compiler.pipeline_class,
     }
     return options, declared[0] if declared else None
+
+
+def _is_not_lifted(done: Compilation) -> bool:
+    """Numba may have read other globals. If it has not, the closure gets the same class again."""
+    return not hasattr(done.dispatcher._compiler.pipeline_class, "source")
 
 
 def _live(value: Any, readings: list[_Reading], callers: tuple[object, ...]) -> object:

@@ -23,8 +23,8 @@ from revertase.frontend.global_reads import Scalar, Snapshot, is_library_code, r
 from revertase.frontend.raw_library import Compiled
 from revertase.frontend.recompilation import compiles_alike, holds_arrays
 from revertase.frontend.structure import with_originals
-from revertase.frontend.target import is_users
-from revertase.frontend.watching import after_compiling
+from revertase.frontend.target import forget_twins, is_users
+from revertase.frontend.watching import Compilation, after_compiling
 
 
 def check_frozen(program: Program) -> None:
@@ -55,22 +55,29 @@ def check_globals(dispatcher: Any) -> None:
 
 def watch(program: Program, on_stale: Callable[[], None]) -> None:
     """Call `on_stale` if Numba later compiles a part of `program` from other values."""
+
+    def with_twins() -> None:
+        forget_twins(numbas_too=False)  # that of an `@overload` would give its old code again
+        on_stale()
+
     for compiled in program.functions:
-        original, result = compiled.twin.original, compiled.result
-        if original is not None and is_users(compiled.twin.py_func):
-            is_stale = partial(_has_other_values, original, _signature(result), reads_of(result))
-            after_compiling(original, is_stale, on_stale)
+        original, function = compiled.twin.original, compiled.twin.py_func
+        if is_users(function):
+            known = _signature(compiled.result), reads_of(compiled.result)
+            is_stale = partial(_has_other_values, function, *known)
+            if original is None:
+                after_compiling(function.__code__, is_stale, with_twins)
+            else:
+                after_compiling(original, is_stale, on_stale)
 
 
 def _has_other_values(
-    dispatcher: Any,
-    signature: tuple[Any, ...],
-    reads: dict[str, list[Snapshot]],
-    compiled_for: tuple[Any, ...],
+    function: Any, signature: tuple[Any, ...], reads: dict[str, list[Snapshot]], done: Compilation
 ) -> bool:
-    if compiled_for != signature or signature not in dispatcher.overloads:
+    result = done.dispatcher.overloads.get(signature)
+    if done.signature != signature or result is None or not _is_for(done.dispatcher, function):
         return False
-    now = reads_of(dispatcher.overloads[signature])
+    now = reads_of(result)
     return not all(
         value.is_among(now.get(name, ()))
         for name, values in reads.items()
@@ -97,17 +104,23 @@ def _counterparts(compiled: Compiled) -> Iterator[tuple[Any, Any]]:
 def _overload_bodies(function: Any) -> list[Any]:
     """The CPU dispatchers for the body of an `@overload`. Typing knows every dispatcher."""
     keys = list(registry.cpu_target.typing_context._globals)
-    captured = Snapshot(tuple(cell.cell_contents for cell in function.__closure__ or ()))
     return [
         found
         for found in (key() for key in keys if isinstance(key, weakref.ref))
-        if isinstance(found, registry.CPUDispatcher)
-        and found.py_func.__code__ is function.__code__
-        and found.py_func.__globals__ is function.__globals__
-        and captured.is_among(
-            [Snapshot(tuple(cell.cell_contents for cell in found.py_func.__closure__ or ()))]
-        )
+        if isinstance(found, registry.CPUDispatcher) and _is_for(found, function)
     ]
+
+
+def _is_for(dispatcher: Any, function: Any) -> bool:
+    """An `@overload` makes its function anew for each target, so a copy counts."""
+    theirs = dispatcher.py_func
+    if theirs.__code__ is not function.__code__ or theirs.__globals__ is not function.__globals__:
+        return False
+    first, second = (
+        Snapshot(tuple(cell.cell_contents for cell in each.__closure__ or ()))
+        for each in (theirs, function)
+    )
+    return first.is_among([second])
 
 
 def _doubts(compiled: Compiled, theirs: Any) -> list[str]:

@@ -4,15 +4,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from numba.core import event
+from numba.core import event, registry
 
 
-@dataclass(eq=False)
-class _Watch:
-    is_stale: Callable[[tuple[Any, ...]], bool]
+class Compilation(NamedTuple):
+    dispatcher: Any
+    signature: tuple[Any, ...]
+
+
+class _Watch(NamedTuple):
+    is_stale: Callable[[Compilation], bool]
     on_stale: Callable[[], None]
 
 
@@ -21,19 +24,25 @@ class _Listener(event.Listener):
         pass
 
     def on_end(self, ended: Any) -> None:
-        watches, signature = _watches.get(ended.data["dispatcher"], []), tuple(ended.data["args"])
-        for watch in [each for each in watches if each.is_stale(signature)]:
-            watches.remove(watch)
-            watch.on_stale()
+        done = Compilation(ended.data["dispatcher"], tuple(ended.data["args"]))
+        if isinstance(done.dispatcher, registry.CPUDispatcher):
+            for subject in (done.dispatcher, done.dispatcher.py_func.__code__):
+                watches = _watches.get(subject, {})
+                for watch in [each for each in watches if each.is_stale(done)]:
+                    del watches[watch]
+                    watch.on_stale()
 
 
-_watches: dict[Any, list[_Watch]] = {}  # by dispatcher
+_watches: dict[object, dict[_Watch, None]] = {}
 
 
 def after_compiling(
-    dispatcher: Any, is_stale: Callable[[tuple[Any, ...]], bool], on_stale: Callable[[], None]
+    subject: object, is_stale: Callable[[Compilation], bool], on_stale: Callable[[], None]
 ) -> None:
-    """Ask `is_stale(argument types)` after each compilation, and call `on_stale` if it is."""
+    """Call `on_stale` after the first compilation by Numba of which `is_stale` holds.
+
+    `subject` is a CPU dispatcher, or a code object that stands for every one with that code.
+    """
     if not _watches:
         event.register("numba:compile", _Listener())
-    _watches.setdefault(dispatcher, []).append(_Watch(is_stale, on_stale))
+    _watches.setdefault(subject, {})[_Watch(is_stale, on_stale)] = None
