@@ -26,7 +26,10 @@ class Const(Annotation):
 
 
 class Active(Annotation):
-    """A scalar, or a tuple of them, whose derivative reverse mode returns."""
+    """A scalar, or a tuple of them, whose derivative reverse mode returns.
+
+    It may be real or complex. An integer is differentiated as a float.
+    """
 
     __slots__ = ()
 
@@ -51,7 +54,9 @@ class Duplicated(Shadowed):
     """`dval` has the structure, shapes and dtypes of `val`, and holds its derivative.
 
     In reverse mode it holds the adjoint of the final contents on entry, and of the initial
-    contents on exit. In forward mode it goes from the initial tangent to the final one.
+    contents on exit: an input's shadow accumulates, and an output's is the seed. In forward mode it
+    goes from the initial tangent to the final one, and `val` may be a scalar. `make_zero(val)`
+    builds a shadow that fits.
     """
 
     __slots__ = ()
@@ -64,7 +69,11 @@ class DuplicatedNoNeed(Shadowed):
 
 
 class BatchDuplicated(Shadowed):
-    """As `Duplicated`, with a tuple of shadows that one sweep carries together."""
+    """As `Duplicated`, with a tuple of shadows that one sweep carries together.
+
+    Every shadowed argument of the call must have as many. Each derivative that is returned becomes
+    a tuple, with one entry per shadow.
+    """
 
     __slots__ = ()
     dval: Sequence[Any]

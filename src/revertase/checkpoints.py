@@ -24,8 +24,11 @@ def checkpoint(f: T) -> T:
 
 
 def checkpointed_range(n: int, snapshots: int) -> range:
-    """`range(n)`. Reverse mode keeps at most `snapshots` copies of the state of a loop over it,
-    and the tape of one step, and recomputes the other steps by the binomial schedule.
+    """A `range(n)` whose loop reverse mode recomputes, in place of taping every step.
+
+    It keeps at most `snapshots` copies of the loop's state, placed by the binomial schedule, and
+    the tape of the steps that it is reversing. Fewer snapshots cost more recomputation. Anywhere
+    else it is a plain range.
     """
     if operator.index(snapshots) < 1:
         raise ValueError(TOO_FEW)

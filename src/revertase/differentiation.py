@@ -83,7 +83,11 @@ def forget_derivatives() -> None:
 
 
 def explain(mode: Mode, f: object, *args: object) -> Report:
-    """Compile the derivative that `autodiff` would run on separate arrays, without running it."""
+    """Compile the derivative that `autodiff` would run on separate arrays, without running it.
+
+    The arguments are as for `autodiff`. Print the `Report` to see what is active, taped and
+    vectorised on each line, or `write` it to a directory as a web page.
+    """
     shape, values = _take_apart(mode, f, args)
     return report_on(describe(shape), values)
 

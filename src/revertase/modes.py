@@ -6,6 +6,8 @@ from enum import Enum
 
 
 class Mode(Enum):
+    """The first argument of `autodiff` and `explain`."""
+
     Reverse = "Reverse"
     ReverseWithPrimal = "ReverseWithPrimal"
     ReverseSplit = "ReverseSplit"

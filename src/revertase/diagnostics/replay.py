@@ -54,7 +54,8 @@ class Replayer:
 
     def find_failure(self, request: Request) -> Failure | None:
         """As `autodiff` runs the passes, and failing that as `explain` does, with more checks."""
-        for self._is_watched in (False, True):
+        for is_watched in (False, True):
+            self._is_watched = is_watched  # `fails_as` then runs the same way
             if failure := self._run(request, compiles=True):
                 return failure
         return None

@@ -75,10 +75,8 @@ def is_library_code(value: object) -> bool:
         return _is_library(value.__name__)
     if isinstance(value, registry.CPUDispatcher):
         return not is_users(value.py_func)
-    if isinstance(value, type) and issubclass(
-        value, tuple
-    ):  # a closure's class stands for its code
-        return False
+    if isinstance(value, type) and issubclass(value, tuple):
+        return False  # a closure's class stands for the user's code
     is_code = isinstance(value, type | FunctionType | BuiltinFunctionType)
     package = getattr(value, "__module__", None) if is_code else type(value).__module__
     return callable(value) and _is_library(str(package)) and not hasattr(value, "address")

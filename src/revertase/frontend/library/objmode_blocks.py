@@ -28,7 +28,7 @@ def _compile_body(block: Any, arguments: Any) -> str:
     """The symbol of Numba's own code for the block, which takes its arguments as one tuple."""
     target, flags = registry.cpu_target, block.flags.copy()
     flags.debuginfo = flags.dbg_directives_only = False  # those are for the private target
-    on_cpu = ObjModeLiftedWith(
+    for_cpu = ObjModeLiftedWith(
         block.func_ir,
         target.typing_context,
         target.target_context,
@@ -36,7 +36,7 @@ def _compile_body(block: Any, arguments: Any) -> str:
         block.locals,
         output_types=block.output_types,
     )
-    body = spreading(on_cpu, len(arguments))
+    body = spreading(for_cpu, len(arguments))
     with default_flags():
         body.compile((arguments,))
     result = body.overloads[(arguments,)]

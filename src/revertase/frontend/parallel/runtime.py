@@ -58,8 +58,10 @@ def _functions() -> list[Any]:
 
 
 def _choose_launcher() -> None:
-    """The workqueue layer ends the process if a second launch starts during the first, and GNU
-    OpenMP ends a forked child at its first. A thread that may not launch works alone.
+    """Say which thread may start a parallel loop. Any other works alone.
+
+    The workqueue layer ends the process if a second launch starts during the first, and GNU OpenMP
+    ends a forked child at its first.
     """
     layer = parallel.threading_layer()
     if layer == "workqueue":

@@ -1,4 +1,4 @@
-"""What the thread runtime is written with: raw memory and C calls, with addresses as integers."""
+"""Raw memory and C calls, with addresses as integers, for the thread and checkpoint runtimes."""
 
 from __future__ import annotations
 
