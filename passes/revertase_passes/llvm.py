@@ -6,7 +6,7 @@ thread, and frees them all when it ends. llvmlite takes its own lock around ever
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
@@ -72,6 +72,18 @@ def verify(ir: str) -> None:
     """Raise `InvalidIRError` unless LLVM accepts `ir`."""
     with _verified(ir):
         pass
+
+
+def link(modules: Sequence[str]) -> str:
+    """One module with all that these define."""
+    with ll.create_context() as context, ll.parse_assembly(modules[0], context) as whole:
+        for text in modules[1:]:
+            other = ll.parse_assembly(text, context)
+            for function in other.functions:  # or one that nothing has called yet would be dropped
+                if function.linkage == ll.Linkage.linkonce_odr:
+                    function.linkage = ll.Linkage.weak_odr
+            whole.link_in(other)
+        return str(whole)
 
 
 def promote_allocas(ir: str) -> str:

@@ -21,7 +21,15 @@ from revertase_passes.passes import PASSES, PREREQUISITES
 from revertase_passes.request import Derivative, Mode, Request
 from revertase_passes.unit import Unit
 
-__all__ = ["PASSES", "Stage", "after_optimiser", "differentiate", "run_passes", "written_regions"]
+__all__ = [
+    "PASSES",
+    "Stage",
+    "after_optimiser",
+    "differentiate",
+    "run_on",
+    "run_passes",
+    "written_regions",
+]
 
 _ANALYSIS = (
     *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
@@ -58,7 +66,7 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
         analysis = ("name-lines", *analysis)
     elif prepared := _last_prepared.pop((request.ir, request.entry), None):
         unit.module, analysis = prepared, analysis[1:]
-    _run(unit, analysis, observe)
+    run_on(unit, analysis, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
     synthesis = ["tangent" if request.mode is Mode.FORWARD else "adjoint"]
@@ -66,11 +74,11 @@ def differentiate(request: Request, observe: Observer | None = None) -> Derivati
         synthesis = ["finite-probes", *synthesis, "finite-marks"]
     elif request.mode is not Mode.FORWARD:
         synthesis = ["sink-adjoints", "independent-loops", *synthesis]
-    _run(unit, [*synthesis, "dead-arguments"], observe)
+    run_on(unit, [*synthesis, "dead-arguments"], observe)
     ir = unit.ir
     if observe:
-        _run(unit, ["label-loops"], observe)
-    _run(unit, _LOWERING, observe)
+        run_on(unit, ["label-loops"], observe)
+    run_on(unit, _LOWERING, observe)
     lowered = unit.ir
     try:
         llvm.verify(lowered)
@@ -84,14 +92,14 @@ def after_optimiser(ir: str) -> str | None:
     if not may_prefetch(ir):
         return None
     unit = Unit(ir, None)
-    _run(unit, ["prefetch"], None)
+    run_on(unit, ["prefetch"], None)
     return unit.ir
 
 
 def written_regions(request: Request) -> frozenset[int]:
     """The regions that the entry may write, without differentiating it."""
     unit = Unit(request.ir, request)
-    _run(unit, ["prepare", "aliases"], None)
+    run_on(unit, ["prepare", "aliases"], None)
     _last_prepared.clear()
     _last_prepared[request.ir, request.entry] = unit.module
     return _regions(unit, written_objects)
@@ -108,11 +116,11 @@ def run_passes(
     """Run the named passes in order, each after those that it cannot do without."""
     unit = Unit(ir, request)
     verify_module(unit.module)
-    _run(unit, names, observe or (lambda stage: None))
+    run_on(unit, names, observe or (lambda stage: None))
     return unit.ir
 
 
-def _run(unit: Unit, names: Iterable[str], observe: Observer | None) -> None:
+def run_on(unit: Unit, names: Iterable[str], observe: Observer | None = None) -> None:
     for name in names:
         if name not in PASSES:
             raise PassError(f"there is no pass {name!r}")

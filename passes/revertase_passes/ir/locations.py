@@ -18,6 +18,7 @@ from revertase_passes.ir.types import METADATA
 from revertase_passes.ir.values import Block, Constant, Function, Instruction, Module
 
 LOCATION = "revertase.at"
+SHARING = "revertase.sharing"  # on an access whose address other threads may reach
 
 _OUR_NODE = re.compile(r'!\{\s*!"([^"]*)",\s*i64 (\d{1,18}),\s*!"([^"]*)",\s*(!\d+|null)\s*\}')
 _FIELD = re.compile(r'(\w+):\s*("[^"]*"|[^,)\s]+)')
@@ -41,8 +42,8 @@ def location_of(module: Module, instruction: Instruction) -> Location | None:
 
 def location_of_copy(instruction: Instruction) -> dict[str, str]:
     """The metadata that an instruction passes on to those derived from it."""
-    node = instruction.metadata.get(LOCATION)
-    return {LOCATION: node} if node else {}
+    metadata = instruction.metadata
+    return {kind: metadata[kind] for kind in (LOCATION, SHARING) if kind in metadata}
 
 
 def lift_locations(module: Module) -> bool:
