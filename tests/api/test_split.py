@@ -147,3 +147,12 @@ def test_the_tape_keeps_its_shadows_alive_until_it_goes():
     del tape
     gc.collect()
     assert alive() is None
+
+
+def test_a_seed_may_not_overlap_the_shadow_that_it_is_added_to():
+    dx = np.array([1.0, 2.0, 3.0])
+    tape = autodiff(ReverseSplit, lambda x: x, Duplicated(np.ones(3), dx))
+    with pytest.raises(ActivityError, match="overlaps the shadow of an argument"):
+        tape.pullback(dx[::-1])
+    tape.pullback(dx[::-1].copy())
+    assert dx.tolist() == [4.0, 4.0, 4.0]

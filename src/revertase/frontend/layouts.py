@@ -22,6 +22,7 @@ from revertase.frontend.structure import (
     floats_in,
     is_differentiable,
     is_memory,
+    items_correspond,
     leaves,
     numpy_dtype,
     reachable_types,
@@ -184,7 +185,7 @@ def is_laid_out_alike(primal: Any, shadow: Any) -> bool:
             item = "value_type" if family is Family.DICT else "dtype"
             pending.append((getattr(ours, item), getattr(theirs, item)))
         elif isinstance(ours, types.BaseTuple) and isinstance(theirs, types.BaseTuple):
-            if len(ours) != len(theirs):
+            if not items_correspond(theirs, ours):
                 return False
             pending += zip(ours.types, theirs.types, strict=True)
         elif not (

@@ -12,7 +12,7 @@ from numba.np.arrayobj import load_item
 
 from revertase.errors import ActivityError
 from revertase.frontend import finite, guards, nested, outputs
-from revertase.frontend.array_checks import shapes_differ
+from revertase.frontend.array_checks import address_range, ranges_meet, shapes_differ
 from revertase.frontend.emission import Typed, real_pointer
 from revertase.frontend.facts import has_companion, parameter_types
 from revertase.frontend.frame import POINTER, WORD, Frame, Outcome, extract
@@ -25,6 +25,7 @@ from revertase.frontend.structure import (
     floats_in,
     is_differentiable,
     is_float_array,
+    items_correspond,
     leaves,
     nodes,
 )
@@ -52,7 +53,7 @@ def check_seeds(plan: Plan, seed_types: Sequence[Any]) -> None:
 def _check_seed(part: Part, seed: Any) -> None:
     wanted = part.type
     if isinstance(wanted, types.BaseTuple):
-        fits = isinstance(seed, types.BaseTuple) and len(seed) == len(wanted)
+        fits = items_correspond(seed, wanted)
     elif isinstance(wanted, types.Array):
         fits = isinstance(seed, types.Array) and seed.ndim == wanted.ndim
         fits = fits and (seed.dtype == wanted.dtype or converts(seed.dtype, wanted.dtype))
@@ -166,6 +167,10 @@ def _check_seed_array(frame: Frame, outcome: Outcome, part: Part, lane: int, giv
     context, builder = frame.context, frame.builder
     seed = context.make_array(given[0])(context, builder, given[1])
     is_filled = builder.icmp_signed("!=", seed.nitems, WORD(0))
+    target = outputs.result_array(frame, part, lane)  # an argument's shadow, if it was returned
+    meets = ranges_meet(builder, address_range(builder, seed), address_range(builder, target))
+    problem = "overlaps the shadow of an argument that the kernel returned"
+    outcome.fail_if(builder.and_(is_filled, meets), _error(part, problem))
     start = builder.ptrtoint(seed.data, WORD)
     for place, leaf in enumerate(frame.plan.facts.arrays):
         for other in frame.lanes if leaf.is_active else ():
@@ -174,7 +179,7 @@ def _check_seed_array(frame: Frame, outcome: Outcome, part: Part, lane: int, giv
             problem = f"overlaps the shadow of `{leaf.part.name}`, which the pullback updates"
             outcome.fail_if(is_shadow, _error(part, problem))
     outcome.fail_if(guards.is_swapped(builder, seed), _error(part, "has a byte-swapped dtype"))
-    differs = shapes_differ(builder, seed, outputs.result_array(frame, part, lane))
+    differs = shapes_differ(builder, seed, target)
     outcome.fail_if(differs, _error(part, "does not have the shape of that part of the result"))
 
 

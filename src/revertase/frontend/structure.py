@@ -85,6 +85,17 @@ def tuple_like(original: Any, items: Sequence[Any]) -> Any:
     return types.BaseTuple.from_types(list(items), original.instance_class if is_named else None)
 
 
+def items_correspond(given: Any, wanted: Any) -> bool:
+    """Whether `given` is a tuple that may be matched to the tuple `wanted` by position.
+
+    It may not if it has one of the other's field names in another place.
+    """
+    if not isinstance(given, types.BaseTuple) or len(given) != len(wanted):
+        return False
+    ours, theirs = (getattr(kind, "fields", ()) for kind in (given, wanted))
+    return all(a == b or a not in theirs for a, b in zip(ours, theirs, strict=False))
+
+
 def map_type(root: Any, leaf: Callable[[Any], Any]) -> Any:
     return fold(
         Part("", root), lambda part: leaf(part.type), lambda p, items: tuple_like(p.type, items)
