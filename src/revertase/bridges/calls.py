@@ -8,13 +8,28 @@ from typing import Any, NamedTuple
 
 from numba.extending import is_jitted
 
-Key = tuple[int, tuple[int, ...]]  # an argument's position, and the indices into its tuples
+from revertase.frontend.derived.behaviour import Key
+from revertase.frontend.derived.recipe import Operation, Recipe
 
 
 class Fixed(NamedTuple):
     """None, a string or an `@njit` function, which is compiled in."""
 
     value: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if is_jitted(self.value):
+            return _fixed_kernel, (with_rules(self.value),)
+        return Fixed, (self.value,)
+
+
+def with_rules(dispatcher: Any) -> Recipe:
+    """For pickling: it holds the function as `kernel`, and brings the rules that it relies on."""
+    return Recipe(Operation.VJP, dispatcher)
+
+
+def _fixed_kernel(recipe: Recipe) -> Fixed:
+    return Fixed(recipe.kernel)
 
 
 class Group(NamedTuple):

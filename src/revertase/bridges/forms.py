@@ -67,7 +67,7 @@ class Form:
         if declared is None:
             raise ActivityError(
                 f"`{name}` returns an array, whose shape must be known before it runs. Say how "
-                "it follows from the arguments, as in `wrap(f, shapes=lambda x, n: (n, len(x)))`."
+                "it follows from the arguments, as in `wrap(f, shapes=lambda x: x.shape)`."
             )
         wanted = [i for i in self._returned if ndim_of(kinds[i])]
         given = _as_shape(declared)

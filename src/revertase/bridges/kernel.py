@@ -9,10 +9,10 @@ from typing import Any
 
 from numba import cloudpickle
 
-from revertase.bridges.calls import Skeleton, take_apart
+from revertase.bridges.calls import Skeleton, take_apart, with_rules
 from revertase.bridges.forms import Form, form_of
 from revertase.errors import ActivityError
-from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.derived.recipe import Recipe
 from revertase.frontend.kernels import as_dispatcher
 
 Outputs = str | Sequence[str] | None
@@ -82,8 +82,7 @@ class Kernel:
         return self.shapes(*arguments[:split], **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recipe = Recipe(Operation.VJP, self.dispatcher)  # whose pickle holds the rules
-        return _restore, (recipe, self.outputs, cloudpickle.dumps(self.shapes))
+        return _restore, (with_rules(self.dispatcher), self.outputs, cloudpickle.dumps(self.shapes))
 
     def __deepcopy__(self, memo: Any) -> Kernel:
         return self

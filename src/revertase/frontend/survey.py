@@ -15,6 +15,7 @@ from revertase.frontend import externals
 from revertase.frontend.binding import Call
 from revertase.frontend.checkpoints.replay import GENERATORS
 from revertase.frontend.collector import compiling
+from revertase.frontend.derived.behaviour import Key
 from revertase.frontend.extraction import Program
 from revertase.frontend.facts import Facts, build_request
 from revertase.frontend.plan import facts_for
@@ -27,8 +28,6 @@ from revertase_passes.errors import PassError
 from revertase_passes.marks.parallel import MARKERS
 from revertase_passes.pipeline import written_regions
 
-Key = tuple[int, tuple[int, ...]]  # an argument's position, and the indices into its tuples
-
 _SHOWING = ("printf", "PySys_FormatStdout", "PySys_WriteStdout")
 
 
@@ -39,9 +38,8 @@ class Effects:
     draws: bool  # from Numba's own generators
     seeds: bool  # one of them
     prints: bool
-    asks_python: bool  # gets floats or arrays from an `objmode` block
+    asks_python: bool  # runs an `objmode` block, which may do anything
     has_threads: bool  # each of which has generators of its own
-    reads_globals: bool  # arrays that Numba reads in place, and that may change between calls
 
 
 @dataclass(frozen=True)
@@ -89,11 +87,11 @@ def _effects(program: Program) -> Effects:
     for site in (SITES[name] for name in program.declarations if name in SITES):
         if site.body:
             names.update(f.name for f in site.body.library._get_module_for_linking().functions)
+    has_block = any(name.startswith("objmode block") for name in names)
     return Effects(
         draws=not names.isdisjoint(GENERATORS),
         seeds="numba_rnd_init" in names,
         prints=not names.isdisjoint(_SHOWING),
-        asks_python=not names.isdisjoint(externals._UNBOXING),
+        asks_python=has_block or not names.isdisjoint(externals._UNBOXING),
         has_threads=not names.isdisjoint((*MARKERS, "numba_parallel_for")),
-        reads_globals=bool(program.live_arrays),
     )

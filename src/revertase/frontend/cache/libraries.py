@@ -21,9 +21,10 @@ from typing import Any
 import numpy as np
 
 # Every key holds their versions. The rest of the standard library may read files or the clock.
+# PyTensor overloads some builtins, and reading those would lead through all of it and of SciPy.
 _PACKAGES = frozenset(
     """
-    numba llvmlite numpy revertase revertase_passes
+    numba llvmlite numpy pytensor revertase revertase_passes
     abc builtins cmath collections _collections contextlib copy copyreg dataclasses enum functools
     _functools heapq _heapq inspect itertools logging math numbers operator _operator random _random
     re reprlib textwrap types typing warnings _warnings

@@ -25,7 +25,8 @@ _INCIDENTAL = (
 def toolchain() -> str:
     """Raises `NotCacheableError` if our source is no longer what was imported."""
     settings = [item for item in vars(config).items() if item[0].isupper() and _matters(item[0])]
-    return f"{_fixed()}{sorted(settings)}"
+    pytensor = getattr(sys.modules.get("pytensor"), "__version__", "")  # may be imported later
+    return f"{_fixed()}{sorted(settings)}{pytensor}"
 
 
 def settings_among(names: Set[str]) -> list[tuple[str, object]]:
