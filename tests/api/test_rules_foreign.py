@@ -34,23 +34,23 @@ def from_scipy(name):
 
 
 def test_scipy_special_through_ctypes_before_and_after_its_rule():
-    y0, y1 = from_scipy("y0"), from_scipy("y1")
+    ber, berp = from_scipy("ber"), from_scipy("berp")
 
     @njit
     def kernel(x):
         total = 0.0
         for value in x:
-            total += y0(value, 0) ** 2
+            total += ber(value, 0) ** 2
         return total
 
     shadow = np.zeros(3)
     with pytest.raises(
-        NotDifferentiableError, match=r"(?s)no rule.*y0\(value.*define_jvp.*inactive"
+        NotDifferentiableError, match=r"(?s)no rule.*ber\(value.*define_jvp.*inactive"
     ):
         autodiff(Reverse, kernel, Duplicated(X, shadow))
-    define_jvp(y0, lambda p, t: (y0(p[0], 0), -y1(p[0], 0) * t[0]))
+    define_jvp(ber, lambda p, t: (ber(p[0], 0), berp(p[0], 0) * t[0]))
     autodiff(Reverse, kernel, Duplicated(X, shadow))
-    expected = -2 * special.y0(X) * special.y1(X)
+    expected = 2 * special.ber(X) * special.berp(X)
     assert_allclose(shadow, expected)
     assert autodiff(Forward, kernel, Duplicated(X, np.ones(3))) == pytest.approx(expected.sum())
 

@@ -43,6 +43,7 @@ PREFIX = "revertase."
 GUARDED = ("scale", "product", "quotient")
 MARKERS = ("with_slope", "refused")
 REFUSED = "revertase.refused."
+SPECIAL = "scipy.special."  # not ours: starts the symbols that `rules/special.py` is for
 ACCUMULATE = "revertase.accumulate."
 SEED = "revertase.accumulate.seed."
 PROVISIONAL = "provisional_slope"

@@ -16,8 +16,8 @@ from revertase_passes.rules.rule import Rule, cheap, same, singular, smooth
 _LN2, _LN10 = math.log(2), math.log(10)
 _ERF_SCALE = 2 / math.sqrt(math.pi)
 # B(2k) / 2k for k = 7 down to 1: the asymptotic series of digamma, exact in doubles from 10 up.
-_DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
-_DIGAMMA_SHIFT = 10
+DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+DIGAMMA_SHIFT = 10
 
 
 def _digamma(argument: Primal) -> Primal:
@@ -25,19 +25,19 @@ def _digamma(argument: Primal) -> Primal:
     x = argument.to(DOUBLE)
     is_reflected = x.compare("ole", 0.0)
     y = is_reflected.choose(1.0 - x, x)
-    shifted = y + _DIGAMMA_SHIFT
+    shifted = y + DIGAMMA_SHIFT
     inverse = 1.0 / shifted
     series = x.like(0.0)
-    for coefficient in _DIGAMMA_SERIES:
+    for coefficient in DIGAMMA_SERIES:
         series = (series + coefficient) * (inverse * inverse)
     total = shifted.apply("log") - 0.5 * inverse - series
-    for step in reversed(range(_DIGAMMA_SHIFT)):
+    for step in reversed(range(DIGAMMA_SHIFT)):
         total = total - 1.0 / (y + step)
     cotangent = math.pi / (math.pi * (x - x.apply("rint"))).apply("tan")
     return is_reflected.choose(total - cotangent, total).to(argument.type)
 
 
-def _sign(a: Primal) -> Primal:
+def sign(a: Primal) -> Primal:
     negative = a.compare("olt", 0.0).choose(a.like(-1.0), 0.0)
     return a.compare("ogt", 0.0).choose(a.like(1.0), negative)
 
@@ -45,7 +45,7 @@ def _sign(a: Primal) -> Primal:
 def _fabs(d: Linear, r: Primal, a: Primal) -> Linear:
     """LLVM writes `x ** 0.5` as `fabs(sqrt(x))`, which has no kink to hide the slope at 0."""
     callee = a.origin.callee_name if isinstance(a.origin, Instruction) else None
-    return d if (callee or "").startswith(("llvm.sqrt.", "sqrt")) else d * _sign(a)
+    return d if (callee or "").startswith(("llvm.sqrt.", "sqrt")) else d * sign(a)
 
 
 def _over_squared_norm(d: Linear, numerator: Primal, a: Primal, b: Primal) -> Linear:
@@ -125,7 +125,7 @@ FUNCTIONS: dict[str, Rule] = {
     "tgamma": singular(lambda d, r, a: d * (r * _digamma(a))),
     "lgamma": singular(lambda d, r, a: d * _digamma(a)),
     "fabs": cheap(_fabs),
-    "copysign": cheap(lambda d, r, a, b: d * (_sign(a) * a.like(1.0).apply("copysign", b))),
+    "copysign": cheap(lambda d, r, a, b: d * (sign(a) * a.like(1.0).apply("copysign", b))),
     "ldexp": singular(_ldexp),
     "frexp": Rule(
         (lambda d, r, a, exponent: d * a.compare("oeq", 0.0).choose(a.like(1.0), r / a),),

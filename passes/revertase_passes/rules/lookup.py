@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from revertase_passes.ir.intrinsics import PREFIX
+from revertase_passes.ir.intrinsics import PREFIX, SPECIAL
 from revertase_passes.ir.values import Function, Instruction
 from revertase_passes.rules import arithmetic, libm
 from revertase_passes.rules.rule import Rule
@@ -16,6 +16,10 @@ def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None
     name = aliases.get(function.name, function.name)
     if name.startswith(PREFIX):
         return arithmetic.INTRINSICS.get(name.split(".")[1])
+    if name.startswith(SPECIAL):
+        from revertase_passes.rules import special  # few kernels need its long table
+
+        return special.FUNCTIONS.get(name.removeprefix(SPECIAL))
     if name.startswith("llvm."):
         # Unlike libm's, LLVM's frexp returns a pair.
         return None if function.result.is_aggregate else libm.FUNCTIONS.get(name.split(".")[1])

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, cast
+import sys
+from typing import TYPE_CHECKING, Any, cast
 
 import numba
 from numba.core.ccallback import CFunc
 from numba.core.typing import cffi_utils
+
+if TYPE_CHECKING:
+    from revertase.frontend.special.exports import Export
 
 
 def address_of(value: Any) -> int | None:
@@ -19,6 +23,15 @@ def address_of(value: Any) -> int | None:
     if callable(value) and cffi_utils.SUPPORTED and cffi_utils.is_cffi_func(value):
         return int(cffi_utils.get_pointer(value))
     return None
+
+
+def scipy_export(address: int | None) -> Export | None:
+    """The function of `scipy.special.cython_special` at this address, if there is one."""
+    if "scipy.special.cython_special" not in sys.modules:  # so nobody can have such an address
+        return None
+    from revertase.frontend.special.exports import BY_ADDRESS
+
+    return BY_ADDRESS.get(address or 0)
 
 
 def signature_of(function: object) -> Any:

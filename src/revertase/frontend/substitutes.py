@@ -35,7 +35,11 @@ def substitute_value(original: object, replacement: object) -> None:
 def identity(function: object) -> object:
     """One C function may have several Python objects."""
     address = address_of(function)
-    return id(function) if address is None else ("foreign", address)
+    return id(function) if address is None else identity_at(address)
+
+
+def identity_at(address: int) -> object:
+    return "foreign", address
 
 
 def allow_inlining(is_allowed: bool) -> None:

@@ -93,8 +93,12 @@ class RawContext(cpu.CPUContext):
         return with_checkpoint(fn, found) if _firstcall else found
 
     def get_constant_generic(self, builder: Any, ty: Any, val: Any) -> Any:
-        lowering = lowering_for("constant", ty) or cpu.CPUContext.get_constant_generic
+        key = "pointer" if isinstance(ty, types.ExternalFunctionPointer) else "constant"
+        lowering = lowering_for(key, ty) or cpu.CPUContext.get_constant_generic
         return lowering(self, builder, ty, val)
+
+    def declare_external_function(self, module: Any, fndesc: Any) -> Any:
+        return lowering_for("symbol", fndesc)(self, module, fndesc)
 
     def cast(self, builder: Any, val: Any, fromty: Any, toty: Any) -> Any:
         lowering = lowering_for("cast", (fromty, toty)) or cpu.CPUContext.cast

@@ -10,6 +10,7 @@ import re
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numpy as np
 from numba import types
 from numba.core import dispatcher, ir
@@ -23,8 +24,10 @@ from numba.stencils.stencil import StencilFunc
 from revertase.frontend.cache.errors import NotCacheableError
 from revertase.frontend.cache.extensions import representation_of
 from revertase.frontend.cache.libraries import captured, home_of, is_library, is_standard
+from revertase.frontend.foreign import scipy_export
+from revertase.frontend.rules.rule import RULES
 from revertase.frontend.structure import original_of
-from revertase.frontend.substitutes import declared_options
+from revertase.frontend.substitutes import declared_options, identity_at
 
 DEFINED = (
     *(FunctionType, type, ModuleType, types.Type, np.ufunc),
@@ -168,6 +171,9 @@ def _type(kind: Any) -> tuple[object, ...]:
         raise NotCacheableError("it takes a function by its address")
     if isinstance(kind, types.Dispatcher):
         return (original_of(kind.dispatcher),)
+    if isinstance(kind, types.ExternalFunction):
+        export = scipy_export(llvm.address_of_symbol(kind.symbol))
+        return kind.symbol, kind.sig, export and (export.key, identity_at(export.address) in RULES)
     if isinstance(kind, types.Function):
         return (kind.typing_key,)
     if isinstance(kind, types.ClassType):

@@ -36,7 +36,7 @@ from revertase.frontend.cache.extensions import (
 )
 from revertase.frontend.cache.libraries import library_name
 from revertase.frontend.cache.toolchain import settings_among
-from revertase.frontend.foreign import address_of
+from revertase.frontend.foreign import address_of, scipy_export, signature_of
 from revertase.frontend.global_reads import is_copied
 from revertase.frontend.lifting import ITSELF, Source
 from revertase.frontend.rules.rule import RULES, Rule
@@ -204,6 +204,9 @@ class Dependencies:
 
     def _reduced(self, value: Any) -> tuple[object, ...]:
         """Any other object is what pickling would keep of it."""
+        export = scipy_export(address_of(value))
+        if export and identity(value) not in RULES:  # which is called by a symbol
+            return export.key, signature_of(value)
         if address_of(value) is not None:
             self.rules += filter(None, [RULES.get(identity(value))])
             self.obstacles.append(f"{self._label} is a C function, whose address will change")

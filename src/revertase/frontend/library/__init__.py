@@ -13,6 +13,7 @@ from revertase.frontend.library import (
     polynomials,
     random_draws,
     real_numbers,
+    scipy_special,
     stencils,
     user_ufuncs,
 )
@@ -29,3 +30,4 @@ user_ufuncs.install()
 stencils.install()
 function_values.install()
 objmode_blocks.install()
+scipy_special.install()

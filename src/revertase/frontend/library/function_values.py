@@ -25,6 +25,7 @@ from numba.core.typing.templates import AbstractTemplate
 
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.library.bodies import compile_body
+from revertase.frontend.library.scipy_special import caller_of
 from revertase.frontend.raw_library import RawLibrary
 from revertase.frontend.structure import original_of
 from revertase.frontend.substitutes import substitute_calls, substitute_lowering, value_for
@@ -127,9 +128,10 @@ def _constant(context: Any, builder: Any, kind: Any, function: Any) -> Any:
     original = original_of(function)
     if kind.is_precise():
         switch = _switch(context, kind)
-        if is_known:
-            switch.targets[id(original)] = _compile_target(context, function, kind.signature)
-        switch.has_foreign_target |= not is_known
+        target = function if is_known else caller_of(function)
+        if target is not None:
+            switch.targets[id(original)] = _compile_target(context, target, kind.signature)
+        switch.has_foreign_target |= target is None
         switch.define()
     if not is_known:
         return cpu.CPUContext.get_constant_generic(context, builder, kind, function)

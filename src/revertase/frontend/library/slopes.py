@@ -81,6 +81,10 @@ def constant(x: Any) -> Any:
     return with_slope(x, 0.0)
 
 
+def emit_refusal(builder: Any, value: Any, operation: str, cause: str) -> Any:
+    return _call_marker(builder, "refused", [value], f".{operation}: {cause}")
+
+
 def refusal(operation: str, cause: str) -> Any:
     """An identity function of a number, through which a derivative is an error."""
 
@@ -88,7 +92,7 @@ def refusal(operation: str, cause: str) -> Any:
         def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
             if not isinstance(x, types.Float):
                 return operands[0]
-            return _call_marker(builder, "refused", operands, f".{operation}: {cause}")
+            return emit_refusal(builder, operands[0], operation, cause)
 
         return x(x), generate
 

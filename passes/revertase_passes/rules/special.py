@@ -1,0 +1,177 @@
+"""Rules for `scipy.special.cython_special`'s functions of doubles, by their names in SciPy.
+
+The symbol is that name after `intrinsics.SPECIAL`, and the front end defines it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from revertase_passes.errors import InvalidIRError
+from revertase_passes.rules import libm
+from revertase_passes.rules import special_slopes as slopes
+from revertase_passes.rules.expressions import Linear, Primal
+from revertase_passes.rules.rule import LinearMap, Rule
+from revertase_passes.rules.special_slopes import (
+    ROOT_PI,
+    ROOT_TWO_PI,
+    beta_density,
+    gamma_density,
+    normal_density,
+    special,
+    student_density,
+)
+
+Slope = Callable[..., Primal]  # called with the result and the operands
+
+
+def parameter(d: Linear, *_: Primal) -> Linear:
+    """The map for an order or a shape, whose slope has no closed form."""
+    raise InvalidIRError("a parameter of a special function is active, and not marked `refused`")
+
+
+def _rule(*by_operand: Slope | None) -> Rule:
+    """None stands for a `parameter`."""
+
+    def linear(slope: Slope) -> LinearMap:
+        return lambda d, r, *operands: d * slope(r, *operands[:-1])
+
+    return Rule(tuple(linear(each) if each else parameter for each in by_operand), singular=True)
+
+
+def _as_in_libm(name: str) -> Rule:
+    (linear,) = libm.FUNCTIONS[name].maps
+    assert linear
+    return Rule((lambda d, r, x, _: linear(d, r, x),), singular=libm.FUNCTIONS[name].singular)
+
+
+def _bessel(name: str, below: float, above: float) -> Slope:
+    """The slope is a weighted sum of the neighbouring orders."""
+    return lambda r, v, x: below * special(name, v - 1.0, x) + above * special(name, v + 1.0, x)
+
+
+def _of_whole_order(slope: Slope) -> Slope:
+    return lambda r, n, x: slope(r, n.apply("trunc"), x)
+
+
+def _hypergeometric(name: str, upper: int) -> Slope:
+    """`upper` parameters, one lower one, and the argument. Its slope has each parameter plus 1."""
+
+    def slope(r: Primal, *operands: Primal) -> Primal:
+        factor = 1.0 / operands[upper]
+        for each in operands[:upper]:
+            factor = factor * each
+        shifted = special(name, *(each + 1.0 for each in operands[:-1]), operands[-1])
+        return factor.apply("scale", shifted)
+
+    return slope
+
+
+def _boxcox(logarithm: Primal, power: Primal) -> Primal:
+    """In the power. The transform is `logarithm * exprel(power * logarithm)`."""
+    slope = logarithm * logarithm * slopes.exprel(power * logarithm)
+    at_zero = power.compare("ogt", 0.0).choose(1.0 / (power * power), math.inf)
+    return logarithm.compare("oeq", -math.inf).choose(at_zero, slope)
+
+
+def _owens_t(r: Primal, h: Primal, a: Primal) -> Primal:
+    """In `a`."""
+    return (-0.5 * h * h * (1.0 + a * a)).apply("exp") / (2 * math.pi * (1.0 + a * a))
+
+
+def _poisson(k: Primal, mean: Primal) -> Primal:
+    return gamma_density(k.apply("floor") + 1.0, mean)
+
+
+_LOG_GAMMA = _rule(lambda r, x: special("psi", x))
+_Y, _K = _bessel("yv", 0.5, -0.5), _bessel("kv", -0.5, -0.5)
+_SCALED_I, _SCALED_K = _bessel("ive", 0.5, 0.5), _bessel("kve", -0.5, -0.5)
+
+FUNCTIONS: dict[str, Rule] = {
+    **{n: _as_in_libm(n) for n in ("cbrt", "erf", "erfc", "exp2", "exp10", "expm1", "log1p")},
+    "cosm1": _rule(lambda r, x: -x.apply("sin")),
+    "exprel": _rule(lambda r, x: slopes.exprel(x)),
+    "exp1": _rule(lambda r, x: -(-x).apply("exp") / x),
+    "expi": _rule(lambda r, x: x.apply("exp") / x),
+    "wrightomega": _rule(lambda r, x: r / (1.0 + r)),
+    "gamma": _rule(lambda r, x: r * special("psi", x)),
+    "gammaln": _LOG_GAMMA,
+    "loggamma": _LOG_GAMMA,
+    "gammasgn": Rule(()),
+    "rgamma": _rule(slopes.rgamma),
+    "psi": _rule(lambda r, x: slopes.trigamma(x)),
+    "beta": _rule(lambda r, a, b: r * slopes.betaln(a, b), lambda r, a, b: r * slopes.betaln(b, a)),
+    "betaln": _rule(lambda r, a, b: slopes.betaln(a, b), lambda r, a, b: slopes.betaln(b, a)),
+    "erfcx": _rule(slopes.erfcx),
+    "erfi": _rule(lambda r, x: (2 / ROOT_PI) * (x * x).apply("exp")),
+    "dawsn": _rule(slopes.dawsn),
+    "erfinv": _rule(lambda r, x: (ROOT_PI / 2) * (r * r).apply("exp")),
+    "erfcinv": _rule(lambda r, x: (-ROOT_PI / 2) * (r * r).apply("exp")),
+    "ndtr": _rule(lambda r, x: normal_density(x)),
+    "ndtri": _rule(lambda r, p: ROOT_TWO_PI * (0.5 * r * r).apply("exp")),
+    "log_ndtr": _rule(lambda r, x: slopes.log_ndtr(x)),
+    "ndtri_exp": _rule(lambda r, y: 1.0 / slopes.log_ndtr(r)),
+    "owens_t": _rule(
+        lambda r, h, a: -0.5 * normal_density(h) * (math.sqrt(0.5) * a * h).apply("erf"), _owens_t
+    ),
+    "expit": _rule(lambda r, x: r * special("expit", -x)),
+    "log_expit": _rule(lambda r, x: special("expit", -x)),
+    "logit": _rule(lambda r, p: 1.0 / (p * (1.0 - p))),
+    "xlogy": _rule(lambda r, x, y: y.apply("log"), lambda r, x, y: x.apply("quotient", y)),
+    "xlog1py": _rule(
+        lambda r, x, y: y.apply("log1p"), lambda r, x, y: x.apply("quotient", 1.0 + y)
+    ),
+    "entr": _rule(lambda r, x: -1.0 - x.apply("log")),
+    "rel_entr": _rule(
+        lambda r, x, y: (x / y).apply("log") + 1.0, lambda r, x, y: -x.apply("quotient", y)
+    ),
+    "kl_div": _rule(
+        lambda r, x, y: (x / y).apply("log"), lambda r, x, y: 1.0 - x.apply("quotient", y)
+    ),
+    "boxcox": _rule(
+        lambda r, x, p: x.apply("pow", p - 1.0), lambda r, x, p: _boxcox(x.apply("log"), p)
+    ),
+    "boxcox1p": _rule(
+        lambda r, x, p: ((p - 1.0).apply("scale", x.apply("log1p"))).apply("exp"),
+        lambda r, x, p: _boxcox(x.apply("log1p"), p),
+    ),
+    "j0": _rule(lambda r, x: -special("j1", x)),
+    "j1": _rule(slopes.j1),
+    "y0": _rule(lambda r, x: -special("y1", x)),
+    "y1": _rule(lambda r, x: special("y0", x) - r / x),
+    "i0": _rule(lambda r, x: special("i1", x)),
+    "i1": _rule(slopes.i1),
+    "k0": _rule(lambda r, x: -special("k1", x)),
+    "k1": _rule(lambda r, x: -special("k0", x) - r / x),
+    "i0e": _rule(slopes.i0e),
+    "i1e": _rule(slopes.i1e),
+    "k0e": _rule(slopes.k0e),
+    "k1e": _rule(slopes.k1e),
+    "jv": _rule(None, _bessel("jv", 0.5, -0.5)),
+    "yv": _rule(None, _Y),
+    "yn": _rule(None, _of_whole_order(_Y)),
+    "iv": _rule(None, _bessel("iv", 0.5, 0.5)),
+    "kv": _rule(None, _K),
+    "kn": _rule(None, _of_whole_order(_K)),
+    "ive": _rule(None, lambda r, v, x: _SCALED_I(r, v, x) - libm.sign(x) * r),
+    "kve": _rule(None, lambda r, v, x: _SCALED_K(r, v, x) + r),
+    "ellipk": _rule(slopes.ellipk),
+    "ellipe": _rule(slopes.ellipe),
+    "hyp0f1": _rule(None, _hypergeometric("hyp0f1", 0)),
+    "hyp1f1": _rule(None, None, _hypergeometric("hyp1f1", 1)),
+    "hyp2f1": _rule(None, None, None, _hypergeometric("hyp2f1", 2)),
+    "gammainc": _rule(None, lambda r, a, x: gamma_density(a, x)),
+    "gammaincc": _rule(None, lambda r, a, x: -gamma_density(a, x)),
+    "gammaincinv": _rule(None, lambda r, a, p: 1.0 / gamma_density(a, r)),
+    "gammainccinv": _rule(None, lambda r, a, p: -1.0 / gamma_density(a, r)),
+    "chdtr": _rule(None, lambda r, df, x: 0.5 * gamma_density(0.5 * df, 0.5 * x)),
+    "chdtrc": _rule(None, lambda r, df, x: -0.5 * gamma_density(0.5 * df, 0.5 * x)),
+    "pdtr": _rule(None, lambda r, k, mean: -_poisson(k, mean)),
+    "pdtrc": _rule(None, lambda r, k, mean: _poisson(k, mean)),
+    "betainc": _rule(None, None, lambda r, a, b, x: beta_density(a, b, x)),
+    "betaincc": _rule(None, None, lambda r, a, b, x: -beta_density(a, b, x)),
+    "betaincinv": _rule(None, None, lambda r, a, b, p: 1.0 / beta_density(a, b, r)),
+    "stdtr": _rule(None, lambda r, df, t: student_density(df, t)),
+    "stdtrit": _rule(None, lambda r, df, p: 1.0 / student_density(df, r)),
+}
