@@ -67,6 +67,7 @@ nav:
       - NumPy: numpy.md
       - Linear algebra: linear-algebra.md
   - Use with:
+      - scipy.special: special.md
       - Dask: clusters.md
   - Scale:
       - Performance: performance.md

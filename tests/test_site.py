@@ -1,9 +1,11 @@
 """The manual builds with no warning, stands alone, and lists every public name."""
 
+import ast
 import re
 import runpy
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,13 @@ import revertase
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = re.findall(r"^::: (\S+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE)
+EXTRAS = ("dask", "torch")
+
+
+def exports_of(module):
+    """Its `__all__`, read from the source: the library that it imports may be absent."""
+    source = Path(find_spec(f"revertase.{module}").origin).read_text("utf-8")
+    return ast.literal_eval(re.search(r"^__all__ = (\[.*?\])", source, re.M | re.S)[1])
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +36,7 @@ def site(tmp_path_factory):
 
 def test_the_reference_lists_every_public_name():
     public = {f"revertase.{name}" for name in revertase.__all__} - {"revertase.testing"}
+    public |= {f"revertase.{module}.{name}" for module in EXTRAS for name in exports_of(module)}
     assert public - set(REFERENCE) == set()
 
 
