@@ -68,6 +68,7 @@ nav:
       - Linear algebra: linear-algebra.md
   - Use with:
       - scipy.special: special.md
+      - JAX: jax.md
       - Dask: clusters.md
   - Scale:
       - Performance: performance.md
