@@ -1,0 +1,13 @@
+"""Numba kernels as differentiable PyTensor operations, for PyMC's samplers."""
+
+try:
+    import pytensor  # noqa: F401
+except ImportError as missing:
+    raise ImportError(
+        "revertase.pytensor needs PyTensor: pip install 'revertase[pymc]'"
+    ) from missing
+
+from revertase.pytensor import rewrites  # noqa: F401
+from revertase.pytensor.wrapper import wrap
+
+__all__ = ["wrap"]

@@ -1,0 +1,60 @@
+"""Between PyTensor's arrays and a kernel's values, in the interpreter and in compiled code."""
+
+# mypy: disallow-untyped-decorators=False
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic, overload
+
+from revertase.bridges.forms import dtype_of, ndim_of
+from revertase.bridges.pure import Pure
+from revertase.frontend.derived.source import Source
+
+
+def on_arrays(pure: Pure, function: Callable[..., Any]) -> Any:
+    """Calls `function`, which does what `pure` does, and returns one array or a tuple of several.
+
+    A number is an array of no dimensions. Each result is new, as a later `Op` may overwrite it.
+    """
+    source = Source("on_arrays", len(pure.inputs))
+    values = []
+    for name, kind in zip(source.parameters, pure.inputs, strict=True):
+        if isinstance(kind, types.Array):
+            values.append(source.call(_contiguous, name))
+        else:
+            values.append(source.number(kind, f"np.asarray({name}).item()"))
+    source.add(f"results = {source.call(function, *values)}")
+    results = [
+        f"results[{i}].copy()"
+        if ndim_of(kind)
+        else f"np.asarray(results[{i}], {source.constant(dtype_of(kind).type)}).copy()"
+        for i, kind in enumerate(pure.outputs)
+    ]
+    source.add(f"return {', '.join(results)}")
+    return source.function()
+
+
+def _contiguous(array: Any) -> Any:
+    """So that one compilation serves all. `Pure` writes no input, so none need be read-only."""
+    return np.require(array, None, ("C", "A", "W"))
+
+
+@overload(_contiguous)
+def _compiled_contiguous(array):  # type: ignore[no-untyped-def]
+    if ndim_of(array):
+        return lambda array: _as_writable(np.ascontiguousarray(array))
+    return lambda array: np.asarray(array).copy()
+
+
+@intrinsic
+def _as_writable(typing_context: Any, array: Any) -> tuple[Any, Any]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+        context.nrt.incref(builder, array, arguments[0])
+        return arguments[0]
+
+    return array.copy(readonly=False)(array), emit
