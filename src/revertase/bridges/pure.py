@@ -54,6 +54,13 @@ class Pure:
         """
         return self._derive(self._adjoint, active, with_value)
 
+    def adjoint_into(self, active: Positions, with_value: bool = False) -> Pure:
+        """As `adjoint`, but it also takes an array for each adjoint that is one, and fills that.
+
+        It is not for differentiating further, and its `inputs` do not list those arrays.
+        """
+        return self._adjoint(active, with_value, is_given_arrays=True)
+
     def _derive(self, make: Callable[..., Pure], active: Positions, with_value: bool) -> Pure:
         key = make.__name__, active, with_value
         found = self._derived.get(key)
@@ -78,12 +85,18 @@ class Pure:
         tangents = {f"tangents[{i}]": self.outputs[i] for i in self.float_outputs}
         return self._finish(source, "jvp", [self.inputs[i] for i in active], tangents, with_value)
 
-    def _adjoint(self, active: Positions, with_value: bool) -> Pure:
-        source = Source("adjoint", len(self.inputs) + len(self.float_outputs))
-        arguments, adjoints = list(source.parameters), {}
+    def _adjoint(self, active: Positions, with_value: bool, is_given_arrays: bool = False) -> Pure:
+        count = len(self.inputs) + len(self.float_outputs)
+        given = [i for i in active if is_given_arrays and isinstance(self.inputs[i], types.Array)]
+        source = Source("adjoint", count + len(given))
+        arguments, adjoints = source.parameters[:count], {}
         for i in active:
             if isinstance(self.inputs[i], types.Array):
-                adjoint = source.assign(source.call(arrays.zeros_like, arguments[i]))
+                if i in given:
+                    adjoint = source.parameters[count + given.index(i)]
+                    source.add(source.call(arrays.clear, adjoint))
+                else:
+                    adjoint = source.assign(source.call(arrays.zeros_like, arguments[i]))
                 arguments[i] = f"Duplicated({arguments[i]}, {adjoint})"
             else:
                 adjoint, arguments[i] = f"entries[{i}]", f"Active({arguments[i]})"
