@@ -227,8 +227,8 @@ def test_derived_functions_are_shared_and_pickled():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: rv.grad(cubes)(np.arange(3)), "`x` is an array of int64, which has no derivative"),
-        (lambda: rv.grad(cubes)({}), "`x` has a type that Numba cannot take"),
+        (lambda: rv.grad(cubes)(np.ones(3, bool)), "`x` is an array of bool, which has no deriv"),
+        (lambda: rv.grad(cubes)(object()), "`x`, object, has a type that Numba cannot take"),
         (lambda: rv.grad(cubes, 3)(np.ones(1)), "argnums=3, but was called with 1 argument"),
         (lambda: rv.grad(cubes, (0, -1))(np.ones(1)), "names an argument twice"),
         (lambda: rv.grad(cubes, "x"), "`argnums` is 'x'"),

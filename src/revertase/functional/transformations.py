@@ -12,9 +12,10 @@ import numpy as np
 
 from revertase.errors import ActivityError
 from revertase.frontend.derived.builtins import make_compilable
-from revertase.frontend.derived.dispatcher import derive, run_vjp
+from revertase.frontend.derived.dispatcher import derive
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.kernels import as_dispatcher, is_cached
+from revertase.functional.conversion import prepared
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -101,7 +102,7 @@ def vjp(
     `seed` has the structure of the result. The entry of an argument without floats is None.
     """
     recipe = _recipe(Operation.VJP, f, 0, check_finite, cache)
-    pair: tuple[Any, Any] = run_vjp(recipe, primals)
+    pair: tuple[Any, Any] = prepared(recipe, (None, primals))()
     return pair
 
 

@@ -11,7 +11,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import compiler, errors, registry, targetconfig, typed_passes
 from numba.core.compiler_lock import global_compiler_lock
@@ -26,13 +25,13 @@ from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_ov
 from revertase.frontend.derived.operands import Preparation
 from revertase.frontend.derived.problem import Problem, plain_type, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
-from revertase.frontend.derived.source import Source, tuple_of
+from revertase.frontend.derived.source import Source, parts_of, tuple_of
 from revertase.frontend.derived.storage import DerivedCache, DerivedLibrary
 from revertase.frontend.derived.unwinding import UnwindingCompiler
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
 from revertase.frontend.kernels import is_cached
-from revertase.frontend.structure import map_type, tuple_like
+from revertase.frontend.structure import has_floats, map_type, tuple_like
 
 Body = Callable[[Problem, Preparation], None]
 
@@ -42,8 +41,10 @@ _interpreted: dict[tuple[Recipe, tuple[Any, ...]], Interpreted] = {}
 
 class Derived(registry.CPUDispatcher):
     def __init__(self, recipe: Recipe) -> None:
-        options = {"nopython": True, "nogil": bool(recipe.kernel.targetoptions.get("nogil"))}
+        options = {"nogil": bool(recipe.kernel.targetoptions.get("nogil"))}
         super().__init__(_declaration(recipe), {}, options, _Pipeline)
+        # Only now, so that a value which Numba fails to type still reaches `_compile_for_args`.
+        self.targetoptions["nopython"] = True
         self._retired: list[Any] = []  # code that may be running, or linked into a caller
         if recipe.cache:
             self._cache = DerivedCache(recipe, forget_derived)
@@ -57,6 +58,21 @@ class Derived(registry.CPUDispatcher):
                     self._cache.save_literal_request(signature, request)
                 fold = self._compiler.fold_argument_types
                 raise request.bind_fold_arguments(lambda *call: fold(*call)[1]) from None
+
+    def _compile_for_args(self, *args: object, **keywords: object) -> Any:
+        """Numba calls what this returns, whenever it has no code for the types of `args`."""
+        recipe = self.py_func.recipe
+        if not _converts_arguments(recipe) or any(isinstance(a, types.Literal) for a in args):
+            return super()._compile_for_args(*args)
+        from revertase.functional import conversion  # which imports this
+
+        return conversion.prepared(recipe, args)
+
+    def add_overload(self, result: Any) -> None:
+        if _is_told_by_type(self.py_func.recipe, result.signature.args):
+            super().add_overload(result)
+        else:
+            self.overloads[tuple(result.signature.args)] = result
 
     def retire(self) -> None:
         self._retired += self.overloads.values()
@@ -80,9 +96,18 @@ def derive(recipe: Recipe) -> Derived:
     return _derived.setdefault(recipe, Derived(recipe)) if found is None else found
 
 
-def run_vjp(recipe: Recipe, primals: tuple[object, ...]) -> Any:
+def entry_point(recipe: Recipe, args: tuple[Any, ...], kinds: tuple[Any, ...]) -> Any:
+    """The code for folded arguments of these types, which it takes as they are."""
+    if recipe.operation is Operation.VJP:
+        return _vjp(recipe, kinds[1].types)
+    derived = derive(recipe)
+    if known := derived.overloads.get(kinds):
+        return known.entry_point
+    return registry.CPUDispatcher._compile_for_args(derived, *args)
+
+
+def _vjp(recipe: Recipe, kinds: tuple[Any, ...]) -> Interpreted:
     """For Python, which needs a tape and a pullback of its own."""
-    kinds = tuple(map(_type_of, primals))
     run = _interpreted.get((recipe, kinds))
     if run is None:
         with compiling():
@@ -90,14 +115,31 @@ def run_vjp(recipe: Recipe, primals: tuple[object, ...]) -> Any:
             make = functools.partial(_pose, recipe, (types.none, types.StarArgTuple(kinds)))
             new = _interpreter(fetch(entry, make, forget_derived), sweeps.write_pullback)
             run = _interpreted.setdefault((recipe, kinds), new)
-    return run(None, primals)
+    return run
 
 
-def _type_of(value: object) -> Any:
-    try:
-        return numba.typeof(value)
-    except (ValueError, errors.NumbaError):
-        return types.pyobject  # as a dispatcher has it; refused later, by name
+def _converts_arguments(recipe: Recipe) -> bool:
+    """The others are made by compiled code, for compiled code."""
+    return not recipe.is_bound and recipe.operation is not Operation.VJP
+
+
+def _is_told_by_type(recipe: Recipe, kinds: Sequence[Any]) -> bool:
+    """Whether Numba's dispatcher may choose this code by itself, with no look at the values.
+
+    It types a list by its first item. A tangent of integers may or may not ask for a derivative.
+    """
+    if not _converts_arguments(recipe):
+        return True
+    if recipe.operation is Operation.JVP:
+        for primal, tangent in zip(*kinds[1:], strict=True):
+            has_arrays = any(isinstance(part.type, types.Array) for part in parts_of(primal))
+            if has_arrays and tangent != types.none and not has_floats(primal):
+                return False
+    return not any(isinstance(part.type, types.List) for kind in kinds for part in parts_of(kind))
+
+
+def _convert_and_run(recipe: Recipe, *args: object) -> Any:
+    return derive(recipe)._compile_for_args(*args)(*args)
 
 
 def forget_derived() -> None:
@@ -159,6 +201,8 @@ class _Pipeline(compiler.CompilerBase):
                 if is_nested:
                     return compiler.compile_extra(*contexts, function, *settings)
                 library = DerivedLibrary(recipe.operation)
+                if _converts_arguments(recipe):
+                    library.divert = functools.partial(_convert_and_run, recipe)
                 function.__qualname__ = f"derived{library.tag}.{function.__name__}"
                 return compiler.compile_extra(
                     *contexts, function, *settings, library, UnwindingCompiler

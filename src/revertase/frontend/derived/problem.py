@@ -10,10 +10,10 @@ import numba
 from numba import types
 from numba.core import errors
 
-from revertase.annotations import Const
 from revertase.errors import ActivityError
-from revertase.frontend.binding import Call
 from revertase.frontend.derived.behaviour import Behaviour, Key, behaviour_of
+from revertase.frontend.derived.calls import argument_names, no_vector, unpaired_tangents, untyped
+from revertase.frontend.derived.fields import holds_fields, refuse_walks_over_keys
 from revertase.frontend.derived.operands import Operands, Value
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.source import item, parts_of
@@ -26,7 +26,6 @@ from revertase.frontend.structure import (
     tuple_like,
     with_originals,
 )
-from revertase.modes import Mode
 
 
 @dataclass(frozen=True)
@@ -69,13 +68,13 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
             values[0] = Value("p0[0]", values[0].type[0])
         if operation is Operation.HVP:
             if passed < 2 + recipe.is_bound:
-                raise ActivityError(f"`{recipe.name}` takes `(x, v, *rest)`. Pass both x and v.")
+                raise no_vector(recipe)
             tangents, passed = {int(recipe.is_bound): values.pop(1 + recipe.is_bound)}, passed - 1
         wanted = recipe.positions(passed, len(values))
         values = values[: max(passed, max(wanted) + 1)]
 
     kernel = recipe.kernel
-    names = Call(Mode.Forward, kernel, None, (Const,) * len(values), ()).argument_names()
+    names = argument_names(kernel, len(values))
     _check_types(names, values, wanted, tangents, operation)
     if operation in (Operation.HESSIAN, Operation.HVP):
         argnums = wanted if isinstance(recipe.argnums, tuple) else wanted[0]
@@ -83,6 +82,8 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
 
     choices = _promotions(values, wanted, tangents if operation is Operation.JVP else {})
     kinds, behaviour = _first_that_types(kernel, values, choices)
+    if any(map(holds_fields, kinds)):
+        refuse_walks_over_keys(behaviour.program)
     wanted = tuple(i for i in wanted if operation is not Operation.JVP or has_floats(kinds[i]))
     operands = Operands(tuple(names), tuple(values), kinds, wanted, behaviour.written)
     return Problem(
@@ -117,10 +118,7 @@ def _primals_and_tangents(
 ) -> tuple[list[Value], dict[int, Value]]:
     are_tuples = all(isinstance(value.type, types.BaseTuple) for value in (primals, tangents))
     if not are_tuples or len(primals.type) != len(tangents.type):
-        raise ActivityError(
-            "`jvp` takes `primals` and `tangents` as tuples of one length, with an entry for each "
-            "argument. Use None as the tangent of a constant."
-        )
+        raise unpaired_tangents()
     numbered = enumerate(_items(tangents), int(recipe.is_bound))
     given = {i: tangent for i, tangent in numbered if tangent.type != types.none}
     return [f] * recipe.is_bound + _items(primals), given
@@ -138,10 +136,7 @@ def _check_types(
     for name, value in labelled:
         for part in parts_of(value.type, name):
             if part.type == types.pyobject:
-                raise ActivityError(
-                    f"argument `{part.name}` has a type that Numba cannot take. Pass numbers, "
-                    "arrays of a native dtype, or tuples of them."
-                )
+                raise untyped(part.name)
     # A tangent of integers, such as `make_zero` carries along, asks for no derivative.
     asked = [i for i, t in tangents.items() if operation is Operation.JVP and has_floats(t.type)]
     for position in (*wanted, *asked):
@@ -155,7 +150,8 @@ def _check_types(
 
 
 def _is_numbers(kind: Any) -> bool:
-    return all(isinstance(part.type, types.Number) for part in parts_of(kind))
+    """Fields do not count: their integers have been converted already, or are meant to stay."""
+    return all(isinstance(p.type, types.Number) for p in parts_of(kind)) and not holds_fields(kind)
 
 
 def _may_have_derivative(kind: Any) -> bool:

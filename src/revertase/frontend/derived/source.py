@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
@@ -80,6 +82,16 @@ class Source:
     def function(self) -> Any:
         exec(compile("\n".join(self._lines), f"<revertase {self._name}>", "exec"), self._globals)
         return self._globals[self._name]
+
+    def wrapper_of(self, kernel: Any, names: Sequence[str]) -> Any:
+        """As a dispatcher whose errors name the user's function, and its first arguments."""
+        function = self.function()
+        own = [f"{name}_of_kernel" for name in function.__code__.co_varnames[len(names) :]]
+        variables = (*(re.sub(r"\W", "_", name) for name in names), *own)
+        if len(set(variables)) == len(variables):
+            function.__code__ = function.__code__.replace(co_varnames=variables)
+        function.__qualname__ = kernel.py_func.__qualname__
+        return numba.njit(function, nogil=bool(kernel.targetoptions.get("nogil")))
 
 
 def tuple_of(items: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from revertase.frontend.wrappers import LightLibrary, Wrapper
 
 class DerivedLibrary(LightLibrary):
     is_linked_to = True
+    divert: Callable[..., Any] | None = None  # see `screening`
 
 
 class DerivedCache(caching._Cache):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -125,8 +124,6 @@ def write_pullback(problem: Problem, steps: Preparation) -> None:
 
 
 class _Pullback:
-    """`pullback(seed)` gives one derivative per argument. It may be called many times."""
-
     __slots__ = ("_lock", "_pull", "_state")
 
     def __init__(self, pull: Callable[..., tuple[Any, ...]], state: tuple[Any, ...]) -> None:
@@ -170,14 +167,7 @@ def _storing_value(problem: Problem) -> Any:
     source.add(f"result = {source.call(problem.kernel, *arguments)}")
     source.add(f"{slot}[0] = result[0]")
     source.add("return result[1]")
-    function = source.function()
-    # Errors should name the user's function and arguments.
-    names = [re.sub(r"\W", "_", name) for name in problem.operands.names]
-    variables = (*names, *(f"{name}_of_kernel" for name in ("slot", "result")))
-    if len(set(variables)) == len(variables):
-        function.__code__ = function.__code__.replace(co_varnames=variables)
-    function.__qualname__ = problem.kernel.py_func.__qualname__
-    return numba.njit(function, nogil=bool(problem.kernel.targetoptions.get("nogil")))
+    return source.wrapper_of(problem.kernel, problem.operands.names)
 
 
 def _check_tangent(root: Part, tangent: Any) -> None:

@@ -12,11 +12,19 @@ from typing import Any
 from llvmlite import ir
 from numba.core import callconv, compiler, compiler_machinery, lowering, typed_passes
 
+from revertase.frontend.derived.screening import add_python_entry
+
 _SUCCESS = (callconv.RETCODE_OK.constant, callconv.RETCODE_NONE.constant)
 
 
 class _Lower(lowering.Lower):
     _disable_sroa_like_opt = True  # so each variable has a slot, which is null unless it is live
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        if divert := getattr(self.library, "divert", None):
+            add_python_entry(self, release_gil, divert)
+        else:
+            super().create_cpython_wrapper(release_gil)
 
     def lower_normal_function(self, description: Any) -> None:
         super().lower_normal_function(description)

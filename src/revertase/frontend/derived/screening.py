@@ -1,0 +1,73 @@
+"""Sends back to Python the arrays that Numba's dispatcher mistakes for ordinary ones.
+
+Once it has seen an ordinary array, it may give the same type to one that is masked or byte-swapped.
+"""
+
+# mypy: disallow-subclassing-any=False
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import callwrapper, cgutils
+
+from revertase.frontend.cache.anchors import load_address
+from revertase.frontend.emission import call_external
+from revertase.frontend.guards import is_swapped
+from revertase.frontend.structure import Part, leaves
+
+_WORD, _BYTES = cgutils.intp_t, ctypes.sizeof(ctypes.c_void_p)
+_CLASS, _ITEMS = object.__basicsize__ // _BYTES - 1, tuple.__basicsize__ // _BYTES  # in words
+
+
+def add_python_entry(lowering: Any, release_gil: bool, divert: Callable[..., Any]) -> None:
+    """As Numba's `create_cpython_wrapper`. Such a call goes to `divert`, with its arguments."""
+    context, description = lowering.context, lowering.fndesc
+    module = context.create_module("wrapper")
+    shape = context.call_conv.get_function_type(description.restype, description.argtypes)
+    callee = ir.Function(module, shape, description.llvm_func_name)
+    wrapper = _Screen(
+        context, module, callee, description, lowering.env, lowering.call_helper, release_gil
+    )
+    wrapper.divert = divert
+    wrapper.build()
+    lowering.library.add_ir_module(module)
+
+
+class _Screen(callwrapper.PyCallWrapper):
+    divert: Callable[..., Any]
+
+    def build_wrapper(self, api: Any, builder: Any, closure: Any, args: Any, kws: Any) -> None:
+        diverted = builder.append_basic_block("divert")
+        with builder.goto_block(diverted):
+            builder.ret(api.call(load_address(builder, self.divert), args))
+        for part in leaves(Part("", types.Tuple(self.fndesc.argtypes))):
+            if type(part.type) is types.Array and part.path == part.key:
+                array = args
+                for index in part.path:
+                    array = _word_of(builder, array, _ITEMS + index)
+                _divert_if_unusual(builder, array, diverted)
+        super().build_wrapper(api, builder, closure, args, kws)
+
+
+def _divert_if_unusual(builder: Any, array: Any, diverted: Any) -> None:
+    kind = _word_of(builder, array, _CLASS)
+    is_subclass = builder.icmp_unsigned("!=", kind, load_address(builder, np.ndarray))
+    with cgutils.if_unlikely(builder, is_subclass):
+        masked = load_address(builder, np.ma.MaskedArray)
+        is_masked = call_external(builder, "PyType_IsSubtype", cgutils.int32_t, kind, masked)
+        with builder.if_then(cgutils.is_not_null(builder, is_masked)):
+            builder.branch(diverted)
+    with cgutils.if_unlikely(builder, is_swapped(builder, SimpleNamespace(parent=array))):
+        builder.branch(diverted)
+
+
+def _word_of(builder: Any, python_object: Any, index: int) -> Any:
+    words = builder.bitcast(python_object, python_object.type.as_pointer())
+    return builder.load(builder.gep(words, [_WORD(index)]))

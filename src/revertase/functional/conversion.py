@@ -1,0 +1,189 @@
+"""Runs a derived function on arguments that need converting, and converts its result back.
+
+What Numba can take goes in as it is. Only if the kernel does not compile so are options tried, the
+fewest first, and the choice is kept for later calls with the same types.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from revertase.errors import ActivityError
+from revertase.frontend.derived.calls import PythonCall, TypingError, inner_recipe, type_of
+from revertase.frontend.derived.dispatcher import entry_point
+from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.structure import has_floats
+from revertase.functional.places import places_of
+from revertase.functional.reading import Option, Place, Reader, Way
+from revertase.functional.trees import Branch, Node, tuple_like
+
+Choice = frozenset[Option]
+
+_MOST_TRIES = 16  # for each of three ways to treat the integers
+_SHADOW_LISTS = (Operation.GRAD, Operation.VALUE_AND_GRAD, Operation.JVP, Operation.VJP)
+_FIELDS_NOTE = (
+    "A dictionary or a dataclass reaches the kernel as fixed fields. They can be read, as in "
+    'p["k"] or p.k, and their arrays written. They cannot be assigned, iterated over or looked up '
+    "by a variable, and there are no methods or properties."
+)
+
+_choices: dict[object, Choice] = {}
+
+
+def prepared(recipe: Recipe, args: Sequence[Any]) -> Callable[..., Any]:
+    """What to call with `args`, which are as a dispatcher has folded them."""
+    call = PythonCall(recipe, args)
+    places = places_of(call)
+    first = _Conversion(call, places, frozenset())
+    key = recipe, first.kinds, tuple(first.options)
+    if key not in _choices:
+        try:
+            first.compile()
+            _choices[key] = frozenset()
+        except (TypingError, ActivityError) as failure:
+            choice = _search(call, places, first.options)
+            if not choice:
+                if isinstance(failure, TypingError) and first.builders:
+                    failure.add_note(_FIELDS_NOTE)
+                raise
+            _choices[key] = choice
+    conversion = _Conversion(call, places, _choices[key]) if _choices[key] else first
+    return conversion.compile()
+
+
+class _Conversion:
+    def __init__(self, call: PythonCall, places: Sequence[Place], choice: Choice) -> None:
+        self._call, recipe = call, call.recipe
+        reader = _reader(call, choice)
+        self._trees = [reader.read(*pair) for pair in zip(call.values, places, strict=True)]
+        self.options, self.builders = list(dict.fromkeys(reader.options)), reader.builders
+        self._is_blanked = any(place.promotes for place in places)
+        values = [tree.plain for tree in self._trees]
+        tangents = {
+            i: None if each is None else self._trees[i].follow(each, "the tangent of ")
+            for i, each in call.tangents.items()
+        }
+        self._is_changed = any(a is not b for a, b in zip(values, call.values, strict=True))
+        self._recipe, self._args = call.replaced(values, tangents, frozenset(reader.listed))
+        self.kinds = tuple(map(type_of, self._args))
+        if recipe.operation not in (Operation.JVP, Operation.VJP):
+            for position in call.wanted:
+                _require_floats(self._trees[position])
+
+    def compile(self) -> Callable[..., Any]:
+        entry = entry_point(self._recipe, self._args, self.kinds)
+        return lambda *_: self._restore(entry(*self._args))
+
+    def _restore(self, result: Any) -> Any:
+        recipe, operation = self._call.recipe, self._call.recipe.operation
+        if operation is Operation.VJP:
+            value = self._value(result[0])
+            return value, _Pullback(result[1], value, self._trees, self._needs_restoring())
+        if not self._needs_restoring():
+            return result
+        if operation is Operation.VALUE_AND_GRAD:
+            return self._value(result[0]), self._derivative(result[1])
+        if operation is Operation.GRAD and recipe.has_aux:
+            return self._derivative(result[0]), self._value(result[1])
+        if operation in (Operation.GRAD, Operation.HVP):
+            return self._derivative(result)
+        if operation is Operation.HESSIAN:
+            return self._derivative(result, self._derivative)
+        if operation is Operation.JACOBIAN:
+            return self._blocks(result, _height(self._wanted().plain))
+        return self._value(result)
+
+    def _needs_restoring(self) -> bool:
+        return self._is_changed or self._is_blanked
+
+    def _wanted(self) -> Node:
+        trees = [self._trees[position] for position in self._call.wanted]
+        if not isinstance(self._call.recipe.argnums, tuple):
+            return trees[0]
+        return Branch("", None, tuple(tree.plain for tree in trees), trees, tuple)
+
+    def _derivative(self, plain: Any, inner: Callable[[Any], Any] | None = None) -> Any:
+        return self._wanted().restore(plain, inner)
+
+    def _blocks(self, plain: Any, height: int) -> Any:
+        """The result's structure is on top, and the arguments' is the lowest `height` levels."""
+        if _height(plain) > height:
+            return self._rebuilt(plain, [self._blocks(each, height) for each in plain])
+        return plain if _is_all_none(plain) else self._derivative(plain)
+
+    def _value(self, plain: Any) -> Any:
+        """A kernel may return the fields that it was given."""
+        if self.builders and isinstance(plain, tuple):
+            return self._rebuilt(plain, [self._value(each) for each in plain])
+        return plain
+
+    def _rebuilt(self, plain: Any, items: list[Any]) -> Any:
+        build = self.builders.get(type(plain))
+        return build(items) if build else tuple_like(plain, items)
+
+
+class _Pullback:
+    """`pullback(seed)` gives one derivative per argument. It may be called many times."""
+
+    __slots__ = ("_pull", "_result", "_trees")
+
+    def __init__(
+        self, pull: Callable[..., Any], value: Any, trees: list[Node], restores: bool
+    ) -> None:
+        self._pull, self._trees = pull, trees if restores else None
+        self._result = Reader().read(value, Place("result", ()))
+
+    def __call__(self, seed: object = None) -> tuple[Any, ...]:
+        entries: tuple[Any, ...] = self._pull(
+            None if seed is None else self._result.follow(seed, "the seed of ")
+        )
+        if self._trees is None:
+            return entries
+        pairs = zip(self._trees, entries, strict=True)
+        return tuple(None if entry is None else tree.restore(entry) for tree, entry in pairs)
+
+
+def _reader(call: PythonCall, choice: Choice) -> Reader:
+    recipe = call.recipe
+    return Reader(choice, recipe.operation in _SHADOW_LISTS and not inner_recipe(recipe.kernel))
+
+
+def _require_floats(tree: Node) -> None:
+    if isinstance(tree, Branch) and tree.keys is not None and not has_floats(type_of(tree.plain)):
+        raise ActivityError(
+            f"argument `{tree.name}` has no entry that the kernel can take as a float, so it has "
+            "no derivative. Differentiate with respect to another argument."
+        )
+
+
+def _search(call: PythonCall, places: Sequence[Place], options: Sequence[Option]) -> Choice | None:
+    def compiles(choice: Choice) -> bool:
+        reader = _reader(call, choice)
+        values = [reader.read(*pair).plain for pair in zip(call.values, places, strict=True)]
+        return call.kernel_takes(values, frozenset(reader.listed))
+
+    kept = [option for option in options if option[0] in (Way.INTEGER, Way.INTEGERS)]
+    found = next(filter(compiles, _candidates(options, kept)), None) if options else None
+    for option in kept:  # as few integers as can be stay integers
+        if found and option in found and len(kept) > 1 and compiles(found - {option}):
+            found -= {option}
+    return found
+
+
+def _candidates(options: Sequence[Option], kept: Sequence[Option]) -> Iterator[Choice]:
+    others = sorted((each for each in options if each not in kept), key=lambda each: each[0].value)
+    sizes = (itertools.combinations(others, size) for size in range(len(others) + 1))
+    subsets = [*itertools.islice(itertools.chain.from_iterable(sizes), _MOST_TRIES), others]
+    scalars = [option for option in kept if option[0] is Way.INTEGER]
+    choices = (frozenset((*base, *subset)) for base in ((), scalars, kept) for subset in subsets)
+    return iter(dict.fromkeys(choices))
+
+
+def _height(plain: Any) -> int:
+    return 1 + max(map(_height, plain), default=0) if isinstance(plain, tuple) else 0
+
+
+def _is_all_none(plain: Any) -> bool:
+    return all(map(_is_all_none, plain)) if isinstance(plain, tuple) else plain is None

@@ -1,0 +1,84 @@
+"""Says which arguments are differentiated, and in which of those the integers stand for floats.
+
+Among numbers alone, and beside floats in what Numba takes as it is, `problem.pose` decides that.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from revertase.frontend.derived.calls import PythonCall, type_of
+from revertase.frontend.derived.recipe import Operation
+from revertase.frontend.derived.source import parts_of
+from revertase.frontend.structure import has_floats
+from revertase.functional.plain import NUMBER, is_plain
+from revertase.functional.reading import Place, Reader
+from revertase.functional.trees import asks_for_derivative
+
+
+class _Content(Enum):
+    FLOATS = auto()
+    NUMBERS = auto()  # integers, by value
+    INTEGERS = auto()  # in arrays or lists
+    OTHER = auto()
+    UNCONVERTED = auto()
+
+
+def places_of(call: PythonCall) -> list[Place]:
+    contents = {i: _content(call.values[i]) for i in call.wanted}
+    wanted = set(contents)
+    if call.recipe.operation is Operation.VJP:
+        wanted = _pulled_back(call, contents)
+    elif call.recipe.operation is Operation.JVP:
+        integers = {i for i in wanted if contents[i] is _Content.INTEGERS}
+        if integers != wanted:
+            wanted -= {i for i in integers if not _has_tangent(call.values[i], call.tangents[i])}
+    promoting = {i for i in wanted if contents[i] in (_Content.INTEGERS, _Content.UNCONVERTED)}
+    return [Place(name, (i,), i in wanted, i in promoting) for i, name in enumerate(call.names)]
+
+
+def _content(value: Any) -> _Content:
+    if not is_plain(value):
+        return _Content.UNCONVERTED
+    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
+        return _Content.FLOATS  # without the time that typing takes
+    kind = type_of(value)
+    if has_floats(kind):
+        return _Content.FLOATS
+    parts = [part.type for part in parts_of(kind)]
+    if all(isinstance(part, types.Number) for part in parts):
+        return _Content.NUMBERS
+    is_held = any(isinstance(part, types.Array | types.List) for part in parts)
+    return _Content.INTEGERS if is_held else _Content.OTHER
+
+
+def _pulled_back(call: PythonCall, contents: dict[int, _Content]) -> set[int]:
+    """The arguments that have floats; failing those, the integers; failing those, all."""
+
+    def has_any(i: int) -> bool:
+        if contents[i] is not _Content.UNCONVERTED:
+            return contents[i] is _Content.FLOATS
+        return has_floats(type_of(Reader().read(call.values[i], Place(call.names[i], ())).plain))
+
+    numbers = {i for i in contents if contents[i] is _Content.NUMBERS}
+    return set(filter(has_any, contents)) or numbers or set(contents)
+
+
+def _has_tangent(integers: Any, tangent: Any) -> bool:
+    pairs = [(integers, tangent)]
+    for own, given in pairs:  # grows meanwhile
+        if isinstance(own, tuple) and isinstance(given, tuple | list):
+            pairs += zip(own, given, strict=False)
+    return any(
+        np.asarray(given).dtype.kind in "fc" or asks_for_derivative(own, given)
+        for own, given in pairs
+        if isinstance(own, NUMBER | np.ndarray) or _is_flat_list(own)
+    )
+
+
+def _is_flat_list(value: object) -> bool:
+    return isinstance(value, list) and isinstance(value[0], NUMBER)

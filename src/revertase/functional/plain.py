@@ -1,0 +1,142 @@
+"""Tells the values that Numba takes for what they are, and makes arrays of those that it cannot."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from revertase.errors import ActivityError
+from revertase.frontend.derived.calls import type_of
+from revertase.memory import Array
+
+NUMBER = int | float | complex | np.number
+BUILT_IN = frozenset({bool, int, float, complex, str, type(None)})
+
+MOST_LEVELS = 32  # of nesting, in what has to be converted
+
+_UNCOMPILABLE = "egG"  # float16, and the real and complex long doubles
+
+
+def is_pandas(value: object, *kinds: str) -> bool:
+    """Whoever has such a value has imported pandas already."""
+    pandas = sys.modules.get("pandas")
+    return bool(pandas) and isinstance(value, tuple(getattr(pandas, kind) for kind in kinds))
+
+
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    """Those of a dictionary, a dataclass or a namespace, unless Numba has a type for it."""
+    if type(value) is dict:
+        return value
+    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    if not (is_dataclass or isinstance(value, Mapping | SimpleNamespace)):
+        return None
+    if type_of(value) != types.pyobject:
+        return None
+    if is_dataclass:
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value if isinstance(value, Mapping) else vars(value)
+
+
+def is_plain(value: object) -> bool:
+    pending = [(value, False)]
+    lists = []
+    for part, is_listed in pending:  # grows meanwhile
+        if type(part) in BUILT_IN:
+            continue
+        if isinstance(part, np.ndarray | np.generic):
+            if not _is_ordinary(part):
+                return False
+        elif isinstance(part, tuple):
+            pending += [(each, is_listed) for each in part]
+        elif isinstance(part, list):
+            if is_listed or not part:
+                return False
+            kinds = set(map(type, part))
+            if len(kinds) > 1 or not kinds <= BUILT_IN:
+                pending += [(each, True) for each in part]
+                lists.append(part)
+        elif type_of(part) == types.pyobject:
+            return False
+    return all(len(set(map(type_of, each))) == 1 for each in lists)
+
+
+def _is_ordinary(array: Any) -> bool:
+    dtype = array.dtype
+    is_typed = dtype.isnative and not dtype.hasobject and dtype.char not in _UNCOMPILABLE
+    return is_typed and (type(array) is np.ndarray or not isinstance(array, np.ma.MaskedArray))
+
+
+def table_of_numbers(items: list[Any]) -> Array | None:
+    """A list of numbers, or of such lists of one shape, as an array. None for any other."""
+    level = items
+    for _ in range(MOST_LEVELS):
+        kinds = set(map(type, level))
+        if all(issubclass(kind, NUMBER | np.bool_) for kind in kinds):
+            return np.array(items)
+        if kinds != {list} or len(set(map(len, level))) > 1:
+            break
+        level = [each for row in level for each in row]
+    return None
+
+
+def plain_array(value: Any, name: str) -> Any:
+    """An array, a NumPy scalar or pandas' data. Nothing is copied that need not be."""
+    if isinstance(value, np.ndarray | np.generic):
+        if _is_ordinary(value):
+            return value
+    else:
+        value = _from_pandas(value, name)
+    if np.ma.is_masked(value):
+        raise ActivityError(
+            f"`{name}` has masked entries, which compiled code would use like any others. Pass "
+            f"`{name}.filled(value)` or `{name}.compressed()`."
+        )
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        array = _from_objects(array, name)
+    if array.dtype.char in _UNCOMPILABLE:
+        usable = {"e": "float32", "g": "float64", "G": "complex128"}[array.dtype.char]
+        raise ActivityError(
+            f"`{name}` has dtype {array.dtype.name}, which Numba cannot compute in. Convert it "
+            f"with `.astype(np.{usable})`."
+        )
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _from_pandas(data: Any, name: str) -> Any:
+    is_frame = data.ndim == 2
+    if is_frame and all(isinstance(d, np.dtype) and d.kind in "iufc" for d in data.dtypes):
+        return data.to_numpy()
+    if is_frame:
+        columns = [plain_array(column, f"{name}[{label!r}]") for label, column in data.items()]
+        for label, column in zip(data.columns, columns, strict=True):
+            if column.dtype.kind not in "biufc":
+                raise _not_numbers(f"{name}[{label!r}]", column.dtype.name)
+        return np.column_stack(columns)
+    if not isinstance(data.dtype, np.dtype) and data.hasnans:
+        raise ActivityError(
+            f"`{name}` has missing values, for which an array has no place. Pass "
+            f"`{name}.dropna()` or `{name}.fillna(value)`."
+        )
+    return data.to_numpy()
+
+
+def _from_objects(array: Array, name: str) -> Array:
+    for each in array.flat:
+        if not isinstance(each, NUMBER | np.bool_):
+            raise _not_numbers(name, type(each).__name__)
+    found = np.array(array.tolist()).reshape(array.shape)
+    return found.astype(float) if found.dtype.hasobject else found  # integers of over 64 bits
+
+
+def _not_numbers(name: str, kind: str) -> ActivityError:
+    return ActivityError(
+        f"`{name}` holds a {kind}, and not only plain numbers. Convert it with `.astype(float)`, "
+        "or leave it out."
+    )

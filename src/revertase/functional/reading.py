@@ -1,0 +1,228 @@
+"""Turns arguments as people have them into values that Numba can take.
+
+Many can be read in two ways. Each such place offers an *option*, and is read the first way unless
+that option has been chosen.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from revertase.errors import ActivityError
+from revertase.frontend.derived.calls import type_of, untyped
+from revertase.frontend.derived.fields import fields_class
+from revertase.frontend.structure import has_floats
+from revertase.functional.plain import (
+    BUILT_IN,
+    MOST_LEVELS,
+    NUMBER,
+    fields_of,
+    is_pandas,
+    is_plain,
+    plain_array,
+    table_of_numbers,
+)
+from revertase.functional.trees import Branch, Leaf, Node, is_integers, tuple_like
+from revertase.labels import joined
+
+
+class Way(Enum):
+    ARRAYS = auto()  # for lists of numbers, and tuples for other lists
+    WRITABLE = auto()  # copies, for read-only arrays
+    CONTIGUOUS = auto()  # copies, for arrays that are not in C order
+    SCALARS = auto()  # for arrays of no dimensions
+    SERIES_BY_LABEL = auto()
+    FRAMES_BY_LABEL = auto()
+    FLOATS = auto()  # for one constant array of integers
+    INTEGER = auto()  # for one integer that would be differentiated as a float
+    INTEGERS = auto()  # the same, for an array
+
+
+Option = tuple[Way, str]  # with the name of the place, if it is for one place only
+
+
+class Place(NamedTuple):
+    name: str
+    path: tuple[int, ...]
+    is_wanted: bool = False
+    promotes: bool = False  # whether its integers are differentiated, and the rest is blank
+    has_fields: bool = False  # whether it is inside a dictionary or the like
+    declared: type | None = None  # by a dataclass, as `int` or `float`
+
+    def inner(self, suffix: str, index: int) -> Place:
+        name, path = joined(self.name, suffix), (*self.path, index)
+        return Place(name, path, self.is_wanted, self.promotes, self.has_fields)
+
+
+class Reader:
+    def __init__(self, chosen: frozenset[Option] = frozenset(), shadows_lists: bool = True) -> None:
+        """Without `shadows_lists`, a list that is differentiated has to go in as something else."""
+        self._chosen, self._shadows_lists = chosen, shadows_lists
+        self.options: list[Option] = []
+        self.listed: list[tuple[int, ...]] = []  # arrays that the kernel should get as lists
+        self.builders: dict[type, Callable[[list[Any]], Any]] = {}  # by the class of the fields
+
+    def read(self, value: Any, place: Place) -> Node:
+        if type(value) in BUILT_IN or isinstance(value, NUMBER):
+            return self._scalar(value, place)
+        if isinstance(value, np.ndarray):
+            return self._array(value, plain_array(value, place.name), place)
+        if len(place.path) > MOST_LEVELS:
+            return self._opaque(value, place)
+        if isinstance(value, tuple):
+            fields = getattr(value, "_fields", None)
+            suffixes = [f".{fields[i]}" if fields else f"[{i}]" for i in range(len(value))]
+            children = [self.read(v, place.inner(suffixes[i], i)) for i, v in enumerate(value)]
+            plain = tuple_like(value, [child.plain for child in children])
+            return Branch(place.name, value, plain, children, getattr(value, "_make", tuple))
+        if isinstance(value, list):
+            return self._list(value, place)
+        if (named := fields_of(value)) is not None:
+            return self._fields(value, named, place, _builder(value, list(named)))
+        if is_pandas(value, "Series", "DataFrame", "Index"):
+            return self._pandas(value, place)
+        return self._opaque(value, place)
+
+    def _takes(self, way: Way, place: Place | None = None) -> bool:
+        option = way, place.name if place else ""
+        self.options.append(option)
+        return option in self._chosen
+
+    def _is_floated(self, place: Place, is_array: bool) -> bool:
+        """For integers."""
+        if place.declared:
+            return place.declared is float
+        if place.promotes:
+            return not self._takes(Way.INTEGERS if is_array else Way.INTEGER, place)
+        return is_array and self._takes(Way.FLOATS, place)
+
+    def _scalar(self, value: Any, place: Place) -> Leaf:
+        plain = plain_array(value, place.name) if isinstance(value, np.generic) else value
+        if is_integers(plain) and self._is_floated(place, is_array=False):
+            plain = float(plain)
+        is_inexact = isinstance(plain, float | complex | np.inexact)
+        return Leaf(place.name, value, plain, place.promotes and not is_inexact)
+
+    def _array(self, given: Any, array: Any, place: Place, dress: Any = None) -> Leaf:
+        if is_integers(array) and self._is_floated(place, is_array=True):
+            array = array.astype(float)
+        if not array.ndim and self._takes(Way.SCALARS):
+            array, dress = array[()], functools.partial(np.asarray, dtype=array.dtype)
+        else:
+            if not array.flags.c_contiguous and self._takes(Way.CONTIGUOUS):
+                array = array.copy("C")
+            if not array.flags.writeable and self._takes(Way.WRITABLE):
+                array = array.copy("A")
+        is_blank = place.promotes and array.dtype.kind not in "fcV"
+        return Leaf(place.name, given, array, is_blank, dress)
+
+    def _list(self, value: list[Any], place: Place) -> Node:
+        table = table_of_numbers(value)
+        may_stay = not place.has_fields and bool(value)
+        if table is None:
+            may_stay = may_stay and (self._shadows_lists or not place.is_wanted)
+            if may_stay and not place.promotes and is_plain(value) and not self._takes(Way.ARRAYS):
+                return Leaf(place.name, value, value)
+            children = [self.read(v, place.inner(f"[{i}]", i)) for i, v in enumerate(value)]
+            return Branch(place.name, value, tuple(c.plain for c in children), children, list)
+        leaf = self._array(value, plain_array(table, place.name), place, _to_list)
+        if may_stay and table.ndim == 1 and not self._takes(Way.ARRAYS):
+            if place.is_wanted and not self._shadows_lists:
+                self.listed.append(place.path)
+            else:
+                is_same = leaf.plain is table and is_plain(value)
+                items = leaf.plain.tolist() if leaf.plain.dtype.char in "dDl?" else list(leaf.plain)
+                leaf.plain, leaf.dress = value if is_same else items, None
+        return leaf
+
+    def _fields(self, value: Any, named: Mapping[Any, Any], place: Place, build: Any) -> Branch:
+        for key in named:
+            if not isinstance(key, str):
+                raise ActivityError(
+                    f"`{place.name}` has the key {key!r}, which is not a string. Use strings, or "
+                    "pass a tuple or a numba.typed.Dict."
+                )
+        kind, keys = type(value), tuple(map(str, named))
+        is_mapping = hasattr(value, "keys") and not dataclasses.is_dataclass(value)
+        declared = _declarations(kind)
+        children = []
+        for i, (key, each) in enumerate(named.items()):
+            inner = place.inner(f"[{key!r}]" if is_mapping else f".{key}", i)
+            children.append(self.read(each, Place(*inner[:4], True, declared.get(key))))
+        made = fields_class(f"{kind.__module__}.{kind.__qualname__}", keys, is_mapping)
+        self.builders[made] = build
+        plain = made._make(child.plain for child in children)
+        return Branch(place.name, value, plain, children, build, keys)
+
+    def _pandas(self, value: Any, place: Place) -> Node:
+        array = plain_array(value, place.name)
+        if is_pandas(value, "Index"):
+            return self._array(value, array, place)
+        labels = value.axes[-1]
+        way = Way.SERIES_BY_LABEL if value.ndim == 1 else Way.FRAMES_BY_LABEL
+        if labels.inferred_type == "string" and labels.is_unique and self._takes(way):
+            build = functools.partial(_labelled_items, value)
+            return self._fields(value, dict(value.items()), place, build)
+        return self._array(value, array, place, functools.partial(_labelled, value))
+
+    def _opaque(self, value: Any, place: Place) -> Leaf:
+        if not is_plain(value):
+            if len(place.path) > MOST_LEVELS:
+                raise ActivityError(
+                    f"`{place.name}` holds itself, or lies over {MOST_LEVELS} levels deep in what "
+                    "has to be converted. Flatten it."
+                )
+            raise untyped(place.name, f", {type(value).__name__},")
+        return Leaf(place.name, value, value, place.promotes and not has_floats(type_of(value)))
+
+
+def _to_list(array: Any) -> Any:
+    return array.tolist()
+
+
+def _labelled(model: Any, data: Any) -> Any:
+    if model.ndim == 1:
+        return model._constructor(data, index=model.index, name=model.name)
+    return model._constructor(data, index=model.index, columns=model.columns)
+
+
+def _labelled_items(model: Any, items: list[Any]) -> Any:
+    """A dictionary if they are the blocks of a Jacobian. A blank one is NaN, as pandas has it."""
+    found = dict(zip(model.axes[-1], items, strict=True))
+    shape = model.shape[:-1]
+    if any(isinstance(each, tuple | dict) for each in items):
+        return found
+    if any(each is not None and np.shape(each) != shape for each in items):
+        return found
+    return _labelled(model, {key: np.nan if v is None else v for key, v in found.items()})
+
+
+def _builder(value: Any, keys: Iterable[str]) -> Callable[[list[Any]], Any]:
+    def build(items: list[Any]) -> Any:
+        named = dict(zip(keys, items, strict=True))
+        if isinstance(value, SimpleNamespace):
+            return SimpleNamespace(**named)
+        if not dataclasses.is_dataclass(value):
+            return named
+        made = object.__new__(type(value))  # `__post_init__` would take it for parameters
+        for key, each in named.items():
+            object.__setattr__(made, key, each)
+        return made
+
+    return build
+
+
+@functools.cache
+def _declarations(kind: type) -> dict[str, type]:
+    known = {int: int, "int": int, float: float, "float": float}
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {
+        f.name: known[f.type] for f in fields if isinstance(f.type, type | str) and f.type in known
+    }

@@ -1,0 +1,163 @@
+"""An argument beside what the kernel gets for it. Tangents follow it in, and derivatives out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from revertase.errors import ActivityError
+from revertase.functional.plain import (
+    NUMBER,
+    fields_of,
+    is_pandas,
+    is_plain,
+    plain_array,
+    table_of_numbers,
+)
+
+Change = Callable[[Any], Any]
+
+
+@dataclass(slots=True)
+class Leaf:
+    name: str
+    given: Any
+    plain: Any
+    is_blank: bool = False  # it has no derivative, and None says so
+    dress: Change | None = None  # gives a derivative of its shape the form that was given
+
+    def restore(self, derivative: Any, inner: Change | None = None) -> Any:
+        """`inner` is for a Hessian, which has the arguments' structure again in each leaf."""
+        if self.is_blank or derivative is None:
+            return None
+        if inner:
+            return inner(derivative)
+        if self.dress and np.shape(derivative) == np.shape(self.plain):
+            return self.dress(derivative)
+        return derivative
+
+    def follow(self, tangent: Any, role: str) -> Any:
+        """Only its form is changed. One that does not fit is refused later, by its type."""
+        own, name = self.plain, f"{role}{self.name}"
+        if self.is_blank:
+            if is_integers(own) and asks_for_derivative(own, self.follow_numbers(tangent, name)):
+                raise ActivityError(
+                    f"argument `{self.name}` is used as an integer, but its tangent is not 0. "
+                    "Pass None."
+                )
+            return None
+        if isinstance(own, NUMBER | np.ndarray):
+            return self.follow_numbers(tangent, name)
+        if isinstance(own, list) and isinstance(own[0], NUMBER):
+            numbers = np.asarray(self.follow_numbers(tangent, name))
+            fits = numbers.ndim == 1 and np.can_cast(numbers.dtype, type(own[0]), "same_kind")
+            return list(map(type(own[0]), numbers.tolist())) if fits else numbers
+        if not is_plain(tangent):
+            raise _misfit(name, self.name)
+        return tangent
+
+    def follow_numbers(self, tangent: Any, name: str) -> Any:
+        if tangent is None:
+            return None if is_integers(self.plain) else np.zeros_like(self.plain)[()]
+        if is_pandas(tangent, "Series", "DataFrame"):
+            _check_labels(self.given, tangent, name)
+        elif isinstance(tangent, list | tuple) and np.ndim(self.plain):
+            tangent = _stacked(tangent, name, self.name)
+        elif not isinstance(tangent, np.ndarray | np.generic):
+            return tangent
+        tangent = plain_array(tangent, name)
+        if tangent.dtype == bool and np.asarray(self.plain).dtype != bool:
+            tangent = tangent.astype(float)
+        return tangent[()] if isinstance(self.plain, NUMBER) and not tangent.ndim else tangent
+
+
+@dataclass(slots=True)
+class Branch:
+    name: str
+    given: Any
+    plain: Any
+    children: list[Node]
+    build: Callable[[list[Any]], Any]  # the given kind of container, from its items
+    keys: Sequence[str] | None = None  # None for a sequence
+
+    def restore(self, derivative: Any, inner: Change | None = None) -> Any:
+        pairs = zip(self.children, derivative, strict=True)
+        return self.build([child.restore(each, inner) for child, each in pairs])
+
+    def follow(self, tangent: Any, role: str) -> Any:
+        items = self._items(tangent, f"{role}{self.name}")
+        if items is None:
+            return tangent
+        found = [child.follow(each, role) for child, each in zip(self.children, items, strict=True)]
+        model = tangent if self.keys is None and isinstance(tangent, tuple) else self.plain
+        return tuple_like(model, found)
+
+    def _items(self, tangent: Any, name: str) -> Sequence[Any] | None:
+        """None for a tuple's misfit, which is refused later, by its type."""
+        if tangent is None:
+            return [None] * len(self.children)
+        if self.keys is None:
+            if isinstance(tangent, tuple | list) and len(tangent) == len(self.children):
+                return tangent
+            if isinstance(self.given, tuple) and is_plain(tangent):
+                return None
+            raise _misfit(name, self.name)
+        if is_pandas(tangent, "Series", "DataFrame"):
+            _check_labels(self.given, tangent, name)
+            tangent = dict(tangent.items())
+        fields = fields_of(tangent)
+        if fields is None:
+            raise _misfit(name, self.name)
+        if odd := [key for key in (*self.keys, *fields) if (key in fields) != (key in self.keys)]:
+            raise ActivityError(
+                f"only one of `{self.name}` and `{name}` has the key {odd[0]!r}. Give them the "
+                "same keys, with None for a constant."
+            )
+        return [fields[key] for key in self.keys]
+
+
+Node = Leaf | Branch
+
+
+def tuple_like(model: Any, items: Sequence[Any]) -> Any:
+    """`model` itself, if it has these very items."""
+    if all(new is old for new, old in zip(items, model, strict=True)):
+        return model
+    return getattr(model, "_make", tuple)(items)
+
+
+def is_integers(value: object) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "iu"
+    return type(value) is int
+
+
+def asks_for_derivative(integers: Any, tangent: Any) -> bool:
+    """`make_zero` and `rand_tangent` carry integers along as they are."""
+    return bool(np.any(tangent)) and not np.array_equal(integers, tangent)
+
+
+def _stacked(rows: Sequence[Any], name: str, own: str) -> Any:
+    table = table_of_numbers(list(rows))
+    if table is not None:
+        return table
+    if not all(isinstance(row, np.ndarray) and row.shape == rows[0].shape for row in rows):
+        raise _misfit(name, own)
+    return np.stack([plain_array(row, name) for row in rows])
+
+
+def _check_labels(given: Any, tangent: Any, name: str) -> None:
+    if is_pandas(given, "Series", "DataFrame") and not all(
+        own.equals(other) for own, other in zip(given.axes, tangent.axes, strict=False)
+    ):
+        raise ActivityError(
+            f"`{name}` has other labels than its argument, or has them in another order. Align it "
+            "with `.reindex_like`, or pass its `.to_numpy()`."
+        )
+
+
+def _misfit(name: str, own: str) -> ActivityError:
+    return ActivityError(f"`{name}` does not have the structure of `{own}`. Give it the same.")
