@@ -168,6 +168,20 @@ def test_compiled_code_and_the_functional_layer():
         rv.grad(gradient)(1.0)
 
 
+def test_jvp_and_vjp_in_compiled_code():
+    @njit
+    def pushed(a):
+        unchecked = rv.jvp(root, (0.0,), (1.0,))[1]
+        return unchecked, rv.jvp(root, (a,), check_finite=True, tangents=(1.0,))[1]
+
+    @njit
+    def pulled(a):
+        return rv.vjp(root, a, check_finite=True)[1](1.0)
+
+    assert (pushed(4.0), pulled(4.0)) == ((np.inf, 0.25), (0.25,))
+    assert failure(pushed, 0.0)[1] == failure(pulled, 0.0)[1] == f"at {place(root, 'np.sqrt')}"
+
+
 @njit
 def layers(x, first, second):
     hidden = first @ x

@@ -23,11 +23,16 @@ from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.kernels import apply, is_cached
 from revertase.frontend.lifting import kernel_of
 
+_OPTIONS = "check_finite", "cache"
+
 
 def make_compilable(function: Callable[..., Any]) -> None:
     """`function` has the name of its operation."""
     is_call = function.__name__ in (Operation.JVP, Operation.VJP)
-    templates.infer_global(function, (_Call if is_call else _Transformation)(function))
+    kind = (_Call if is_call else _Transformation)(function)
+    templates.infer_global(function, kind)
+    if isinstance(kind, _Call):
+        imputils.lower_builtin(kind.operation, types.VarArg(types.Any))(kind.lower)
 
 
 class _Functional(Builtin):
@@ -61,17 +66,44 @@ class _Transformation(_Functional):
 
 
 class _Call(_Functional):
+    """`jvp` or `vjp`. Its signature has the derived function's parameters, and then the options."""
+
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
         given = self.bind(args, kws)
-        for name in given.keys() & {"check_finite", "cache"}:
-            raise ActivityError(
-                f"in compiled code `{self.operation}` has no {name}. Use `autodiff` there."
-            )
-        derived = derive(_recipe(self.operation, given["f"]))
-        return context.resolve_function_type(context.resolve_value_type(derived), args, kws)
+        options = {name: given[name] for name in _OPTIONS if name in given}
+        callee = context.resolve_value_type(self._derived(given["f"], options))
+        if self.operation is Operation.JVP:
+            operands = given["f"], given["primals"], given["tangents"]
+            signature = context.resolve_function_type(callee, operands, {})
+            names, kinds = ["f", "primals", "tangents"], signature.args
+        else:
+            operands = given["f"], *given.get("primals", ())
+            signature = context.resolve_function_type(callee, operands, {})
+            kinds = signature.args[0], *signature.args[1]  # Numba has no keywords after a `*`
+            names = ["f", *(f"primal{i}" for i in range(1, len(kinds)))]
+        parameters = [
+            inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            for name in (*names, *options)
+        ]
+        whole = signature.return_type(*kinds, *options.values())
+        return whole.replace(pysig=inspect.Signature(parameters))
 
     def get_impl_key(self, signature: Any) -> Any:
         return self.operation
+
+    def lower(self, context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
+        named = dict(zip(signature.pysig.parameters, signature.args, strict=True))
+        options = {name: named.pop(name) for name in _OPTIONS if name in named}
+        callee = context.typing_context.resolve_value_type(self._derived(named["f"], options))
+        kinds, operands = list(named.values()), list(values[: len(named)])
+        if self.operation is Operation.VJP:
+            kinds[1:] = [types.StarArgTuple(kinds[1:])]
+            operands[1:] = [context.make_tuple(builder, kinds[1], operands[1:])]
+        return context.get_function(callee, signature.return_type(*kinds))(builder, operands)
+
+    def _derived(self, f: Any, options: Mapping[str, Any]) -> Any:
+        constants = {name: _constant(name, kind) for name, kind in options.items()}
+        return derive(_recipe(self.operation, f, **constants))
 
 
 register_default(_Transformation)(models.OpaqueModel)
@@ -85,18 +117,6 @@ def _transform(context: Any, builder: Any, signature: Any, arguments: Sequence[A
         return context.get_constant_generic(builder, kind, kind.dispatcher)
     closure = context.make_tuple(builder, kind, arguments[:1])
     return imputils.impl_ret_borrowed(context, builder, kind, closure)
-
-
-def _call(operation: Operation, context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    derived = derive(_recipe(operation, signature.args[0]))
-    callee = context.typing_context.resolve_value_type(derived)
-    return context.get_function(callee, signature)(builder, values)
-
-
-for _operation in (Operation.JVP, Operation.VJP):
-    imputils.lower_builtin(_operation, types.VarArg(types.Any))(
-        functools.partial(_call, _operation)
-    )
 
 
 def _recipe(operation: Operation, f: Any, cache: bool | None = None, **options: Any) -> Recipe:
