@@ -24,6 +24,7 @@ from revertase.frontend.structure import (
     is_differentiable,
     is_float_array,
     is_inexact,
+    items_correspond,
     leaves,
     llvm_parameters,
     map_dispatchers,
@@ -229,7 +230,7 @@ def _check_derivative(step: Step, root: Part, given: Any) -> None:
 
 def _fits(given: Any, wanted: Any) -> bool:
     if isinstance(wanted, types.BaseTuple):
-        return isinstance(given, types.BaseTuple) and len(given) == len(wanted)
+        return items_correspond(given, wanted)
     if isinstance(wanted, types.Array):
         is_alike = isinstance(given, types.Array) and given.ndim == wanted.ndim
         return is_alike and _fits(given.dtype, wanted.dtype)
