@@ -31,6 +31,9 @@ class _Lower(lowering.Lower):
         raising = [block for block in self.function.blocks if _raises(block.terminator)]
         if not raising:
             return
+        for each in (each for block in self.function.blocks for each in block.instructions):
+            # With this mark, Numba's pruning of reference counts takes the path to release nothing.
+            each.metadata.pop("numba_exception_output", None)
         self.builder.position_at_end(self.function.append_basic_block("unwind"))
         unwind, status = self.builder.block, self.builder.phi(callconv.errcode_t)
         for name, slot in self.varmap.items():
