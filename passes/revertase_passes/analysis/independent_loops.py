@@ -15,6 +15,7 @@ from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.onward import Blocks, Onward
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.scratch import Scratch
@@ -49,7 +50,8 @@ class IndependentLoops:
         self._aliases, self._program = activity.aliases, activity.program
         self.dominators = Dominators(self._program.entry)
         self._forest = LoopForest(self._program.entry, self.dominators)
-        self._sums = Sums(activity, self._forest, self.dominators)
+        self._onward = Onward(self._program, self.dominators)
+        self._sums = Sums(activity, self._forest, self._onward)
         self._scratch = Scratch(self._aliases, self._forest, self.dominators)
         self.chosen: dict[Loop, Independent] = {}
         self.passed_over: dict[Loop, str] = {}
@@ -76,7 +78,7 @@ class IndependentLoops:
         sums = self._sums.carried_by(loop)
         if sums is None or not (self._taped[loop] >= loop.depth or self._branches(loop)):
             return
-        body = list(self._instructions(loop.header, loop.latch))
+        body = self._body(loop)
         if reason := self._carried_in_memory(loop, body):
             self.passed_over[loop] = reason
             return
@@ -90,9 +92,7 @@ class IndependentLoops:
 
     def _branches(self, loop: Loop) -> bool:
         """Whether an innermost loop makes a choice, and so had better run only once."""
-        innermost = (
-            each for each in self._forest.loops if loop.encloses(each) and not each.children
-        )
+        innermost = (each for each in postorder([loop], lambda x: x.children) if not each.children)
         return any(
             len(self.dominators.predecessors[block]) > 1
             for each in innermost
@@ -124,14 +124,11 @@ class IndependentLoops:
 
         return postorder(late(values), lambda i: [] if i.opcode == "phi" else late(i.operands))
 
-    def _instructions(self, start: Block, last: Block | None) -> Iterator[Instruction]:
-        """All that may run from `start` on, up to the end of `last`."""
-
+    def _body(self, loop: Loop) -> list[Instruction]:
         def onward(block: Block) -> list[Block]:
-            live = [each for each in block.successors if each not in self._program.raising]
-            return [] if block is last else live
+            return [] if block is loop.latch else self._program.live_successors(block)
 
-        return (each for block in postorder([start], onward) for each in block.instructions)
+        return [each for block in postorder([loop.header], onward) for each in block.instructions]
 
     def _objects(self, pointers: list[Value]) -> Iterator[Object]:
         return (each for pointer in pointers for each in self._aliases.places(pointer))
@@ -159,14 +156,31 @@ class IndependentLoops:
             return "it changes a container, or calls external code"
 
         accesses = (i for i in body if activity.is_active(i) and (i.callee or i.opcode == "load"))
-        read = {each for access in accesses for each in self._objects(access.operands)}
-        for later in self._instructions(loop.exit, loop.parent.latch if loop.parent else None):
-            if later.callee in activity.functions or timing_of(later):
-                return "a call that follows it may overwrite what it reads"
-            for each in self._written(later) if later in activity.effects else ():
-                if each in read and each not in scratch:
-                    return f"`{_name(each)}` is overwritten after it"
+        read = dict.fromkeys(each for i in accesses for each in self._objects(i.operands))
+        later = self._onward.reached(loop.exit, loop.parent.latch if loop.parent else None)
+        if later & self._active_calls:
+            return "a call that follows it may overwrite what it reads"
+        for each in read:
+            if later & self._active_writes.get(each, 0) and each not in scratch:
+                return f"`{_name(each)}` is overwritten after it"
         return None
+
+    @cached_property
+    def _active_calls(self) -> Blocks:
+        return self._onward.set_of(
+            block
+            for block in self.dominators.order
+            if any(i.callee in self._activity.functions or timing_of(i) for i in block.instructions)
+        )
+
+    @cached_property
+    def _active_writes(self) -> dict[Object, Blocks]:
+        found: dict[Object, Blocks] = {}
+        for block, bit in self._onward.bit.items():
+            effects = (each for each in block.instructions if each in self._activity.effects)
+            for each in (each for effect in effects for each in self._written(effect)):
+                found[each] = found.get(each, 0) | bit
+        return found
 
     def _counts_as_read(self, each: Object) -> Callable[[Instruction], bool]:
         return lambda instruction: bool(each.pointers) or self._activity.is_active(instruction)

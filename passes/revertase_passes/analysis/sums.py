@@ -6,14 +6,15 @@ alone, as in `return -0.5 * (constant + total) / n`, that adjoint is known befor
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from revertase_passes.analysis.activity import Activity
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.ir.graph import Dominators, postorder
+from revertase_passes.analysis.onward import Blocks, Onward
+from revertase_passes.ir.patterns import is_undefined
 from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Block, Constant, Instruction, Value
+from revertase_passes.ir.values import Instruction, Value
 
 # Operations to apply in turn: an opcode, its result's type, and its other operand if it has one.
 Slope = tuple[tuple[str, Type, Value | None], ...]
@@ -40,11 +41,13 @@ class _NotLinearError(Exception):
 
 
 class Sums:
-    def __init__(self, activity: Activity, forest: LoopForest, dominators: Dominators) -> None:
-        self._activity = activity
-        self._dominators = dominators
-        self._raising = activity.program.raising
+    def __init__(self, activity: Activity, forest: LoopForest, onward: Onward) -> None:
+        self._activity, self._onward = activity, onward
         self._headers = {loop.header: loop for loop in forest.loops}
+        self._in_order = [each for block in onward.bit for each in block.instructions]
+        self._positions = {each: number for number, each in enumerate(self._in_order)}
+        self._returns = onward.set_of(b for b in onward.bit if b.terminator.opcode == "ret")
+        self._accesses: dict[Value, list[Instruction]] = {}
 
     def carried_by(self, loop: Loop) -> list[Sum] | None:
         """None unless every active value that an iteration hands on is a sum."""
@@ -52,7 +55,7 @@ class Sums:
         leaving, found = [phi for phi in loop.exit.phis if phi in active], []
         for phi in (each for each in loop.header.phis if each in active):
             try:
-                slopes, stores = self._follow(phi, self._in_order(loop.blocks))
+                slopes, stores = self._follow(phi, self._onward.set_of(loop.blocks))
             except _NotLinearError:
                 return None
             exported = [each for each in leaving if each.operands[0] in slopes]
@@ -65,7 +68,7 @@ class Sums:
 
     def seed_in_result(self, total: Sum, loop: Loop) -> Seed | None:
         """For a sum of an outermost loop, which reaches the result and nothing else."""
-        later = self._reached_from(loop.exit, lambda block: True)
+        later = self._onward.reached(loop.exit)
         try:
             slopes, stores = self._follow(total.exported, later)
         except _NotLinearError:
@@ -74,28 +77,33 @@ class Sums:
             return None
         (store,), activity = stores, self._activity
         value, address = store.operands
-        places = activity.aliases.places(address)
-        writes = [
-            each
-            for block in later
-            for each in block.instructions
-            if each in activity.effects or each.opcode == "load"
-            if any(not places.keys().isdisjoint(activity.aliases.places(v)) for v in each.operands)
-        ]
         is_result = address in activity.program.entry.arguments and all(
-            each.region and each.region.is_result for each in places
+            each.region and each.region.is_result for each in activity.aliases.places(address)
         )
-        bypass = self._reached_from(loop.exit, lambda block: block is not store.block)
-        is_certain = all(b is store.block or b.terminator.opcode != "ret" for b in bypass)
-        return (
-            Seed(address, slopes[value]) if is_result and is_certain and writes == stores else None
-        )
+        if not is_result:
+            return None
+        bit = self._onward.bit
+        accesses = [each for each in self._accesses_to(address) if bit[each.block] & later]
+        bypass = self._onward.reached(loop.exit, store.block) & ~bit[store.block]
+        is_certain = not bypass & self._returns
+        return Seed(address, slopes[value]) if is_certain and accesses == stores else None
+
+    def _accesses_to(self, address: Value) -> list[Instruction]:
+        """The loads, and the active writes, that may touch what `address` points into."""
+        if address not in self._accesses:
+            places = self._activity.aliases.places
+            self._accesses[address] = [
+                each
+                for each in self._in_order
+                if each in self._activity.effects or each.opcode == "load"
+                if any(not places(address).keys().isdisjoint(places(v)) for v in each.operands)
+            ]
+        return self._accesses[address]
 
     def share_of(self, total: Sum, loop: Loop, outer: list[Sum]) -> tuple[Sum, Slope] | None:
         """The one sum of the enclosing loop that a sum reaches, and with what slope."""
         assert loop.parent is not None
-        latch = loop.parent.latch
-        later = self._reached_from(loop.exit, lambda block: block is not latch)
+        later = self._onward.reached(loop.exit, loop.parent.latch)
         try:
             slopes, stores = self._follow(total.exported, later)
         except _NotLinearError:
@@ -107,46 +115,43 @@ class Sums:
         target, (onward, outward) = reached[0]
         return (target, onward) if onward is not None and onward == outward else None
 
-    def _reached_from(self, start: Block, passes: Callable[[Block], bool]) -> list[Block]:
-        def onward(block: Block) -> list[Block]:
-            return [s for s in block.successors if s not in self._raising] if passes(block) else []
-
-        return self._in_order(postorder([start], onward))
-
-    def _in_order(self, blocks: Iterable[Block]) -> list[Block]:
-        chosen = set(blocks)
-        return [block for block in self._dominators.order if block in chosen]
-
     def _follow(
-        self, source: Instruction, blocks: list[Block]
+        self, source: Instruction, blocks: Blocks
     ) -> tuple[dict[Value, Slope], list[Instruction]]:
         """The slope in `source` of each value in `blocks` that has one, and the stores of those."""
+        bit, users = self._onward.bit, self._activity.program.users
         slopes: dict[Value, Slope] = {source: ONE}
-        inside, stores = set(blocks), []
-        for block in blocks:
-            for each in filter(self._activity.is_active, block.instructions):
-                if each is source or not any(operand in slopes for operand in each.operands):
-                    continue
-                if each.opcode == "store":
-                    stores.append(each)
-                elif each.opcode != "phi":
-                    slopes[each] = _step(each, slopes)
-                elif block in self._headers:  # the way round is checked below
-                    entering = each.incoming(self._headers[block].preheader)
-                    slopes[each] = _common([entering], slopes)
-                else:
-                    pairs = zip(each.operands, each.targets, strict=True)
-                    slopes[each] = _common([v for v, b in pairs if b in inside], slopes)
-        for block in filter(self._headers.__contains__, blocks):
-            for phi in filter(self._activity.is_active, block.phis):
-                if slopes.get(phi) != slopes.get(phi.incoming(self._headers[block].latch)):
-                    raise _NotLinearError
+        stores, met, pending = [], {source}, [self._positions[source]]
+        while pending:
+            each = self._in_order[position := heappop(pending)]
+            if each.opcode == "store":
+                stores.append(each)
+                continue
+            if each is not source:
+                slopes[each] = self._slope_of(each, slopes, blocks)
+            for user in filter(self._activity.is_active, users.get(each, ())):
+                if user not in met and bit[user.block] & blocks:
+                    met.add(user)
+                    if self._positions[user] > position:
+                        heappush(pending, self._positions[user])
+        for phi in met:
+            loop = self._headers.get(phi.block) if phi.opcode == "phi" else None
+            if loop and slopes.get(phi) != slopes.get(phi.incoming(loop.latch)):
+                raise _NotLinearError
         return slopes, stores
+
+    def _slope_of(self, each: Instruction, slopes: dict[Value, Slope], blocks: Blocks) -> Slope:
+        if each.opcode != "phi":
+            return _step(each, slopes)
+        if loop := self._headers.get(each.block):  # the way round is checked afterwards
+            return _common([each.incoming(loop.preheader)], slopes)
+        pairs = zip(each.operands, each.targets, strict=True)
+        return _common([v for v, b in pairs if self._onward.bit.get(b, 0) & blocks], slopes)
 
 
 def _common(values: list[Value], slopes: dict[Value, Slope]) -> Slope:
     """The slope that all of `values` have, but those that come by a path that never runs."""
-    defined = (v for v in values if not (isinstance(v, Constant) and v.text in ("undef", "poison")))
+    defined = (v for v in values if not is_undefined(v))
     found = {slopes.get(value) for value in defined}
     if len(found) != 1 or (slope := found.pop()) is None:
         raise _NotLinearError
