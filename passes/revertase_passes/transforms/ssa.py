@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from revertase_passes.ir.graph import Dominators, predecessors
+from revertase_passes.ir.graph import Dominators, predecessors, strong_components
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Block, Function, Instruction, Value, undef
 from revertase_passes.transforms.trivial_phis import remove_trivial_phis
@@ -15,7 +15,7 @@ from revertase_passes.transforms.trivial_phis import remove_trivial_phis
 class _Variable:
     """Finds the value of a variable anywhere, given its value at the end of some blocks.
 
-    No phi is placed in a block that dominates `origin`: there the variable is undefined.
+    A phi is placed only in a block that `matters`, and leads to others only from there.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class _Variable:
         name: str,
         assigned: dict[Block, Value],
         dominators: Dominators,
-        origin: Block | None = None,
+        matters: Callable[[Block], bool],
     ) -> None:
         self._type, self._name = type, name
         self._assigned, self._dominators = assigned, dominators
@@ -33,7 +33,7 @@ class _Variable:
         marked = set(pending)
         while pending:
             for join in dominators.frontiers[pending.pop()]:
-                if join not in self._joins and not (origin and dominators.dominates(join, origin)):
+                if join not in self._joins and matters(join):
                     self._joins.add(join)
                     pending.append(join)
         self._index(marked | self._joins)
@@ -114,8 +114,16 @@ def promote_slots(fn: Function, slots: Iterable[Instruction]) -> None:
         block.instructions = kept
 
     dominators, sources, phis = Dominators(fn), predecessors(fn), []
+    groups = strong_components(fn.blocks, lambda block: block.successors)
+    from_end = {block: number for number, group in enumerate(groups) for block in group}
+
+    def may_reach(loads: list[Instruction]) -> Callable[[Block], bool]:
+        """Or each slot in a long chain of joins would visit all the rest of the chain."""
+        last = min(from_end[load.block] for load in loads)
+        return lambda block: from_end[block] >= last
+
     for slot, loads in exposed.items():
-        variable = _Variable(loads[0].type, slot.name, assigned[slot], dominators)
+        variable = _Variable(loads[0].type, slot.name, assigned[slot], dominators, may_reach(loads))
         for load in loads:
             replacements[load] = variable.at_start(load.block)
         phis += variable.finish(sources)
@@ -152,7 +160,13 @@ def repair_ssa(fn: Function) -> None:
             return value
         if value not in variables:
             home = value.block
-            variables[value] = _Variable(value.type, value.name, {home: value}, dominators, home)
+            variables[value] = _Variable(
+                value.type,
+                value.name,
+                {home: value},
+                dominators,
+                lambda join: not dominators.dominates(join, home),
+            )
         return variables[value].at_end(place)
 
     for block in dominators.order:
