@@ -40,6 +40,14 @@ def loops(size):
     return _kernel([*lines, "return s"])
 
 
+def sums(size):
+    """Loops that can each be reversed an iteration at a time."""
+    lines = ["s = x[0]"]
+    for i in range(size):
+        lines += ["for i in range(len(x)):", f"    s = s + sin(sin(x[i] * x[{i % 5}] + {i}.5))"]
+    return _kernel([*lines, "return s"])
+
+
 def nested_loops(size):
     """Only the three outermost make more than one trip."""
     bounds = [f"range(len(x) // {3 if depth < 3 else 5})" for depth in range(size)]

@@ -5,21 +5,35 @@ The reverse sweep walks down the tape, but up each row, which the processor does
 
 from __future__ import annotations
 
+import re
+
 from revertase_passes.analysis.affine import AffineForms
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.spelling import nodes_named_in
 from revertase_passes.ir.types import I32, PTR, VOID
 from revertase_passes.ir.values import Block, Instruction, Module, Value, constant, i64
+from revertase_passes.lowering.pieces import PIECE
 from revertase_passes.transforms.alias_tags import RECORD, TABLE, TAG
 
 _LINE = 64
 _EARLIER_ROWS, _SAME_ROW, _AHEAD_OF_WRITES = -4096, 1024, 2048  # distances in bytes
 
+# As LLVM prints them.
+_TYPE = re.compile(rf'\n(!\d+) = !\{{!"({TABLE}|{RECORD}) ')
+_TAG = re.compile(r"\n(!\d+) = !\{(!\d+), ")
+_ENTRY = re.compile(r"\ndefine (.*)((?:\n.+)*)")
+_LOAD = re.compile(rf" = load .*!{TAG} (!\d+)")
+_VECTOR_ACCESS = re.compile(rf" (?:load|store) <.*!{TAG} (!\d+)")
+
 
 def may_prefetch(ir: str) -> bool:
     """A quick test, since most derivatives are not worth parsing again."""
-    has_vectors = " x double>" in ir or " x float>" in ir
-    return (has_vectors and f'!"{TABLE} ' in ir) or f'!"{RECORD} ' in ir
+    types = dict(_TYPE.findall(ir))
+    kinds = {tag: types.get(type) for tag, type in _TAG.findall(ir)}
+    entries = (each for heading, each in _ENTRY.findall(ir) if PIECE not in heading)
+    return TABLE in map(kinds.get, _VECTOR_ACCESS.findall(ir)) or any(
+        RECORD in map(kinds.get, _LOAD.findall(entry)) for entry in entries
+    )
 
 
 def prefetch_tape(module: Module) -> None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from revertase_passes import llvm
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.errors import PassError
-from revertase_passes.ir.parser import parse_module
 from revertase_passes.lowering.accumulations import simplify_accumulations
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
@@ -25,6 +23,7 @@ from revertase_passes.parallel.notes import describe_loops, remarks_on_loops
 from revertase_passes.passes.registry import named, rule_functions
 from revertase_passes.transforms.alias_tags import tag_accesses
 from revertase_passes.transforms.dead_code import remove_dead_globals
+from revertase_passes.transforms.fences import optimised
 from revertase_passes.unit import Notes, Unit
 
 
@@ -52,7 +51,7 @@ def _simplify(unit: Unit) -> None:
     """Lowering: inline the two sweeps into the derivative, and let LLVM tidy it."""
     mark_math_pure(unit.module, unit.request.aliases)
     name_sites(unit.module, rule_functions(unit.request))
-    unit.module = parse_module(llvm.optimise(unit.ir, 1))
+    unit.module = optimised(unit.module, 1)
     unit.forget()
 
 
@@ -122,7 +121,7 @@ def _vector_math(unit: Unit) -> None:
 
 @named("long-blocks")
 def _long_blocks(unit: Unit) -> None:
-    """Lowering: cut blocks that are too long for LLVM to compile in linear time."""
+    """Lowering: cut into pieces what is too large for LLVM to compile in linear time."""
     for function in unit.module.definitions():
         cut_long_blocks(unit.module, function)
 

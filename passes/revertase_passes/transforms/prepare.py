@@ -22,6 +22,7 @@ from revertase_passes.transforms.comparisons import (
     restore_comparisons,
 )
 from revertase_passes.transforms.dead_code import remove_dead_code, remove_dead_globals
+from revertase_passes.transforms.fences import optimised
 from revertase_passes.transforms.inlining import internalise, plan_inlining
 from revertase_passes.transforms.unrolling import unroll_bit_loops
 
@@ -86,7 +87,7 @@ def _require_definition(module: Module, entry: str) -> None:
 
 def _optimised(module: Module, level: int) -> Module:
     hide_comparisons(module)
-    module = parse_module(llvm.optimise(print_module(module), level))
+    module = optimised(module, level)
     restore_comparisons(module)
     return module
 
