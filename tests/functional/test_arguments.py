@@ -128,8 +128,8 @@ def test_dictionaries():
 
 
 def test_keys_that_differ_only_in_other_scripts():
-    slope = rv.grad(lambda p: p["μ"] * p["σ"] ** 2)
-    assert slope({"μ": 2.0, "σ": 3.0}) == slope({"σ": 3.0, "μ": 2.0}) == {"μ": 9.0, "σ": 12.0}
+    slope = rv.grad(lambda p: p["μ"] * p["θ"] ** 2)
+    assert slope({"μ": 2.0, "θ": 3.0}) == slope({"θ": 3.0, "μ": 2.0}) == {"μ": 9.0, "θ": 12.0}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
