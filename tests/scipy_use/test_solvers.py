@@ -1,4 +1,4 @@
-"""A stiff system with a sparse Jacobian. docs/scipy.md, which is also run, has the other solvers."""
+"""A stiff system with a sparse Jacobian. The other solvers are run from docs/scipy.md."""
 
 import tracemalloc
 
