@@ -1,16 +1,11 @@
 """`jax_process.py CACHE FACTOR FACTOR [--devices]`: what needs settings of the whole process."""
 
 import json
-import os
 import sys
-
-os.environ["NUMBA_THREADING_LAYER"] = "workqueue"
 
 import jax
 import numpy as np
-import pytest
 from jax.sharding import NamedSharding, PartitionSpec
-from numba import njit, prange
 
 import revertase as rv
 
@@ -38,22 +33,9 @@ def check_devices():
             assert [value, *np.asarray(dx), dk] == expected
 
 
-def check_workqueue():
-    @njit(parallel=True)
-    def total(x):
-        result = 0.0
-        for i in prange(len(x)):
-            result += x[i]
-        return result
-
-    with pytest.raises(rv.NotDifferentiableError, match="workqueue layer"):
-        rv.jax.wrap(total)(np.ones(2))
-
-
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 values = [float(times(float(factor))(np.ones((), np.float32))) for factor in sys.argv[2:4]]
 print(json.dumps({"values": values, "hits": events.count("/jax/compilation_cache/cache_hits")}))
 if "--devices" in sys.argv:
     check_devices()
-    check_workqueue()

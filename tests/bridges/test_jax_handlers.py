@@ -159,6 +159,23 @@ def test_refusals(words):
         REFUSALS[words]()
 
 
+@njit(parallel=True)
+def draws_in_parallel(n):
+    total = 0.0
+    for _ in numba.prange(n):
+        total += np.random.random()
+    return total
+
+
+@pytest.mark.parametrize(
+    ("layer", "words"), [("workqueue", "ends the process"), ("omp", "no key can decide")]
+)
+def test_refusals_of_parallel_kernels(layer, words, monkeypatch):
+    monkeypatch.setattr(numba, "threading_layer", lambda: layer)
+    with pytest.raises(rv.NotDifferentiableError, match=words):
+        wrap(draws_in_parallel)(2)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [

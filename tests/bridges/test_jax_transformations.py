@@ -9,6 +9,7 @@ import pytest
 from numba import njit
 
 import revertase as rv
+from revertase.frontend.generators import save_state
 
 jax = pytest.importorskip("jax", reason="needs the jax extra")
 jnp, wrap = jax.numpy, rv.jax.wrap
@@ -217,10 +218,11 @@ def noisy(x):
 def test_a_key_decides_the_draws_of_a_value_and_its_derivative():
     op = wrap(noisy, random=True)
     sample = jax.jit(jax.vmap(lambda key: jax.jvp(lambda x: op(key, x), (2.0,), (1.0,))))
-    keys = np.arange(1000, dtype=np.uint32).reshape(500, 2)
+    keys, state = np.arange(1000, dtype=np.uint32).reshape(500, 2), save_state()
     values, draws = map(np.asarray, sample(keys))
     same(values, 2 * draws)
     same(sample(keys[::-1])[1], draws[::-1])
+    assert (save_state() == state).all()
     assert abs(draws.mean() - 0.5) < 0.2 and abs(draws.var() - 13 / 12) < 0.3
 
 

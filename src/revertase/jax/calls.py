@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from revertase.bridges.pure import Positions, Pure
 
@@ -29,7 +30,7 @@ class Call:
     identity: str
     results: tuple[Result, ...]
     origin: Origin
-    linear: Linear | None = None
+    derivation: Derivation | None = None
     may_keep_gradient: bool = True
 
     def __repr__(self) -> str:
@@ -37,9 +38,9 @@ class Call:
 
     @property
     def linear_operands(self) -> range:
-        """The tangents or the seeds."""
-        count = len(self.pure.inputs)
-        return range(len(self.linear.of.pure.inputs) if self.linear else count, count)
+        """The tangents or the seeds, unless it gives a value as well."""
+        count, how = len(self.pure.inputs), self.derivation
+        return range(len(how.of.pure.inputs) if how and not how.with_value else count, count)
 
     @property
     def float_results(self) -> list[Result]:
@@ -51,32 +52,34 @@ class Call:
         return [*operands[:count], *extra, *operands[count:]]
 
     def tangent(self, active: Positions) -> Call:
-        linear = Linear(self, active, is_adjoint=False)
-        return self._derived(self.pure.tangent(active), active, self.float_results, linear)
+        how = Derivation(self, active, is_adjoint=False, with_value=False)
+        return self._derived(self.pure.tangent(active), self.float_results, how)
 
-    def adjoint(self, active: Positions, operands: Sequence[Any]) -> Call:
-        linear = Linear(self, active, is_adjoint=True)
-        return self._derived(self.pure.adjoint(active), active, _like(operands, active), linear)
+    def adjoint(self, active: Positions, operands: Sequence[Any], with_value: bool = False) -> Call:
+        how = Derivation(self, active, is_adjoint=True, with_value=with_value)
+        results = [
+            *self.results * with_value,
+            *((operands[i].shape, operands[i].dtype) for i in active),
+        ]
+        return self._derived(self.pure.adjoint(active, with_value), results, how)
 
-    def value_and_adjoint(self, active: Positions, operands: Sequence[Any]) -> Call:
-        results = [*self.results, *_like(operands, active)]
-        return self._derived(self.pure.adjoint(active, with_value=True), active, results, None)
+    def to_compile(self) -> tuple[Any, Positions]:
+        """A function, and the results whose buffers it takes after the inputs, and fills."""
+        how, outputs = self.derivation, self.pure.outputs
+        if not (how and how.is_adjoint):
+            return self.pure.function, ()
+        adjoints = range(len(outputs) - len(how.active), len(outputs))
+        filled = tuple(i for i in adjoints if isinstance(outputs[i], types.Array))
+        return how.of.pure.adjoint_into(how.active, how.with_value).function, filled
 
-    def _derived(
-        self, pure: Pure, active: Positions, results: Sequence[Result], linear: Linear | None
-    ) -> Call:
-        identity = f"{pure.name} {active} {len(results)} {self.identity}"
-        return replace(self, pure=pure, identity=identity, results=tuple(results), linear=linear)
+    def _derived(self, pure: Pure, results: Sequence[Result], how: Derivation) -> Call:
+        identity = f"{pure.name} {how.active} {how.with_value} {self.identity}"
+        return replace(self, pure=pure, identity=identity, results=tuple(results), derivation=how)
 
 
 @dataclass(frozen=True)
-class Linear:
-    """A call's tangent and its adjoint are each the transpose of the other."""
-
+class Derivation:
     of: Call
     active: Positions
     is_adjoint: bool
-
-
-def _like(operands: Sequence[Any], positions: Positions) -> list[Result]:
-    return [(operands[i].shape, operands[i].dtype) for i in positions]
+    with_value: bool

@@ -102,7 +102,7 @@ def _is_gradient_wanted(call: Call, tangents: Sequence[Any]) -> bool:
     """Whether JAX is linearising one real number, as for `grad`. Either way gives the same."""
     is_scalar = [(shape, dtype.kind) for shape, dtype in call.float_results] == [((), "f")]
     is_postponed = all(isinstance(tangent, partial_eval.JaxprTracer) for tangent in tangents)
-    return is_scalar and is_postponed and call.may_keep_gradient and not call.linear
+    return is_scalar and is_postponed and call.may_keep_gradient and not call.linear_operands
 
 
 def _by_gradient(
@@ -111,7 +111,7 @@ def _by_gradient(
     """One run gives the value and the gradient, and the kernel is not needed again."""
     ((_, dtype),), count = call.float_results, len(call.results)
     seeded = call.extended(operands, [jnp.ones((), dtype)])
-    results = _bind(call.value_and_adjoint(active, operands), *seeded)
+    results = _bind(call.adjoint(active, operands, with_value=True), *seeded)
     pairs = zip(tangents, results[count:], strict=True)
     terms = [
         scale(tangent, gradient.conj()).real.astype(dtype).sum() for tangent, gradient in pairs
@@ -122,17 +122,17 @@ def _by_gradient(
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call) -> list[Any]:
     """JAX's complex cotangents are the conjugates of revertase's seeds and adjoints."""
     wanted = [i for i, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
-    linear, slots = call.linear, call.linear_operands
-    if linear is None or wanted[0] not in slots:
+    how, slots = call.derivation, call.linear_operands
+    if how is None or wanted[0] not in slots:
         raise NotDifferentiableError(
             f"JAX asks for the transpose of `{call.origin.kernel}`, which is not known to be "
             "linear.\n  Fix: if it is, transpose `lambda v: jax.jvp(op, (zeros,), (v,))[1]`."
         )
     if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
         return [None] * len(operands)
-    base, primals = linear.of, [x for i, x in enumerate(operands) if i not in slots]
-    active = linear.active
-    partner = base.tangent(active) if linear.is_adjoint else base.adjoint(active, primals)
+    base, primals = how.of, [x for i, x in enumerate(operands) if i not in slots]
+    active = how.active
+    partner = base.tangent(active) if how.is_adjoint else base.adjoint(active, primals)
     seeds = [jnp.conj(ad.instantiate_zeros(cotangent)) for cotangent in cotangents]
     found = dict(zip(slots, _bind(partner, *base.extended(primals, seeds)), strict=True))
     return [found[i].conj() if i in wanted else None for i in range(len(operands))]

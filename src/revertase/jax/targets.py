@@ -52,7 +52,9 @@ def target_for(call: Call, operands: Sequence[Any]) -> str:
     with compiling():
         if key not in _targets:
             _check_jaxlib()
-            handler = compile_handler(numba.njit(pure.function), pure.inputs, interface)
+            function, filled = call.to_compile()
+            kinds = (*pure.inputs, *(pure.outputs[i] for i in filled))
+            handler = compile_handler(numba.njit(function), kinds, interface, filled)
             digest = hashlib.sha256(f"{call.identity} {interface}".encode()).hexdigest()[:16]
             stem = f"revertase_{re.sub(r'[^0-9A-Za-z]+', '_', pure.name)}_{digest}"
             _namesakes[stem] += 1

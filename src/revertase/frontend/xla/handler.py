@@ -1,8 +1,8 @@
 """Emits `XLA_FFI_Error *handler(XLA_FFI_CallFrame *)` around a compiled function.
 
-The function takes numbers and arrays, returns a tuple of them, writes none of its arguments, and
-may be run twice. It reads XLA's operands in place. Each result is copied, once its shape is known
-to be its buffer's.
+The function takes numbers and arrays, returns a tuple of them, writes none of its operands, and
+may be run twice. It reads XLA's buffers in place. A result that it allocates is copied, once its
+shape is known to be its buffer's.
 """
 
 from __future__ import annotations
@@ -29,8 +29,13 @@ _numbers = itertools.count()
 _kept: list[Any] = []  # XLA never forgets a handler
 
 
-def compile_handler(function: Any, argument_types: tuple[Any, ...], interface: Interface) -> Any:
-    """Returns a ctypes function pointer. `function` is a dispatcher."""
+def compile_handler(
+    function: Any, argument_types: tuple[Any, ...], interface: Interface, filled: tuple[int, ...]
+) -> Any:
+    """Returns a pointer for ctypes. `function` is a dispatcher.
+
+    After the operands it takes the buffers of the results in `filled`, and returns them in turn.
+    """
 
     with compiling():
         function.compile(argument_types)
@@ -40,7 +45,7 @@ def compile_handler(function: Any, argument_types: tuple[Any, ...], interface: I
         library = context.codegen().create_library(name)
         module = library.create_ir_module(name)
         with context.push_code_library(library):
-            _Handler(context, module, interface, compiled).emit(name)
+            _Handler(context, module, interface, compiled, filled).emit(name)
         library.add_ir_module(module)
         library.finalize()
         _kept.append((library, compiled))
@@ -48,9 +53,16 @@ def compile_handler(function: Any, argument_types: tuple[Any, ...], interface: I
 
 
 class _Handler:
-    def __init__(self, context: Any, module: Any, interface: Interface, compiled: Any) -> None:
+    def __init__(
+        self,
+        context: Any,
+        module: Any,
+        interface: Interface,
+        compiled: Any,
+        filled: tuple[int, ...],
+    ) -> None:
         self.context, self.module = context, module
-        self.interface, self.compiled = interface, compiled
+        self.interface, self.compiled, self.filled = interface, compiled, filled
         self.convention = context.call_conv
 
     def emit(self, name: str) -> None:
@@ -120,6 +132,7 @@ class _Handler:
         buffers = self._views(memory, frame, notes, "rets", self.interface.results)
         signature = self.compiled.signature
         words = memory.arrays.fields(views.pop()).data if self.interface.is_random else None
+        views += [buffers[position] for position in self.filled]
         arguments = [memory.read(*pair) for pair in zip(views, signature.args, strict=True)]
 
         address = self.compiled.library.get_pointer_to_function(self.compiled.fndesc.llvm_func_name)
@@ -131,12 +144,10 @@ class _Handler:
                     builder, callee, signature.return_type, signature.args, arguments
                 )
             with cgutils.if_likely(builder, status.is_ok):
-                for position, buffer in enumerate(buffers):
-                    result = (
-                        signature.return_type[position],
-                        builder.extract_value(results, position),
-                    )
-                    self._store(memory, notes, position, buffer, memory.as_array(result))
+                for position, kind in enumerate(signature.return_type):
+                    if position not in self.filled or kind != buffers[position][0]:
+                        result = memory.as_array((kind, builder.extract_value(results, position)))
+                        self._store(memory, notes, position, buffers[position], result)
                 self.context.nrt.decref(builder, signature.return_type, results)
         for argument in zip(signature.args, arguments, strict=True):
             self.context.nrt.decref(builder, *argument)
