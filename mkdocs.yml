@@ -67,6 +67,7 @@ nav:
       - NumPy: numpy.md
       - Linear algebra: linear-algebra.md
   - Use with:
+      - SciPy: scipy.md
       - scipy.special: special.md
       - JAX: jax.md
       - Dask: clusters.md
