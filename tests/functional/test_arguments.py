@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numba import TypingError, njit
+from numba import TypingError, njit, prange
 from numpy.testing import assert_allclose, assert_array_equal
 
 import revertase as rv
@@ -64,7 +64,7 @@ def test_arrays(x):
     assert_array_equal(rv.grad(on_arrays)(x), np.array(SLOPE), strict=True)
 
 
-@pytest.mark.parametrize("x", [[1.0, 2.0], [1, 2], [1.0, 2], [1, np.float64(2)]])
+@pytest.mark.parametrize("x", [[1.0, 2.0], [1, 2], [1.0, 2], [1.0, np.float64(2)]])
 @pytest.mark.parametrize("f", [on_arrays, on_lists])
 def test_lists(f, x):
     assert rv.grad(f)(x) == SLOPE
@@ -130,6 +130,17 @@ def test_dictionaries():
 def test_keys_that_differ_only_in_other_scripts():
     slope = rv.grad(lambda p: p["μ"] * p["θ"] ** 2)
     assert slope({"μ": 2.0, "θ": 3.0}) == slope({"θ": 3.0, "μ": 2.0}) == {"μ": 9.0, "θ": 12.0}
+
+
+def test_fields_in_a_parallel_loop():
+    @njit(parallel=True)
+    def total(p):
+        found = 0.0
+        for i in prange(len(p["_0"])):
+            found += p["lambda"] * p["_0"][i]
+        return found
+
+    assert rv.grad(total)({"lambda": 2, "_0": [1, 2]}) == {"lambda": 3.0, "_0": [2.0, 2.0]}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from revertase.errors import ActivityError
-from revertase.frontend.derived.calls import PythonCall, TypingError, inner_recipe, type_of
+from revertase.frontend.derived.calls import PythonCall, TypingError, inner_recipe
 from revertase.frontend.derived.dispatcher import entry_point
 from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import has_floats
 from revertase.functional.places import places_of
 from revertase.functional.reading import Option, Place, Reader, Way
@@ -29,7 +30,7 @@ _FIELDS_NOTE = (
     "by a variable, and there are no methods or properties."
 )
 
-_choices: dict[object, Choice] = {}
+_choices: dict[object, tuple[Choice, object]] = {}  # with the types whose addresses are in the key
 
 
 def prepared(recipe: Recipe, args: Sequence[Any]) -> Callable[..., Any]:
@@ -37,25 +38,30 @@ def prepared(recipe: Recipe, args: Sequence[Any]) -> Callable[..., Any]:
     call = PythonCall(recipe, args)
     places = places_of(call)
     first = _Conversion(call, places, frozenset())
-    key = recipe, first.kinds, tuple(first.options)
+    key = recipe, *map(id, first.kinds), *first.options  # types are interned, and slow to hash
     if key not in _choices:
-        try:
-            first.compile()
-            _choices[key] = frozenset()
-        except (TypingError, ActivityError) as failure:
-            choice = _search(call, places, first.options)
-            if not choice:
-                if isinstance(failure, TypingError) and first.builders:
-                    failure.add_note(_FIELDS_NOTE)
-                raise
-            _choices[key] = choice
-    conversion = _Conversion(call, places, _choices[key]) if _choices[key] else first
-    return conversion.compile()
+        _choices[key] = _choose(call, places, first), first.kinds
+    choice = _choices[key][0]
+    return (_Conversion(call, places, choice) if choice else first).compile()
+
+
+def _choose(call: PythonCall, places: Sequence[Place], first: _Conversion) -> Choice:
+    first.require_floats()
+    try:
+        first.compile()
+    except (TypingError, ActivityError) as failure:
+        if choice := _search(call, places, first.options):
+            _Conversion(call, places, choice).require_floats()
+            return choice
+        if isinstance(failure, TypingError) and first.builders:
+            failure.add_note(_FIELDS_NOTE)
+        raise
+    return frozenset()
 
 
 class _Conversion:
     def __init__(self, call: PythonCall, places: Sequence[Place], choice: Choice) -> None:
-        self._call, recipe = call, call.recipe
+        self._call = call
         reader = _reader(call, choice)
         self._trees = [reader.read(*pair) for pair in zip(call.values, places, strict=True)]
         self.options, self.builders = list(dict.fromkeys(reader.options)), reader.builders
@@ -68,8 +74,10 @@ class _Conversion:
         self._is_changed = any(a is not b for a, b in zip(values, call.values, strict=True))
         self._recipe, self._args = call.replaced(values, tangents, frozenset(reader.listed))
         self.kinds = tuple(map(type_of, self._args))
-        if recipe.operation not in (Operation.JVP, Operation.VJP):
-            for position in call.wanted:
+
+    def require_floats(self) -> None:
+        if self._call.recipe.operation not in (Operation.JVP, Operation.VJP):
+            for position in self._call.wanted:
                 _require_floats(self._trees[position])
 
     def compile(self) -> Callable[..., Any]:
@@ -136,9 +144,9 @@ class _Pullback:
         self._result = Reader().read(value, Place("result", ()))
 
     def __call__(self, seed: object = None) -> tuple[Any, ...]:
-        entries: tuple[Any, ...] = self._pull(
-            None if seed is None else self._result.follow(seed, "the seed of ")
-        )
+        if seed is not None and type(seed) is not float:
+            seed = self._result.follow(seed, "the seed of ")
+        entries: tuple[Any, ...] = self._pull(seed)
         if self._trees is None:
             return entries
         pairs = zip(self._trees, entries, strict=True)

@@ -5,15 +5,17 @@ Among numbers alone, and beside floats in what Numba takes as it is, `problem.po
 
 from __future__ import annotations
 
+import functools
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from revertase.frontend.derived.calls import PythonCall, type_of
+from revertase.frontend.derived.calls import PythonCall
 from revertase.frontend.derived.recipe import Operation
 from revertase.frontend.derived.source import parts_of
+from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import has_floats
 from revertase.functional.plain import NUMBER, is_plain
 from revertase.functional.reading import Place, Reader
@@ -44,9 +46,11 @@ def places_of(call: PythonCall) -> list[Place]:
 def _content(value: Any) -> _Content:
     if not is_plain(value):
         return _Content.UNCONVERTED
-    if type(value) is float or (type(value) is np.ndarray and value.dtype.kind == "f"):
-        return _Content.FLOATS  # without the time that typing takes
-    kind = type_of(value)
+    return _content_of_type(type_of(value))
+
+
+@functools.cache
+def _content_of_type(kind: Any) -> _Content:
     if has_floats(kind):
         return _Content.FLOATS
     parts = [part.type for part in parts_of(kind)]

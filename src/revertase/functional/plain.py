@@ -12,7 +12,7 @@ import numpy as np
 from numba import types
 
 from revertase.errors import ActivityError
-from revertase.frontend.derived.calls import type_of
+from revertase.frontend.derived.value_types import type_of
 from revertase.memory import Array
 
 NUMBER = int | float | complex | np.number
@@ -55,9 +55,9 @@ def is_plain(value: object) -> bool:
         elif isinstance(part, tuple):
             pending += [(each, is_listed) for each in part]
         elif isinstance(part, list):
-            if is_listed or not part:
-                return False
             kinds = set(map(type, part))
+            if is_listed or not part or (len(kinds) > 1 and isinstance(part[0], NUMBER | np.bool_)):
+                return False
             if len(kinds) > 1 or not kinds <= BUILT_IN:
                 pending += [(each, True) for each in part]
                 lists.append(part)

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from revertase.errors import ActivityError
-from revertase.frontend.derived.calls import type_of, untyped
+from revertase.frontend.derived.calls import untyped
 from revertase.frontend.derived.fields import fields_class
+from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import has_floats
 from revertase.functional.plain import (
     BUILT_IN,

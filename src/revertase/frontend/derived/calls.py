@@ -7,7 +7,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 from numba import types
 from numba.core import dispatcher, errors
 
@@ -18,6 +17,7 @@ from revertase.frontend.collector import compiling
 from revertase.frontend.derived.behaviour import behaviour_of
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.source import Source, item
+from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import Part, map_type
 from revertase.modes import Mode
 
@@ -25,13 +25,6 @@ TypingError = errors.TypingError
 Paths = frozenset[tuple[int, ...]]  # an argument's position, and the indices into its tuples
 
 _PRODUCTS = (Operation.COLUMN_PRODUCTS, Operation.ROW_PRODUCTS)
-
-
-def type_of(value: object) -> Any:
-    try:
-        return numba.typeof(value)
-    except (ValueError, errors.NumbaError):
-        return types.pyobject  # as a dispatcher has it; refused later, by name
 
 
 class PythonCall:

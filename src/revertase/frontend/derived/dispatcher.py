@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import compiler, errors, registry, targetconfig, typed_passes
 from numba.core.compiler_lock import global_compiler_lock
@@ -25,9 +26,11 @@ from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_ov
 from revertase.frontend.derived.operands import Preparation
 from revertase.frontend.derived.problem import Problem, plain_type, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
+from revertase.frontend.derived.screening import is_screened
 from revertase.frontend.derived.source import Source, parts_of, tuple_of
 from revertase.frontend.derived.storage import DerivedCache, DerivedLibrary
 from revertase.frontend.derived.unwinding import UnwindingCompiler
+from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
 from revertase.frontend.kernels import is_cached
@@ -66,7 +69,13 @@ class Derived(registry.CPUDispatcher):
             return super()._compile_for_args(*args)
         from revertase.functional import conversion  # which imports this
 
+        self._compilation_chain_init_hook()  # loads the extensions that type users' classes
         return conversion.prepared(recipe, args)
+
+    def typeof_pyval(self, value: object) -> Any:
+        """Numba keeps the answers for arrays and what holds them, so those must be its own."""
+        is_kept = isinstance(value, np.ndarray | tuple | list | set)
+        return super().typeof_pyval(value) if is_kept else type_of(value)
 
     def add_overload(self, result: Any) -> None:
         if _is_told_by_type(self.py_func.recipe, result.signature.args):
@@ -132,10 +141,11 @@ def _is_told_by_type(recipe: Recipe, kinds: Sequence[Any]) -> bool:
         return True
     if recipe.operation is Operation.JVP:
         for primal, tangent in zip(*kinds[1:], strict=True):
-            has_arrays = any(isinstance(part.type, types.Array) for part in parts_of(primal))
+            has_arrays = any(isinstance(p.type, types.Array | types.List) for p in parts_of(primal))
             if has_arrays and tangent != types.none and not has_floats(primal):
                 return False
-    return not any(isinstance(part.type, types.List) for kind in kinds for part in parts_of(kind))
+    parts = [part.type for kind in kinds for part in parts_of(kind)]
+    return all(is_screened(part) for part in parts if isinstance(part, types.List))
 
 
 def _convert_and_run(recipe: Recipe, *args: object) -> Any:

@@ -7,9 +7,12 @@ from __future__ import annotations
 import collections
 import functools
 import hashlib
+import inspect
 import json
+import keyword
 import operator
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,9 +42,19 @@ def __getattr__(name: str) -> Any:
     short += f"_{hashlib.sha256(name.encode()).hexdigest()[:12]}"
     make: Any = collections.namedtuple
     made = make(short, [f"item{i}" for i in range(len(keys))], module=__name__)
-    made._fields = tuple(key if key.isidentifier() else f"_{i}" for i, key in enumerate(keys))
+    made._fields = tuple(
+        key if _is_name(key, is_mapping) else f"_{i}" for i, key in enumerate(keys)
+    )
+    made.__signature__ = inspect.Signature(  # a parallel loop rebuilds it by keywords
+        [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in made._fields]
+    )
     made._field_keys, made._is_mapping, made.__qualname__ = tuple(keys), is_mapping, name
     return globals().setdefault(name, made)
+
+
+def _is_name(key: str, is_mapping: bool) -> bool:
+    is_word = key.isidentifier() and unicodedata.is_normalized("NFKC", key)
+    return is_word and not keyword.iskeyword(key) and not (is_mapping and key.startswith("_"))
 
 
 def holds_fields(kind: Any) -> bool:

@@ -1,6 +1,7 @@
-"""Sends back to Python the arrays that Numba's dispatcher mistakes for ordinary ones.
+"""Sends back to Python the arguments that Numba's dispatcher mistakes for ordinary ones.
 
 Once it has seen an ordinary array, it may give the same type to one that is masked or byte-swapped.
+It types a list by its first item.
 """
 
 # mypy: disallow-subclassing-any=False
@@ -40,6 +41,11 @@ def add_python_entry(lowering: Any, release_gil: bool, divert: Callable[..., Any
     lowering.library.add_ir_module(module)
 
 
+def is_screened(kind: Any) -> bool:
+    is_list = isinstance(kind, types.List) and isinstance(kind.dtype, types.Number | types.Boolean)
+    return is_list or type(kind) is types.Array
+
+
 class _Screen(callwrapper.PyCallWrapper):
     divert: Callable[..., Any]
 
@@ -48,12 +54,23 @@ class _Screen(callwrapper.PyCallWrapper):
         with builder.goto_block(diverted):
             builder.ret(api.call(load_address(builder, self.divert), args))
         for part in leaves(Part("", types.Tuple(self.fndesc.argtypes))):
-            if type(part.type) is types.Array and part.path == part.key:
-                array = args
+            if is_screened(part.type) and part.path == part.key:
+                value = args
                 for index in part.path:
-                    array = _word_of(builder, array, _ITEMS + index)
-                _divert_if_unusual(builder, array, diverted)
+                    value = _word_of(builder, value, _ITEMS + index)
+                if isinstance(part.type, types.List):
+                    _divert_if_mixed(api, builder, value, diverted)
+                else:
+                    _divert_if_unusual(builder, value, diverted)
         super().build_wrapper(api, builder, closure, args, kws)
+
+
+def _divert_if_mixed(api: Any, builder: Any, items: Any, diverted: Any) -> None:
+    with cgutils.for_range(builder, api.list_size(items)) as loop:
+        pair = (api.list_getitem(items, index) for index in (_WORD(0), loop.index))
+        differs = builder.icmp_unsigned("!=", *(_word_of(builder, each, _CLASS) for each in pair))
+        with cgutils.if_unlikely(builder, differs):
+            builder.branch(diverted)
 
 
 def _divert_if_unusual(builder: Any, array: Any, diverted: Any) -> None:
