@@ -23,7 +23,8 @@ Y = np.random.default_rng(0).normal(1.0, 2.0, 20)
 
 
 @pytest.fixture(autouse=True)
-def no_c_compiler():
+def no_c_compiler(monkeypatch):
+    monkeypatch.setenv("PYTENSOR_FLAGS", "cxx=")  # for new processes
     with pytensor.config.change_flags(cxx=""):
         yield
 

@@ -149,6 +149,13 @@ def test_compile_with_changing_sizes():
         )
 
 
+def test_inductor():
+    """With no operator of PyTorch's own in the graph, it needs no C++ compiler."""
+    x, k = tensor(1, 1, 1), torch.tensor(2.0, dtype=torch.float64)
+    compiled = torch.compile(lambda x, k: cubes(cubes(x, k)[None], k), fullgraph=True)
+    assert gradient(lambda x: compiled(x, k), x).tolist() == [1296] * 3
+
+
 def test_an_exported_graph_is_differentiable():
     layer = torch.export.export(Layer(), (2,)).module()
     layer(2).backward()
@@ -236,14 +243,6 @@ def test_an_array_that_a_rule_only_reads_is_no_output():
     assert wrap(kernel)(tensor(5), tensor(0)).tolist() == [5]
 
 
-def test_a_rule_that_is_defined_later_holds():
-    kernel = njit(lambda x: 2 * x)
-    op, x = wrap(kernel), tensor(1)[0]
-    assert gradient(op, x) == 2
-    rv.define_vjp(kernel, lambda x: (2 * x, None), lambda saved, seed: (5 * seed,))
-    assert gradient(op, x) == 5
-
-
 def test_an_input_that_changes_before_the_backward_pass():
     x = tensor(1, 2)
     y = x.clone()
@@ -320,14 +319,13 @@ def test_values_from_python_need_the_tape():
     def take():
         return next(values)
 
-    @rv.inactive
     @njit
-    def measured():
+    def kernel(x):
         with objmode(value="float64"):
             value = take()
-        return value
+        return x * value
 
-    op, x = wrap(lambda x: x * measured()), tensor(1)[0]
+    op, x = wrap(kernel), tensor(1)[0]
     assert gradient(op, x) == 5
     with pytest.raises(rv.NotDifferentiableError, match="gets values from `objmode`"):
         func.grad(op)(x)
@@ -363,3 +361,12 @@ def test_calls_that_are_refused():
 def test_the_kernels_exception_arrives_unchanged():
     with pytest.raises(ZeroDivisionError):
         wrap(lambda x: 1 / x)(0.0)
+
+
+def test_a_rule_that_is_defined_later_holds():
+    """Last, since a definition discards the derivatives that the other tests share."""
+    kernel = njit(lambda x: x * x)
+    slope, x = func.grad(wrap(kernel)), tensor(3)[0]
+    assert (slope(x), func.grad(slope)(x)) == (6, 2)
+    rv.define_vjp(kernel, lambda x: (x * x, x), lambda x, seed: (5 * x * seed,))
+    assert (slope(x), func.grad(slope)(x)) == (15, 5)

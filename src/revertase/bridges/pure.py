@@ -101,13 +101,12 @@ class Pure:
             else:
                 adjoint, arguments[i] = f"entries[{i}]", f"Active({arguments[i]})"
             adjoints[adjoint] = self.inputs[i]
-        call = ", ".join([source.constant(self._weighted(with_value)), *arguments])
+        weighted, listed = source.constant(self._weighted(with_value)), ", ".join(arguments)
         if with_value:
-            slot = "Duplicated(np.zeros(1), np.ones(1))"
-            call = call.replace(", ", ", Const, ", 1)
-            source.add(f"entries, value = autodiff(ReverseWithPrimal, {call}, {slot})")
+            call = f"{weighted}, Const, {listed}, Duplicated(np.zeros(1), np.ones(1))"
+            source.add(f"entries, value = autodiff(ReverseWithPrimal, {call})")
         else:
-            source.add(f"entries = autodiff(Reverse, {call})")
+            source.add(f"entries = autodiff(Reverse, {weighted}, {listed})")
         seeds = [self.outputs[i] for i in self.float_outputs]
         return self._finish(source, "vjp", seeds, adjoints, with_value)
 

@@ -86,7 +86,7 @@ class _Taped(_Repeated):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Optionals:
         recording, seeds = ctx.recording(), _seeds(ctx, gradients)
         if recording is None or torch.is_grad_enabled() or not seeds or not _are_plain(seeds):
-            return _Repeated.backward(ctx, *gradients)
+            return tuple(_Repeated.backward(ctx, *gradients))
         return _by_argument(ctx, _active(ctx), recording.backward(seeds))
 
 

@@ -1,0 +1,16 @@
+"""A bridge whose library is absent names the extra to install."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+import revertase
+
+
+@pytest.mark.parametrize(("library", "extra"), [("torch", "torch"), ("pytensor", "pymc")])
+def test_the_message_names_the_extra(library, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(ImportError, match=rf"pip install 'revertase\[{extra}\]'"):
+        runpy.run_path(str(Path(revertase.__file__).with_name(library) / "__init__.py"))
