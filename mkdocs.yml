@@ -69,7 +69,9 @@ nav:
   - Use with:
       - SciPy: scipy.md
       - scipy.special: special.md
+      - PyTorch: pytorch.md
       - JAX: jax.md
+      - PyMC and PyTensor: pymc.md
       - Dask: clusters.md
   - Scale:
       - Performance: performance.md
