@@ -14,7 +14,11 @@ _entries: dict[tuple[int, int], PullbackEntry] = {}
 
 
 class Tape:
-    """A finished forward sweep. It owns what its pullbacks need, and frees that when it goes."""
+    """What `ReverseSplit` gives: a finished forward sweep, whose result is `primal`.
+
+    It owns what its pullbacks need, so the arguments may be overwritten meanwhile, and it frees
+    that when it goes. It cannot be copied or pickled.
+    """
 
     __slots__ = ("__weakref__", "_frame", "_is_batched", "_lock", "_token", "primal")
 

@@ -23,7 +23,7 @@ def tape_limit() -> int:
 
 
 def set_tape_limit(size: float | str | None) -> None:
-    """A derivative whose tape would pass the limit raises `MemoryError`.
+    """Set the limit. A derivative whose tape would pass it raises `MemoryError`.
 
     `size` is a number of bytes, a size such as "500MB" or "2GiB", or a share of the available
     memory such as "50%". None restores the default: `REVERTASE_TAPE_LIMIT`, or else "75%".
@@ -34,7 +34,7 @@ def set_tape_limit(size: float | str | None) -> None:
 
 @dataclass
 class TapeUsage:
-    """The bytes that tapes held at their peak, by (file, line), with the largest first."""
+    """`lines` maps (file, line) to the bytes held at the peak, largest first; `peak` sums them."""
 
     lines: dict[tuple[str, int], int] = field(default_factory=dict)
 
@@ -54,9 +54,11 @@ class TapeUsage:
 def measure_tape() -> Iterator[TapeUsage]:
     """Measure the tapes that any thread opens within the block. The result is filled in after it.
 
-    >>> with measure_tape() as usage:
-    ...     grad(f)(x)
-    >>> print(usage)
+    ```python
+    with measure_tape() as usage:
+        grad(f)(x)
+    print(usage)
+    ```
     """
     if not _measuring.acquire(blocking=False):
         raise RuntimeError("tapes are being measured already, and one measurement runs at a time")
