@@ -10,7 +10,7 @@ import numba
 from revertase_passes.errors import Location
 
 _MOST_CALLS = 12  # a longer chain loses its middle
-_LIBRARIES = (
+LIBRARIES = (
     os.path.join(os.path.dirname(numba.__file__), ""),
     os.path.join(os.path.dirname(os.path.dirname(__file__)), ""),
     "<revertase ",  # the source that `grad` and its relatives write
@@ -23,7 +23,7 @@ def in_users_code(location: Location | None) -> Location | None:
         [
             link
             for link in (location.chain() if location else ())
-            if not (link.file.startswith(_LIBRARIES) or link.function.startswith("__numba_"))
+            if not (link.file.startswith(LIBRARIES) or link.function.startswith("__numba_"))
         ]
     )
 

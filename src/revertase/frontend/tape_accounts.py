@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numba
-
+from revertase.diagnostics.lines import LIBRARIES
 from revertase.frontend.tape_runtime import call, variable
 from revertase_passes.errors import Location
 from revertase_passes.lowering.tape_sites import Site
 
 Shares = list[tuple[Location, int]]  # bytes, by the user's line
 
-_LIBRARIES = tuple(
-    os.path.dirname(each) + os.sep for each in (numba.__file__, os.path.dirname(__file__))
-)
 _measurements = itertools.count(1)
 
 
@@ -32,7 +27,7 @@ class _Figures(ctypes.Structure):
         return Site.parse(ctypes.string_at(ctypes.addressof(self) + ctypes.sizeof(self)))
 
     def shares(self, size: int) -> Shares:
-        return list(self.site.divide(size, _LIBRARIES)) if size > 0 else []
+        return list(self.site.divide(size, LIBRARIES)) if size > 0 else []
 
 
 @dataclass(frozen=True)
