@@ -1,4 +1,4 @@
-"""Check that the gradients of some kernels neither misuse nor leak memory.
+"""Check that the derivatives of some kernels neither misuse nor leak memory.
 
     python scripts/memcheck.py scripts/memcheck_cases.py
 
@@ -6,7 +6,7 @@ Each file defines `CASES`, a list of objects like `memcheck_cases.Case`. A first
 their derivatives into the disk cache and watches Numba's allocation counters. A second runs them
 from that cache under valgrind, with every block of a tape in an allocation of its own. Each
 gradient runs to its end, and then again and again under a rising tape limit, to fail at each
-allocation in turn.
+allocation in turn. A process that crashes is started again at the next case.
 """
 
 import argparse
@@ -34,14 +34,20 @@ SETTINGS = {
 }
 
 
-def run_worker(options, prefix=(), extra=(), **settings):
-    """Yields what it reports of each case."""
+def run_worker(options, done, prefix=(), extra=(), **settings):
+    """Yields what it reports of each case that is not `done`, until it ends or crashes."""
     command = [*prefix, sys.executable, str(WORKER), "-k", options.k, *extra, *options.files]
+    command += ["--modes", *options.modes, "--done", *done]
     environment = {**os.environ, **SETTINGS, "NUMBA_CACHE_DIR": options.cache, **settings}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as worker:
-        yield from map(json.loads, worker.stdout)
+        running = None
+        for report in map(json.loads, worker.stdout):
+            running = report.get("starting")
+            if not running:
+                yield report
     if worker.returncode:
-        yield {"name": "the process", "faults": [f"it ended with status {worker.returncode}"]}
+        fault = f"it ended with status {worker.returncode}"
+        yield {"name": running or "the process", "faults": [fault], "has crashed": bool(running)}
 
 
 def findings(log):
@@ -59,17 +65,35 @@ def findings(log):
             yield f"{what} ({error.findtext('auxwhat') or ' < '.join(names)})"
 
 
-def under_valgrind(options):
+def under_valgrind(options, done):
     log = Path(options.cache, "valgrind.xml")
     valgrind = ["valgrind", "--xml=yes", f"--xml-file={log}", "--num-callers=6", "--error-limit=no"]
     valgrind += ["--leak-check=full", "--show-leak-kinds=definite", "--fair-sched=yes"]
-    position = 0
-    for report in run_worker(options, valgrind, ["--log", str(log)], PYTHONMALLOC="malloc"):
+    valgrind += ["--keep-stacktraces=alloc", "--read-inline-info=no"]  # which saves time
+    position, extra = 0, ["--log", str(log), *["--compile"] * options.compile]
+    for report in run_worker(options, done, valgrind, extra, PYTHONMALLOC="malloc"):
         start, position = position, report.get("log size", position)
         report["faults"] += findings(log.read_bytes()[start:position].decode(errors="replace"))
         yield report
     if leaks := list(findings(log.read_bytes()[position:].decode(errors="replace"))):
         yield {"name": "at exit", "faults": leaks}
+
+
+def recorded(name, stage, options):
+    """The reports of a stage, which are also kept in the cache for `--resume`."""
+    path = Path(options.cache, f"{name}.jsonl")
+    with path.open("a+" if options.resume else "w+", buffering=1) as record:
+        record.seek(0)
+        reports = [json.loads(line) for line in record]
+        yield from reports
+        is_unfinished = True
+        while is_unfinished:
+            is_unfinished = False
+            for report in stage(options, [each["name"] for each in reports]):
+                print(json.dumps(report), file=record)
+                reports.append(report)
+                is_unfinished |= report.get("has crashed", False)
+                yield report
 
 
 def summarise(title, reports):
@@ -93,13 +117,17 @@ def main():
     parser.add_argument("-k", default="", help="only cases whose name matches this expression")
     parser.add_argument("--cache", help="keep the compiled code here, for another run")
     parser.add_argument("--only", choices=("counters", "valgrind"), help="the latter needs --cache")
+    parser.add_argument("--modes", nargs="+", choices=("reverse", "forward"), default=["reverse"])
+    parser.add_argument("--resume", action="store_true", help="go on from the last run in --cache")
+    parser.add_argument("--compile", action="store_true", help="under valgrind too, which is slow")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         options.cache = options.cache or temporary
         Path(options.cache).mkdir(parents=True, exist_ok=True)
         stages = {"counters": run_worker, "valgrind": under_valgrind}
         chosen = [options.only] if options.only else stages
-        return 0 if all([summarise(name, stages[name](options)) for name in chosen]) else 1  # noqa: C419
+        verdicts = [summarise(name, recorded(name, stages[name], options)) for name in chosen]
+        return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import itertools
 import json
 import os
 import re
@@ -42,14 +43,17 @@ def arguments(case):
     return list(case.make_args(np.random.default_rng(0)))
 
 
-def differentiate(case):
+def differentiate(case, mode):
     values = arguments(case)
     by_value = [i for i in case.wrt if np.isscalar(values[i])]
     shadowed = [i for i in case.wrt if i not in by_value]
     for i, shadow in zip(shadowed, rv.make_zero(tuple(values[i] for i in shadowed)), strict=True):
         values[i] = rv.Duplicated(values[i], shadow)
     for i in by_value:
-        values[i] = rv.Active(values[i])
+        value = values[i]
+        values[i] = rv.Active(value) if mode == "reverse" else rv.Duplicated(value, value)
+    if mode == "forward":
+        return rv.autodiff(rv.Forward, case.kernel, *values, cache=True)
     if not getattr(case, "is_split", False):
         return rv.autodiff(rv.Reverse, case.kernel, *values, cache=True)
     rv.autodiff(rv.ReverseSplit, case.kernel, *values, cache=True)  # dropped unused
@@ -89,8 +93,8 @@ def fail_each_allocation(call, expected):
         allowed = max(allowed + refused.value, allowed * 3 // 2 if count > EVERY_ONE else 0)
 
 
-def check(case, is_native):
-    expected, gradient = getattr(case, "raises", ()), functools.partial(differentiate, case)
+def check(case, mode, is_native):
+    expected, gradient = getattr(case, "raises", ()), functools.partial(differentiate, case, mode)
     with getattr(case, "patch", contextlib.nullcontext)():
         leak_of(gradient, expected)
     allocations, held, raised = leak_of(gradient, expected)
@@ -99,10 +103,12 @@ def check(case, is_native):
     if held or any(size for _, size in failures):
         faults.append("a tape stays open")
     worst = max((count for count, _ in failures), default=0)
+    if min([allocations, *(count for count, _ in failures)]) < 0:
+        faults.append("it frees more than it allocates")
     if is_native and (allocations or worst):
         leak_of(primal := lambda: case.kernel(*arguments(case)), expected)
         own = leak_of(primal, expected)[0] + getattr(case, "leaks", 0)
-        if allocations > own:
+        if allocations > (0 if getattr(case, "is_tidy", False) else own):
             faults.append(f"it leaks {allocations} allocation(s), and the kernel {own}")
         own = max([own, *(count for count, _ in fail_each_allocation(primal, expected))])
         if worst > own:
@@ -110,7 +116,7 @@ def check(case, is_native):
     return {"faults": faults, "failures": len(failures)}
 
 
-def prepare(is_native):
+def prepare(is_native, may_compile):
     warnings.simplefilter("ignore")
     tape_exhaustion._explain = lambda refusal: "on purpose"  # parsing source is slow in valgrind
     tape_accounts.last_refusal = lambda: None
@@ -122,6 +128,7 @@ def prepare(is_native):
         tape_accounts.start_measuring()  # so that each allocation is checked against the limit
     else:
         tape_runtime.isolate_blocks()
+    if not (is_native or may_compile):
         event.register("numba:compile", NoCompiling())
 
 
@@ -130,6 +137,9 @@ def main():
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("-k", default="")
     parser.add_argument("--log", help="valgrind's, if this runs under it")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--modes", nargs="+")
+    parser.add_argument("--done", nargs="*")
     options = parser.parse_args()
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # kernels may print
@@ -137,13 +147,18 @@ def main():
     for path in options.files:
         sys.path.insert(0, str(path.parent.resolve()))
         cases += importlib.import_module(path.stem).CASES
-    prepare(not options.log)
+    prepare(not options.log, options.compile)
     gc.freeze()
-    for case in (each for each in cases if re.search(options.k, each.name)):
+    for case, mode in itertools.product(cases, options.modes):
+        name = case.name if mode == "reverse" else f"{case.name}, {mode}"
+        applies = mode == "reverse" or not getattr(case, "is_split", False)
+        if name in options.done or not (applies and re.search(options.k, name)):
+            continue
+        print(json.dumps({"starting": name}), file=reports, flush=True)
         rv.set_tape_limit("1GB")
         NoCompiling.has_refused = False
         try:
-            report = check(case, not options.log)
+            report = check(case, mode, not options.log)
         except Exception as error:
             text = f"{type(error).__name__}: {error}".splitlines()[0]
             if NoCompiling.has_refused:
@@ -154,7 +169,7 @@ def main():
                 report = {"faults": [text]}
         if options.log:
             report["log size"] = os.path.getsize(options.log)
-        print(json.dumps({"name": case.name, **report}), file=reports, flush=True)
+        print(json.dumps({"name": name, **report}), file=reports, flush=True)
 
 
 if __name__ == "__main__":

@@ -115,6 +115,10 @@ class External:
     returns an `i32` that is not zero if memory ran out. It must leave new slots zero and, for
     reverse mode, keep every slot that ever held a float, at the same offset: the reverse sweep
     asks for the payload again. If it cannot, `renumbers` says so, and reverse mode is refused.
+    A `RESHAPE` that fails must leave the container fit for its destructor.
+
+    `discard` names a `void f(ptr)` for a result, or null, that a failure leaves half made. It frees
+    what `CREATE` gave, or releases what `ALLOCATE` gave and keeps its destructor from running.
     """
 
     role: Role
@@ -123,6 +127,7 @@ class External:
     prefix: int = 0  # ALLOCATE: as for a region
     shadow: str | None = None
     renumbers: bool = False
+    discard: str | None = None
     rule: CustomRule | None = None
 
 

@@ -93,6 +93,12 @@ class Calls:
     def external(self, call: Instruction) -> External:
         return self._externals[call.callee_name or ""]
 
+    def releaser(self) -> str | None:
+        """The name of the ordinary function that releases a handle."""
+        discards = {each.discard for each in self._externals.values()}
+        names = (name for name, each in self._externals.items() if each.role is Role.RELEASE)
+        return next((name for name in names if name not in discards), None)
+
     def custom_rule(self, call: Instruction) -> CustomRule:
         rule = self.external(call).rule
         assert rule is not None

@@ -20,6 +20,7 @@ from revertase_passes.transforms.shadows import Shadows
 from revertase_passes.transforms.sinking import sink_active_values
 from revertase_passes.transforms.tangent import synthesise_tangents
 from revertase_passes.transforms.unread_stores import remove_unread_stores
+from revertase_passes.transforms.unwinding import spare_arguments, unwind_rule
 from revertase_passes.unit import Notes, Unit
 
 
@@ -132,8 +133,11 @@ def _tangent(unit: Unit) -> None:
 def _finish(unit: Unit, shadows: Shadows) -> None:
     remove_unread_stores(unit.aliases)
     for frame in shadows.frames.values():
+        if frame.function is not shadows.program.entry:
+            spare_arguments(frame.function, shadows.program.calls)
         frame.insert_checks(shadows.program.calls)
     for name in rule_functions(unit.request):
         if name in unit.module.functions:
             unit.module.functions[name].linkage = "internal"
+            unwind_rule(unit.module, unit.module.functions[name], shadows.program.calls)
     unit.forget()

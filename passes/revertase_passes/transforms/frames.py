@@ -8,10 +8,11 @@ reverses.
 from __future__ import annotations
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from revertase_passes.analysis.calls import Calls
-from revertase_passes.analysis.ownership import Release, releases_after
+from revertase_passes.analysis.ownership import Ownership, Release
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I32, I64, PTR, VOID, struct
@@ -27,6 +28,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
 from revertase_passes.transforms.cfg_edits import split_block
+from revertase_passes.transforms.unwinding import branches_that_raise, release, unwind
 
 FAILURE_CELL = struct((I32, PTR))  # a status, and what a custom rule raised
 _TAPE_PREFIXES = ("revertase.tape.", "revertase_tape_")
@@ -67,7 +69,7 @@ class Frame:
         self.allocation(builder.call(intrinsics.tape_function(self.module, how), (self.tape, held)))
 
     def insert_checks(self, calls: Calls | None = None) -> None:
-        """Given `calls`, which tells what counts references, a failure also releases its own."""
+        """Given `calls`, which tells what counts references, it releases its own on any error."""
         statuses: dict[Instruction, int | None] = dict.fromkeys(self._calls)
         for call in self._allocations:
             is_of_tape = call.calls(*_TAPE_PREFIXES)
@@ -78,19 +80,28 @@ class Frame:
             if each not in statuses and self._is_rule(each)
         )
         statuses |= dict.fromkeys(rules, OUT_OF_MEMORY)
-        if not statuses:
-            return
-        record = [each for each in self.function.arguments if each.name == "record"]
-        owned = releases_after(statuses, self.function, calls, record) if calls else {}
+        owned = self._unwind(statuses, calls) if calls else {}
         exit_for = functools.cache(self._exit)
-        for block in list(self.function.blocks):
+        for block in list(self.function.blocks) if statuses else ():
             for position, call in reversed(list(enumerate(block.instructions))):
                 if call in statuses and (owned.get(call) or call not in rules):
                     exit = exit_for(statuses[call], owned.get(call, ()))
                     self._check(block, position, exit, statuses[call] is None, call in rules)
 
+    def _unwind(
+        self, points: Collection[Instruction], calls: Calls
+    ) -> dict[Instruction, tuple[Release, ...]]:
+        """Release on the kernel's own exceptions. Returns what to release if a point fails."""
+        branches = branches_that_raise(self.function)
+        if not (points or branches):
+            return {}
+        record = [each for each in self.function.arguments if each.name == "record"]
+        ownership = Ownership({*points, *branches}, self.function, calls, record)
+        unwind(self.module, self.function, calls, branches, ownership)
+        return {point: ownership.releases(point) for point in points}
+
     def _is_rule(self, call: Instruction) -> bool:
-        """Its status goes the way of any exception, and the kernel releases nothing on that."""
+        """Its status goes the way of any exception, on which only the entry releases anything."""
         is_defined = isinstance(call.callee, Function) and not call.callee.is_declaration
         takes_tape = self.tape in call.operands and self.failure not in call.operands
         return is_defined and takes_tape and call.type is I32
@@ -99,8 +110,7 @@ class Frame:
         builder = Builder(self.function.add_block("out.of.memory" if status else "failed"))
         if status:
             builder.store(constant(I32, status), self.failure)
-        for function, value in releases:
-            builder.call(function, (value,))
+        release(self.module, builder, releases)
         builder.ret(None if self.function.result is VOID else zero(self.function.result))
         return builder.block
 

@@ -248,8 +248,10 @@ class Shadows:
         places = self.activity.aliases.places(call.operands[0])
         if is_release and not self.is_forward and any(o.origin is Origin.REGION for o in places):
             # The caller's structure may be letting go of a shadow that the reverse sweep writes.
+            # If keeping fails, it must not be between the release and the store that follows it.
+            before = Builder(builder.block, len(builder.block.instructions) - 1, builder.metadata)
             for lane in self.of(call.operands[0]):
-                frame.keep(builder, lane)
+                frame.keep(before, lane)
         self._repeat(builder, call)
 
     def _mirror_structure(self, builder: Builder, call: Instruction) -> None:

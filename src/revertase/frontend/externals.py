@@ -10,14 +10,10 @@ from revertase_passes.marks import parallel as marks
 from revertase_passes.request import External, Role
 
 _ALLOCATORS = ("alloc", "alloc_safe", "alloc_aligned", "alloc_safe_aligned")
-_ALLOCATORS_WITH_DESTRUCTOR = ("alloc_dtor", "alloc_dtor_safe")
 _INERT = External(Role.INERT)
 
 _RUNTIME = {
-    **{
-        f"NRT_MemInfo_{name}": External(Role.ALLOCATE, size=0)
-        for name in _ALLOCATORS + _ALLOCATORS_WITH_DESTRUCTOR
-    },
+    **{f"NRT_MemInfo_{name}": External(Role.ALLOCATE, size=0) for name in _ALLOCATORS},
     "NRT_MemInfo_data_fast": External(Role.PAYLOAD),
     "NRT_MemInfo_data": External(Role.PAYLOAD),
     "NRT_incref": External(Role.RETAIN),
@@ -41,19 +37,25 @@ _RUNTIME = {
 }
 
 _RESHAPE = External(Role.RESHAPE)
+_DISCARD = "revertase_handle_discard"
 
 # Those named `revertase_` are in `containers/`. A set is allocated as a list is, and its header is
 # longer.
 _CONTAINERS = {
+    "NRT_MemInfo_alloc_dtor": External(Role.ALLOCATE, discard=_DISCARD),
+    "NRT_MemInfo_alloc_dtor_safe": External(Role.ALLOCATE, discard=_DISCARD),
+    _DISCARD: External(Role.RELEASE),
     "NRT_MemInfo_new_varsize": External(Role.ALLOCATE, prefix=LIST_HEADER),
-    "NRT_MemInfo_new_varsize_dtor": External(Role.ALLOCATE, prefix=LIST_HEADER),
-    "NRT_MemInfo_varsize_realloc": External(Role.RESHAPE, shadow="revertase_varsize_grow"),
+    "NRT_MemInfo_new_varsize_dtor": External(Role.ALLOCATE, prefix=LIST_HEADER, discard=_DISCARD),
+    "revertase_varsize_resize": External(Role.RESHAPE, shadow="revertase_varsize_grow"),
     "revertase_varsize_grow": _RESHAPE,
-    "revertase_list_new": External(Role.CREATE),
+    "revertase_list_new": External(Role.CREATE, discard="revertase_list_discard"),
+    "revertase_list_discard": _INERT,
     "revertase_list_resize": _RESHAPE,
     "numba_list_base_ptr": External(Role.PAYLOAD),
     "numba_list_allocated": _INERT,
-    "revertase_dict_new": External(Role.CREATE),
+    "revertase_dict_new": External(Role.CREATE, discard="revertase_dict_discard"),
+    "revertase_dict_discard": _INERT,
     "revertase_dict_add": _RESHAPE,
     "revertase_dict_remove": _RESHAPE,
     "revertase_dict_entries": External(Role.PAYLOAD),
@@ -108,14 +110,14 @@ _ALIASES = {f"numba_{ours}{f}": f"{libm}{f}" for ours, libm in _LIBM.items() for
 
 def externals_among(declared: Collection[str]) -> dict[str, External]:
     """The roles of a module's declarations, and of the runtime that a derivative may add."""
-    if "NRT_MemInfo_varsize_realloc" in declared:
-        install_runtime()
     if any(name in declared for name in marks.MARKERS):
         from revertase.frontend.parallel.runtime import install_thread_runtime  # slow to import
 
         install_thread_runtime()
-    stand_ins = (role.shadow for name, role in _CONTAINERS.items() if name in declared)
-    declared = {*declared, *filter(None, stand_ins)}  # the lowering must know that shadows move too
+    roles = (role for name, role in _CONTAINERS.items() if name in declared)
+    if added := {name for role in roles for name in (role.shadow, role.discard) if name}:
+        install_runtime()
+    declared = {*declared, *added}  # the lowering must know what these do, too
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if _UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(BOXING, _INERT))

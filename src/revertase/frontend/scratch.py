@@ -3,6 +3,8 @@
 For `y[1:] = y[:-1]` Numba copies the source to memory from `NRT_Allocate`, which has no count and
 so cannot outlive its `NRT_Free` for a reverse sweep. Its other users, exceptions and extensions,
 may free from anywhere, and are left as they are.
+
+A list that fails to grow also keeps its storage here, since a derivative goes on to release it.
 """
 
 # mypy: disallow-subclassing-any=False
@@ -31,7 +33,11 @@ class CountedScratch(NRTContext):
 
     def free(self, builder: Any, ptr: Any) -> None:
         if sys._getframe(1).f_code in _ALLOCATES.co_consts:  # its nested `src_cleanup`
-            handle = builder.load(_open_handles.pop())
-            self.decref(builder, types.MemInfoPointer(types.voidptr), handle)
+            slot = _open_handles.pop()
+            self.decref(builder, types.MemInfoPointer(types.voidptr), builder.load(slot))
+            builder.store(slot.type.pointee(None), slot)  # or it looks owned in a later iteration
         else:
             super().free(builder, ptr)
+
+    def meminfo_varsize_realloc_unchecked(self, builder: Any, meminfo: Any, size: Any) -> Any:
+        return self._call_varsize_alloc(builder, meminfo, size, "revertase_varsize_resize")

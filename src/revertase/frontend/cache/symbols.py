@@ -19,12 +19,13 @@ from revertase.frontend.cache.errors import NotCacheableError
 _PROVIDERS = {
     r"revertase_tape_checkpoint_\w+": "revertase.frontend.checkpoints.runtime:install_runtime",
     r"revertase_tape_\w+": "revertase.frontend.tape_runtime:install_tape_runtime",
-    r"revertase_(?:list|dict|ranges|varsize)_\w+": (
+    r"revertase_(?:list|dict|ranges|varsize|handle)_\w+": (
         "revertase.frontend.containers.runtime:install_runtime"
     ),
     r"revertase_([sdcz](?:getrf|getrs|trmm|trsm))": "revertase.frontend.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.frontend.linalg.runtime:install_for",
     r"revertase_parallel_\w+": "revertase.frontend.parallel.runtime:install_thread_runtime",
+    r"scipy\.special\.\w+": "revertase.frontend.special.exports:install",
     r"_ZGV\w+": "revertase.frontend.vector_math:load_vector_math",
     r"numba_parallel_for|do_scheduling_\w+|\w+_num_threads|get_thread_id|\w+_parallel_chunksize"
     r"|get_sched_size|(?:de)?allocate_sched": "numba.np.ufunc.parallel:_launch_threads",

@@ -20,6 +20,9 @@
 declare ptr @realloc(ptr, i64)
 declare void @free(ptr)
 declare ptr @NRT_MemInfo_varsize_realloc(ptr, i64)
+declare void @NRT_decref(ptr)
+declare void @numba_list_free(ptr)
+declare void @numba_dict_free(ptr)
 declare i32 @numba_list_new(ptr, i64, i64)
 declare i32 @numba_dict_new_sized(ptr, i64, i64, i64)
 declare i64 @numba_dict_lookup(ptr, ptr, i64, ptr)
@@ -31,7 +34,55 @@ declare { i64, i1 } @llvm.smul.with.overflow.i64(i64, i64)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
+; ---- What a failure leaves half made
+
+; Numba calls a type's own destructor through the handle's third word, if that is not null.
+define void @revertase_handle_discard(ptr %handle) {
+entry:
+  %nothing = icmp eq ptr %handle, null
+  br i1 %nothing, label %done, label %release
+release:
+  %own.at = getelementptr %meminfo, ptr %handle, i64 0, i32 2
+  store ptr null, ptr %own.at
+  call void @NRT_decref(ptr %handle)
+  br label %done
+done:
+  ret void
+}
+
+define void @revertase_list_discard(ptr %list) {
+  call void @unless_null(ptr @numba_list_free, ptr %list)
+  ret void
+}
+
+define void @revertase_dict_discard(ptr %dict) {
+  call void @unless_null(ptr @numba_dict_free, ptr %dict)
+  ret void
+}
+
+define internal void @unless_null(ptr %free, ptr %container) {
+entry:
+  %nothing = icmp eq ptr %container, null
+  br i1 %nothing, label %done, label %call
+call:
+  call void %free(ptr %container)
+  br label %done
+done:
+  ret void
+}
+
 ; ---- Reflected lists
+
+define ptr @revertase_varsize_resize(ptr %handle, i64 %size) {
+entry:
+  %data.at = getelementptr %meminfo, ptr %handle, i64 0, i32 3
+  %old = load ptr, ptr %data.at
+  %new = call ptr @NRT_MemInfo_varsize_realloc(ptr %handle, i64 %size)
+  %failed = icmp eq ptr %new, null
+  %data = select i1 %failed, ptr %old, ptr %new  ; Numba forgets it, but the destructor needs it
+  store ptr %data, ptr %data.at
+  ret ptr %new
+}
 
 define i32 @revertase_varsize_grow(ptr %handle, i64 %size) {
 entry:
@@ -40,9 +91,7 @@ entry:
   %fits = icmp ule i64 %size, %old.size
   br i1 %fits, label %done, label %grow
 grow:
-  %data.at = getelementptr %meminfo, ptr %handle, i64 0, i32 3
-  %old = load ptr, ptr %data.at
-  %new = call ptr @NRT_MemInfo_varsize_realloc(ptr %handle, i64 %size)
+  %new = call ptr @revertase_varsize_resize(ptr %handle, i64 %size)
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %clear
 clear:
@@ -53,7 +102,6 @@ clear:
 done:
   ret i32 0
 fail:
-  store ptr %old, ptr %data.at  ; Numba has forgotten it, but the destructor needs it
   ret i32 -1
 }
 
