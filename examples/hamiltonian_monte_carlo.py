@@ -59,7 +59,7 @@ def exact_density(taus):
 def draw(tau, grid, density):
     figure, (trace, spread) = plt.subplots(1, 2, figsize=(9, 2.9), layout="constrained")
     trace.plot(tau[:500], color="C1", linewidth=0.8)
-    trace.set(title="The first 500 draws", xlabel="draw", ylabel="tau")
+    trace.set(title="500 successive draws", xlabel="draw", ylabel="tau")
     spread.hist(tau, np.arange(0, grid[-1], 0.5), density=True, color="C1", label="HMC")
     spread.plot(grid, density, "k", label="exact")
     spread.set(title="Posterior density", xlabel="tau", xlim=(0, 20))

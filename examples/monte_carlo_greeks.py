@@ -44,16 +44,18 @@ def black_scholes_greeks(spot, rate, years, volatility):
     return norm.cdf(d1), rho, (vega * sigma / 2 + rho * rate) / years, by_week
 
 
-def draw(spots, found, exact):
+def draw(spots, found):
     figure, (delta, rho, vega) = plt.subplots(1, 3, figsize=(9, 2.9), layout="constrained")
-    middle = len(spots) // 2
-    for table, style, label in (exact, "k-", "Black-Scholes"), (found, "C1.", "Monte Carlo"):
-        delta.plot(spots, [row[0] for row in table], style, label=label)
-        rho.plot(spots, [row[1] for row in table], style)
-        vega.plot(np.arange(1, 53), table[middle][3], style)
+    fine = np.linspace(spots[0], spots[-1], 81)
+    exact = [black_scholes_greeks(spot, RATE, YEARS, VOLATILITY) for spot in fine]
+    series = (fine, exact, "k-", "Black-Scholes"), (spots, found, "C1o", "Monte Carlo")
+    for points, table, style, label in series:
+        delta.plot(points, [row[0] for row in table], style, markersize=4, label=label)
+        rho.plot(points, [row[1] for row in table], style, markersize=4)
+        vega.plot(np.arange(1, 53), table[len(table) // 2][3], style, markersize=3)
     delta.set(title="Delta", xlabel="spot")
     rho.set(title="Rho", xlabel="spot")
-    vega.set(title=f"Vega, at a spot of {spots[middle]:.0f}", xlabel="week")
+    vega.set(title=f"Vega, at a spot of {np.median(spots):.0f}", xlabel="week")
     delta.legend(frameon=False)
     figure.savefig("monte_carlo_greeks.png")
 
@@ -66,7 +68,7 @@ def main(paths=300_000):
         ("delta", "rho", "-theta", "vega"), found[4], exact[4], strict=True
     ):
         print(f"{name:>6} {np.sum(ours):7.3f}   Black-Scholes {np.sum(theirs):7.3f}")
-    draw(spots, found, exact)
+    draw(spots, found)
     return found, exact
 
 
