@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 _ANALYSIS = (
-    *("prepare", "promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
+    *("promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
     *("index-wraps", "zero-checks", "jam", "checkpoints"),
     *("aliases", "types", "activity", "parallel-obstacles"),
 )
@@ -58,15 +58,26 @@ class Stage:
 Observer = Callable[[Stage], object]
 
 
-def differentiate(request: Request, observe: Observer | None = None) -> Derivative:
-    """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching."""
+def differentiate(
+    request: Request,
+    observe: Observer | None = None,
+    admit: Callable[[int, int], None] | None = None,
+) -> Derivative:
+    """LLVM verifies all that it is given. Our own verifier runs too if somebody is watching.
+
+    `admit` is told how many instructions and blocks `prepare` leaves, and may raise.
+    """
     unit = Unit(request.ir, request)
-    analysis: Sequence[str] = _ANALYSIS
     if observe or request.check_finite:
-        analysis = ("name-lines", *analysis)
+        run_on(unit, ["name-lines", "prepare"], observe)
     elif prepared := _last_prepared.pop((request.ir, request.entry), None):
-        unit.module, analysis = prepared, analysis[1:]
-    run_on(unit, analysis, observe)
+        unit.module = prepared
+    else:
+        run_on(unit, ["prepare"], observe)
+    if admit:
+        sizes = [len(each.instructions) for fn in unit.module.definitions() for each in fn.blocks]
+        admit(sum(sizes), len(sizes))
+    run_on(unit, _ANALYSIS, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
     synthesis = ["tangent" if request.mode is Mode.FORWARD else "adjoint"]

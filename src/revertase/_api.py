@@ -10,6 +10,7 @@ from revertase.errors import (
     NotDifferentiableError,
     RevertaseError,
     RuleError,
+    SizeError,
 )
 from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
@@ -34,6 +35,7 @@ __all__ = [
     "ReverseWithPrimal",
     "RevertaseError",
     "RuleError",
+    "SizeError",
     "autodiff",
     "check_forward",
     "check_reverse",

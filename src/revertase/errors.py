@@ -21,6 +21,10 @@ class RuleError(NotDifferentiableError):
     """A custom rule does not fit its function."""
 
 
+class SizeError(RevertaseError):
+    """A kernel or a call is past a limit on size, and would take very long to compile."""
+
+
 class InternalError(RevertaseError):
     """A fault in revertase. `reproducer` is a directory that holds what the passes were given."""
 

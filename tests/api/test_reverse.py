@@ -285,7 +285,7 @@ def test_a_derivative_is_compiled_once_and_the_kernel_is_left_alone(monkeypatch)
     requests = []
     differentiate = pipeline.differentiate
     monkeypatch.setattr(
-        pipeline, "differentiate", lambda r, o: requests.append(r) or differentiate(r, o)
+        pipeline, "differentiate", lambda r, *rest: requests.append(r) or differentiate(r, *rest)
     )
     kernel = njit(lambda x: math.sqrt(x))
     assert autodiff(Reverse, kernel, Active(4.0)) == (0.25,)

@@ -16,6 +16,7 @@ from revertase.diagnostics.reproducers import save_reproducer, summary
 from revertase.errors import InternalError, RevertaseError
 from revertase.frontend.binding import Binding, Call
 from revertase.frontend.facts import Facts
+from revertase.frontend.stack import with_room
 from revertase_passes.request import Request
 
 P = ParamSpec("P")
@@ -28,8 +29,9 @@ _NEVER_OURS = (RevertaseError, NumbaError, MemoryError, Warning)
 
 
 def reports_faults(function: Callable[P, T]) -> Callable[P, T]:
-    """For a function that compiles, and runs no kernel."""
+    """For a function that compiles, and runs no kernel. It gets a large stack too."""
 
+    @with_room
     @functools.wraps(function)
     def reporting(*args: P.args, **kwargs: P.kwargs) -> T:
         try:

@@ -137,7 +137,7 @@ class CallEntry(_Entry):
 
         watch(plan.facts.program, self._forget)
         result = invocation.return_type(plan)
-        return compile_wrapper(value_types, result, emit, nogil=self._call.releases_gil)
+        return compile_wrapper(plan, value_types, result, emit)
 
 
 class PullbackEntry(_Entry):
@@ -161,8 +161,8 @@ class PullbackEntry(_Entry):
         value_types = (invocation.FRAME_HANDLE, *seed_types)
         with compiling():
             if value_types not in self._functions:
-                result, nogil = invocation.gradients_type(plan), plan.call.releases_gil
-                make = functools.partial(compile_wrapper, value_types, result, emit, nogil=nogil)
+                result = invocation.gradients_type(plan)
+                make = functools.partial(compile_wrapper, plan, value_types, result, emit)
                 self._add(value_types, fetch(plan.related(plan.tag, value_types), make))
             return self._functions[value_types]
 

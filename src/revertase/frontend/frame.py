@@ -7,7 +7,8 @@ a call is the same.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +23,8 @@ from revertase.frontend.checkpoints.marks import DIVERGENCE
 from revertase.frontend.emission import RAISED, RETURNED_NONE, call_external
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
+from revertase.frontend.size_limits import count_values
+from revertase.frontend.stack import FEW_VALUES
 from revertase.frontend.target import RawContext
 from revertase.modes import Mode
 from revertase.tape_exhaustion import TapeMemoryError
@@ -47,6 +50,9 @@ class Frame:
         self.context, self.builder, self.plan = context, builder, plan
         self.lanes = range(plan.call.width)
         self.is_split = plan.call.mode is Mode.ReverseSplit
+        # Too much for registers, so it stays in one piece. A nested one must be plain variables.
+        is_nested = isinstance(context, RawContext)
+        self.is_crowded = count_values(plan.facts.binding) > FEW_VALUES and not is_nested
         self.private = [(place, i) for place in sorted(plan.separate.private) for i in self.lanes]
         # What a tape keeps for its pullbacks, by position in the flat list of values.
         self.kept = {
@@ -76,15 +82,24 @@ class Frame:
         fields.update({("kept", at): context.get_value_type(t) for at, t in self.kept.items()})
         fields.update({(name,): POINTER for name in ("session", "tape", "record")})
         self.type = ir.LiteralStructType(fields.values())
-        self.size = WORD(context.get_abi_sizeof(self.type))
+        self._starts = _word_offsets(context, self.type.elements) if self.is_crowded else []
+        self.size = WORD(
+            8 * self._starts[-1] if self._starts else context.get_abi_sizeof(self.type)
+        )
         self._indices = {key: index for index, key in enumerate(fields)}
         self.pointer: Any = None
         self._slots: list[Any] = []
-        if not isinstance(context, RawContext):
+        if not is_nested:
             mark_embedding(builder.module)
 
     def place_at(self, memory: Any) -> None:
-        self.pointer = self.builder.bitcast(memory, self.type.as_pointer())
+        self.pointer = self.builder.bitcast(
+            memory, (WORD if self._starts else self.type).as_pointer()
+        )
+
+    def place_on_stack(self) -> None:
+        self.place_at(cgutils.alloca_once(self.builder, WORD, self._starts[-1]))
+        zero_bytes(self.builder, self.pointer, self.size)
 
     def scatter(self) -> None:
         """Make each field a zeroed variable of its own, which LLVM can keep in registers."""
@@ -108,9 +123,13 @@ class Frame:
             self.set(whole.get(*key), *key)
 
     def field(self, *key: Any) -> Any:
+        index = self._indices[key]
         if self._slots:
-            return self._slots[self._indices[key]]
-        return cgutils.gep_inbounds(self.builder, self.pointer, 0, self._indices[key])
+            return self._slots[index]
+        if self._starts:  # each mention of the frame's type would spell out all its fields
+            address = self.builder.gep(self.pointer, [WORD(self._starts[index])], inbounds=True)
+            return self.builder.bitcast(address, self.type.elements[index].as_pointer())
+        return cgutils.gep_inbounds(self.builder, self.pointer, 0, index)
 
     def get(self, *key: Any) -> Any:
         return self.builder.load(self.field(*key))
@@ -122,6 +141,24 @@ class Frame:
         """The slot of a primal, or of its shadow in a lane."""
         structure = self.context.make_array(self.plan.array_types[place])
         return structure(self.context, self.builder, ref=self.field("array", place, lane))
+
+    @contextmanager
+    def each_array(self, places: Sequence[int]) -> Iterator[Callable[[int | None], Any]]:
+        """A loop over arrays of one type, in a crowded frame. Gives their slots."""
+        builder, kind = self.builder, self.plan.array_types[places[0]]
+        starts = [WORD(self._starts[self._indices["array", place, None]]) for place in places]
+        name = builder.module.get_unique_name("slots")
+        table = cgutils.global_constant(builder, name, ir.Constant.literal_array(starts))
+        with cgutils.for_range(builder, WORD(len(places))) as loop:
+            start = builder.load(builder.gep(table, [WORD(0), loop.index]))
+            first = builder.gep(self.pointer, [start])
+            slots = builder.bitcast(first, self.context.get_value_type(kind).as_pointer())
+
+            def array(lane: int | None) -> Any:
+                slot = builder.gep(slots, [WORD(0 if lane is None else 1 + lane)])
+                return self.context.make_array(kind)(self.context, builder, ref=slot)
+
+            yield array
 
     def container(self, index: int, lane: int | None = None) -> Any:
         """The address of a container argument's value, or of its shadow's in a lane."""
@@ -179,6 +216,12 @@ class Frame:
             returned = python.call_method(session, method)
             outcome.fail_if(cgutils.is_null(self.builder, returned), PYTHON_ERROR)
             python.decref(returned)
+
+
+def _word_offsets(context: Any, fields: Sequence[Any]) -> list[int]:
+    """Where each field starts, and where the last one ends."""
+    words = {kind: -(-context.get_abi_sizeof(kind) // 8) for kind in dict.fromkeys(fields)}
+    return list(itertools.accumulate(map(words.__getitem__, fields), initial=0))
 
 
 class Outcome:

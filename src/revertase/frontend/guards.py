@@ -8,9 +8,11 @@ which is exact, before anything is written.
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -34,6 +36,8 @@ from revertase.frontend.structure import Part, nodes
 from revertase.memory import byte_bounds
 from revertase_passes.request import NO_SHADOW_MEMORY
 
+_AddRange = Callable[..., None]  # as `Ranges.add`
+
 _ALIGNMENT = 32
 _MOST_COMPARISONS = 100
 
@@ -47,34 +51,79 @@ def needs_slow_path(frame: Frame, from_python: bool) -> Any:
     builder, plan = frame.builder, frame.plan
     if plan.containers or (from_python and _has_unreflected_adjoints(frame)):
         return cgutils.true_bit
-    doubts = [cgutils.false_bit]
-    exclusive: list[tuple[Any, Any]] = []
-    shared: list[tuple[Any, Any]] = []
-    for place, leaf in enumerate(plan.facts.arrays):
-        primal = frame.array(place)
-        shadows = [frame.array(place, lane) for lane in frame.lanes if leaf.is_active]
-        is_written = place in plan.separate.written
-        layout = plan.array_types[place].layout
-        range_of = address_range if layout == "A" else _contiguous_range
-        (exclusive if is_written else shared).append(range_of(builder, primal))
-        for lane, shadow in enumerate(shadows):
-            is_alike = layout != "A" and _layout_of_shadow(leaf, lane) == layout
-            exclusive.append((_contiguous_range if is_alike else address_range)(builder, shadow))
+    constants = [tuple(map(WORD, byte_bounds(each))) for each in plan.facts.program.live_arrays]
+    if frame.is_crowded or plan.facts.holdings.roots:
+        ranges = Ranges(builder)
+        for bounds in constants:
+            ranges.add(bounds, is_exclusive=False)
+        check = _check_in_loops if frame.is_crowded else _check_each
+        doubts = check(frame, from_python, ranges.add)
+        return any_of(builder, [*doubts, containers_differ(frame, ranges), ranges.any_meet()])
+    exclusive: list[Any] = []
+    shared: list[Any] = constants
+
+    def add(bounds: Any, *, is_exclusive: bool) -> None:
+        (exclusive if is_exclusive else shared).append(bounds)
+
+    doubts = _check_each(frame, from_python, add)
+    return any_of(builder, [*doubts, _any_overlap(builder, exclusive, shared)])
+
+
+class _Checks(NamedTuple):
+    """All that decides which code checks an array."""
+
+    type: Any
+    is_written: bool
+    are_alike: tuple[bool, ...]  # for each shadow, whether it is contiguous as its primal is
+    is_unboxed: bool
+
+    @classmethod
+    def of(cls, frame: Frame, place: int, from_python: bool) -> _Checks:
+        plan = frame.plan
+        leaf, kind = plan.facts.arrays[place], plan.array_types[place]
+        lanes = frame.lanes if leaf.is_active else ()
+        are_alike = (
+            kind.layout != "A" and _layout_of_shadow(leaf, i) == kind.layout for i in lanes
+        )
+        is_unboxed = from_python and isinstance(leaf.part.type, types.Array)
+        return cls(kind, place in plan.separate.written, tuple(are_alike), is_unboxed)
+
+    def emit(self, builder: Any, array: Callable[[int | None], Any], add: _AddRange) -> list[Any]:
+        """The doubts about it. `array` gives the slot of the primal, or of a lane."""
+        primal, shadows = array(None), [array(lane) for lane in range(len(self.are_alike))]
+        range_of = address_range if self.type.layout == "A" else _contiguous_range
+        add(range_of(builder, primal), is_exclusive=self.is_written)
+        doubts = []
+        for shadow, is_alike in zip(shadows, self.are_alike, strict=True):
+            range_of = _contiguous_range if is_alike else address_range
+            add(range_of(builder, shadow), is_exclusive=True)
             doubts.append((shapes_differ if is_alike else differ)(builder, primal, shadow))
-        if shadows and layout == "A":
+        if shadows and self.type.layout == "A":
             doubts.append(may_overlap_itself(builder, primal))
-        if from_python and isinstance(leaf.part.type, types.Array):
-            doubts += [is_swapped(builder, array) for array in (primal, *shadows)]
-    for array in plan.facts.program.live_arrays:
-        low, high = byte_bounds(array)
-        shared.append((WORD(low), WORD(high)))
-    if not plan.facts.holdings.roots:
-        return any_of(builder, [*doubts, _any_overlap(builder, exclusive, shared)])
-    ranges = Ranges(builder)
-    for is_exclusive, fixed in ((True, exclusive), (False, shared)):
-        for bounds in fixed:
-            ranges.add(bounds, is_exclusive=is_exclusive)
-    return any_of(builder, [*doubts, containers_differ(frame, ranges), ranges.any_meet()])
+        if self.is_unboxed:
+            doubts += [is_swapped(builder, each) for each in (primal, *shadows)]
+        return doubts
+
+
+def _check_each(frame: Frame, from_python: bool, add: _AddRange) -> list[Any]:
+    doubts = []
+    for place in range(len(frame.plan.facts.arrays)):
+        checks = _Checks.of(frame, place, from_python)
+        doubts += checks.emit(frame.builder, functools.partial(frame.array, place), add)
+    return doubts
+
+
+def _check_in_loops(frame: Frame, from_python: bool, add: _AddRange) -> list[Any]:
+    """Arrays that take the same checks share their code."""
+    builder, groups = frame.builder, defaultdict(list)
+    for place in range(len(frame.plan.facts.arrays)):
+        groups[_Checks.of(frame, place, from_python)].append(place)
+    doubt = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    for checks, places in groups.items():
+        with frame.each_array(places) as array:
+            doubts = checks.emit(builder, array, add)
+            builder.store(any_of(builder, [builder.load(doubt), *doubts]), doubt)
+    return [builder.load(doubt)]
 
 
 def _layout_of_shadow(leaf: Leaf, lane: int) -> str | None:

@@ -81,7 +81,7 @@ class _Invocation:
 
     def combined(self) -> Any:
         frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
-        frame.scatter()
+        (frame.place_on_stack if frame.is_crowded else frame.scatter)()
         self.operands.fill_frame()
         if self.plan.facts.is_result_active and not mode.is_forward:
             for lane in frame.lanes:
@@ -91,6 +91,10 @@ class _Invocation:
             shadows.load(outcome)
             self._run()
             shadows.store(outcome)
+        elif frame.is_crowded:
+            self._choose_sweeps()
+            self._run()
+            frame.call_session("store", outcome)
         else:
             self._run_plain_or_slow()
         if mode.is_forward:
@@ -189,7 +193,7 @@ class _Invocation:
         self.operands.fill_frame()
 
     def _choose_sweeps(self) -> None:
-        """Check a split call, and make the shadows that are missing."""
+        """Check the call, and make the shadows that are missing."""
         frame, builder, plan, outcome = self.frame, self.builder, self.plan, self.outcome
         is_doubtful = guards.needs_slow_path(frame, self.from_python)
         with builder.if_else(is_doubtful, likely=False) as (doubtful, plain):

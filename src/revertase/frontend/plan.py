@@ -23,7 +23,9 @@ from revertase.frontend.facts import Facts, gather_facts
 from revertase.frontend.frozen import check_frozen
 from revertase.frontend.layouts import WORD
 from revertase.frontend.raw_memory import array_words, view_at
+from revertase.frontend.size_limits import check_arguments
 from revertase.frontend.slow_path import never_plain, settle
+from revertase.frontend.stack import with_room
 from revertase.frontend.structure import as_array, numpy_dtype
 from revertase.frontend.versions import Version, compile_version
 from revertase.memory import Array
@@ -36,8 +38,10 @@ FUNCTION_WORDS = 2
 _PARENT, _DATA, _SHAPE = 1, 4, 5
 
 
+@with_room
 def facts_for(call: Call, value_types: Sequence[Any]) -> Facts:
     binding = bind(call, value_types)
+    check_arguments(binding)
     with global_compiler_lock:
         remember(Dependencies(call.kernel, binding.signature))
     program = extract(call.kernel, binding.signature)

@@ -50,6 +50,7 @@ from revertase.frontend.raw_library import (
 )
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
+from revertase.frontend.size_limits import check_source
 from revertase.frontend.substitutes import loops_for, lowering_for, value_for
 from revertase.frontend.target_switch import TARGET, TargetSwitch, ufuncs_on_cpu
 
@@ -225,6 +226,7 @@ def twin_of(original: Any) -> Twin:
     source: Any = value_for(original)
     twins: dict[Any, Twin] = _user_twins[-1] if is_users(source.py_func) else _library_twins
     if original not in twins:
+        check_source(source.py_func)
         pipeline = source._compiler.pipeline_class
         make = private_jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
         twins[original] = make(source.py_func)

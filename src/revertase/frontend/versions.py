@@ -19,6 +19,8 @@ from revertase.frontend.facts import OBJECTS, Facts, Usage, build_request
 from revertase.frontend.jit import compile_module
 from revertase.frontend.observation import observed
 from revertase.frontend.rules.linking import with_bodies, with_helpers, with_rules
+from revertase.frontend.size_limits import check_code
+from revertase.frontend.stack import with_room
 from revertase.frontend.structure import as_array
 from revertase.frontend.vector_math import vector_functions
 from revertase.modes import Mode
@@ -56,6 +58,7 @@ class Version:
         return vars(replace(self, derivative=outline, report=None))
 
 
+@with_room
 def compile_version(
     facts: Facts, groups: Groups = (), *, explain: bool = False, is_nested: bool = False
 ) -> Version:
@@ -67,7 +70,8 @@ def compile_version(
     request = with_rules(request, facts.program.declarations)
     request = request if is_nested else with_replay(request, facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
-        derivative = pipeline.differentiate(request, observation.observer)
+        admit = functools.partial(check_code, facts.binding)
+        derivative = pipeline.differentiate(request, observation.observer, admit)
         written, private = _places(facts, groups, derivative)
         sweeps: tuple[Export, ...] = ()
         if is_nested:

@@ -12,7 +12,11 @@ from numba.core import funcdesc, registry
 from numba.core.environment import Environment
 
 from revertase.frontend.cache.portable import PortableLibrary
+from revertase.frontend.plan import Plan
+from revertase.frontend.size_limits import count_values
+from revertase.frontend.stack import FEW_VALUES, builtin_with_room
 from revertase.frontend.target import default_flags
+from revertase_passes.lowering.pieces import PIECE
 
 Emitter = Callable[[Any, Any, Sequence[Any]], Any]  # context, builder, values -> a new reference
 
@@ -24,10 +28,12 @@ class Wrapper:
     library: PortableLibrary
     descriptor: Any
     environment: Any
+    is_deep: bool = False  # whether a call may take much of a small stack
 
     def function(self) -> Any:
         context = registry.cpu_target.target_context
-        return context.get_executable(self.library, self.descriptor, self.environment)
+        function = context.get_executable(self.library, self.descriptor, self.environment)
+        return builtin_with_room(function) if self.is_deep else function
 
 
 class LightLibrary(PortableLibrary):
@@ -59,7 +65,7 @@ class _WrapperLibrary(LightLibrary):
 
 
 def compile_wrapper(
-    value_types: tuple[Any, ...], result: Any, emit: Emitter, *, nogil: bool
+    plan: Plan, value_types: tuple[Any, ...], result: Any, emit: Emitter
 ) -> Wrapper:
     base = registry.cpu_target.target_context
     base.typing_context.refresh()
@@ -83,6 +89,9 @@ def compile_wrapper(
         context.call_conv.return_value(builder, returned)
         context.post_lowering(module, library)
         library.add_ir_module(module)
+        nogil = plan.call.releases_gil
         context.create_cpython_wrapper(library, descriptor, environment, None, release_gil=nogil)
     library.finalize()
-    return Wrapper(library, descriptor, environment)
+    is_deep = count_values(plan.facts.binding) > FEW_VALUES
+    is_large = PIECE in plan.separate.derivative.lowered
+    return Wrapper(library, descriptor, environment, is_deep or is_large)
