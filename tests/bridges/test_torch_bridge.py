@@ -252,6 +252,11 @@ def test_an_input_that_changes_before_the_backward_pass():
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         repeated.backward()
 
+    array, k = np.array([1.0, 2.0]), tensor(1)[0]
+    value = cubes(array, k)
+    array[:] = 0
+    assert torch.autograd.grad(value, k)[0] == 9
+
 
 def test_a_tape_goes_with_the_graph():
     x = tensor(1, 2)

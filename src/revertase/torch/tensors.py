@@ -42,7 +42,8 @@ def as_tensor(leaf: Any, skeleton: Skeleton, index: int) -> torch.Tensor:
         else:
             return leaf
     elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.name in _NAMES:
-        return torch.from_numpy(np.require(leaf, leaf.dtype.name, ("C", "W", "A", "E")))
+        # A copy, since autograd would not notice a change before the backward pass.
+        return torch.from_numpy(np.array(leaf, leaf.dtype.name, order="C"))
     else:
         for kind, dtype in _NUMBERS:
             if isinstance(leaf, kind):
