@@ -76,7 +76,7 @@ class _Taped(_Repeated):
     def forward(ctx: Any, task: Task, *tensors: torch.Tensor) -> Tensors:
         ctx.step = task.step
         recording = Recording(task, _active(ctx))
-        outputs = torch.compiler.disable(recording.forward)(tensors)
+        outputs: Tensors = torch.compiler.disable(recording.forward)(tensors)
         holder, ctx.recording = held_by_tensor(recording)
         _remember(ctx, task, tensors, outputs, holder)
         return outputs
@@ -86,7 +86,7 @@ class _Taped(_Repeated):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Optionals:
         recording, seeds = ctx.recording(), _seeds(ctx, gradients)
         if recording is None or torch.is_grad_enabled() or not seeds or not _are_plain(seeds):
-            return tuple(_Repeated.backward(ctx, *gradients))
+            return _Repeated.backward(ctx, *gradients)
         return _by_argument(ctx, _active(ctx), recording.backward(seeds))
 
 
