@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from revertase import cuda_arrays
 from revertase.closures import captured_values, with_captured_values
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.contents import Contents
@@ -24,11 +25,11 @@ def make_zero(value: T) -> T:
     """A zero shadow of `value`. Parts that are shared, or overlap, are so in the shadow too.
 
     Integers, strings and functions that capture no data are carried along. An array's shadow has
-    its strides.
+    its strides. That of a device array, from any library, is a Numba device array.
     """
     structure = _Structure(value)
     arrays = [array for array in structure.arrays if float_views(array)]
-    made = _zeros_by_id(arrays)
+    made = _zeros_by_id(arrays) | cuda_arrays.zero_shadows(structure.device_arrays)
     for array in arrays:
         if array.dtype.fields is not None:  # a record keeps its integers
             made[id(array)][...] = array
@@ -52,6 +53,7 @@ def zero_(shadow: object) -> None:
     is_frozen = any(float_views(array) and not array.flags.writeable for array in arrays)
     if is_frozen or any(float_views(h.view) and h.is_frozen for h in structure.contents.arrays):
         raise ActivityError("the shadow holds a read-only array. Use make_zero(value).")
+    cuda_arrays.clear(structure.device_arrays)
     for array in arrays:
         _clear(array)
     for container in structure.contents.containers.values():
@@ -67,6 +69,25 @@ def deep_copy(value: T) -> T:
         made[id(array)][...] = array
     made |= {id(part): part.copy() for part in structure.parts if isinstance(part, np.void)}
     return cast(T, structure.rebuild(made, structure.contents.copies(made)))
+
+
+def on_host(value: T) -> tuple[T, list[Array]]:
+    """`value` with a NumPy copy in place of each device array, and those copies."""
+    structure = _Structure(value)
+    copies = cuda_arrays.to_host(structure.device_arrays)
+    return _replacing(structure, structure.device_arrays, copies), copies
+
+
+def on_device(value: T, arrays: list[Array]) -> T:
+    """`value` with a copy on the device in place of each of `arrays`."""
+    return cast(T, _replacing(_Structure(value), arrays, cuda_arrays.to_device(arrays)))
+
+
+def _replacing(structure: _Structure, old: list[Any], new: list[Any]) -> Any:
+    if not old:
+        return structure.parts[0]
+    made = dict(zip(map(id, old), new, strict=True))
+    return structure.rebuild(made, structure.contents.containers)
 
 
 def held_floats(name: str, value: object) -> dict[str, Array] | None:
@@ -111,6 +132,7 @@ class _Structure:
                     seen.add(id(item))
                     self.parts.append(item)
         self.arrays = [part for part in self.parts if isinstance(part, np.ndarray)]
+        self.device_arrays = list(filter(cuda_arrays.is_device_array, self.parts))
         self.arrays += [held.view for held in self.contents.arrays]
 
     def zero_scalars(self) -> dict[int, Any]:
@@ -190,4 +212,5 @@ def _is_leaf(value: object) -> bool:
         return not value.dtype.hasobject
     if isinstance(value, set | frozenset):
         return all(isinstance(item, _CARRIED) and not isinstance(item, _INEXACT) for item in value)
-    return isinstance(value, _INEXACT | _CARRIED | np.random.Generator) or is_untyped(value)
+    is_plain = isinstance(value, _INEXACT | _CARRIED | np.random.Generator)
+    return is_plain or is_untyped(value) or cuda_arrays.is_device_array(value)

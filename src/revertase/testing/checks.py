@@ -28,7 +28,7 @@ def check_reverse(
     The arguments are as for `autodiff`, and are left as they were. For random seeds `w` on the
     result and on the arguments' final contents, the adjoints must satisfy the dot-product identity
     `(J'w) . v = w . (J v)`, with `J v` from five-point differences. The result and the mutation
-    must be those of a plain call.
+    must be those of a plain call. For a CUDA kernel, `f` is `kernel[blocks, threads]`.
     """
     subject = Subject(f, args, is_forward=False)
     is_combined = subject.is_result_const or isinstance(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from revertase.leaves import SCALAR, map_leaves, named_leaves, real_views
 from revertase.memory import element_addresses
-from revertase.shadows import make_zero
+from revertase.shadows import make_zero, on_device, on_host
 
 T = TypeVar("T")
 Vector = NDArray[np.float64]
@@ -22,10 +22,11 @@ def rand_tangent(value: T, rng: np.random.Generator | int | None = None) -> T:
 
     `rng` is a generator or a seed. Without one, each call gives different numbers.
     """
-    shadow = {"value": make_zero(value)}
+    hosted, copies = on_host(make_zero(value))
+    shadow = {"value": hosted}
     floats = Floats(shadow)
     numbers = np.random.default_rng(rng).standard_normal(floats.size)
-    return cast(T, floats.write(shadow, numbers)["value"])
+    return cast(T, on_device(floats.write(shadow, numbers)["value"], copies))
 
 
 def leaves_of(roots: Named) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from revertase.annotations import (
     DuplicatedNoNeed,
     Shadowed,
 )
+from revertase.cuda_arrays import is_launch
 from revertase.differentiation import autodiff, with_captures_live
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.binding import Call
@@ -46,13 +47,20 @@ class Subject:
     def __init__(self, f: object, args: Sequence[Any], is_forward: bool) -> None:
         if isinstance(f, Annotation):
             f, args = with_captures_live(f, args)
-        self._kernel = as_dispatcher(f)
+        if is_launch(f):
+            from revertase.testing import launches  # which imports CUDA
+
+            args, function = launches.with_host_arrays(args), launches.kernel_of(f)
+            self._kernel, self._differentiate = launches.primal(f), launches.derivative(f)
+        else:
+            self._kernel = function = as_dispatcher(f)
+            self._differentiate = lambda mode, *rest: autodiff(mode, function, *rest)
         has_activity = bool(args) and (args[0] is Active or args[0] is Const)
         self._activity = list(args[:has_activity])
         self.is_result_const = self._activity == [Const]
         annotated = [a if isinstance(a, Annotation) else Const(a) for a in args[has_activity:]]
         kinds = tuple(map(type, annotated))
-        names = Call(Mode.Reverse, self._kernel, None, kinds, ()).argument_names()
+        names = Call(Mode.Reverse, function, None, kinds, ()).argument_names()
         self.kinds = dict(zip(names, kinds, strict=True))
         self.is_batched = BatchDuplicated in kinds
         self._is_forward = is_forward
@@ -179,7 +187,7 @@ class Subject:
             return Active(values[name]) if kind is Active else Const(values[name])
 
         arguments = [annotate(name, kind) for name, kind in self.kinds.items()]
-        return autodiff(mode, self._kernel, *self._activity, *arguments)
+        return self._differentiate(mode, *self._activity, *arguments)
 
 
 def _as_float(_: str, leaf: Any) -> Any:

@@ -1,0 +1,162 @@
+"""Write a module in the IR that NVVM reads, which is LLVM 7's: typed pointers, fewer intrinsics.
+
+Every pointer becomes an `i8*`, and is cast where it is used.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from revertase_passes.gpu import nvvm
+from revertase_passes.gpu.libdevice import libdevice_name
+from revertase_passes.gpu.older_intrinsics import with_older_intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.printer import print_function
+from revertase_passes.ir.spelling import global_reference
+from revertase_passes.ir.types import I8, I64, PTR, Type
+from revertase_passes.ir.values import (
+    Constant,
+    Function,
+    Instruction,
+    Module,
+    Value,
+    Variable,
+    constant,
+    i64,
+    int_of,
+)
+from revertase_passes.transforms.dead_code import remove_dead_code, remove_dead_globals
+
+_FLAGS = {
+    **dict.fromkeys(("add", "sub", "mul", "shl"), ("nuw", "nsw")),
+    **dict.fromkeys(("sdiv", "udiv", "lshr", "ashr"), ("exact",)),
+    **dict.fromkeys(("load", "store"), ("volatile",)),
+    "getelementptr": ("inbounds",),
+}
+_BULK = re.compile(r"(@llvm\.mem(?:set|cpy|move))((?:\.p0)+)")
+_PARAMETER = re.compile(r"(?:[^,{\[]|\{[^}]*\}|\[[^\]]*\])+")
+
+
+def in_nvvm_dialect(module: Module, symbols: nvvm.Symbols, prefix: str) -> str:
+    """All but the module's header. The names of its variables start with `prefix`."""
+    for function in module.definitions():
+        nvvm.rewrite(function, lambda builder, each: with_older_intrinsics(module, builder, each))
+        remove_dead_code(function)
+    remove_dead_globals(module)
+    for function in [each for each in module.functions.values() if each.is_declaration]:
+        if function.name not in symbols.declarations and (name := libdevice_name(function)):
+            twin = module.declare(name, function.result, [a.type for a in function.arguments])
+            for caller in module.definitions():
+                caller.replace_uses({function: twin})
+    remove_dead_globals(module)
+    variables = {
+        f"{nvvm.VARIABLE}{number}": (f"{prefix}_{number}", variable)
+        for number, variable in enumerate(symbols.variables)
+        if f"{nvvm.VARIABLE}{number}" in module.functions
+    }
+    texts = [line for line in module.header if line.startswith("%")]
+    for function in module.functions.values():
+        if function.blocks:
+            _retype(function, symbols, variables)
+        function.attributes = "alwaysinline convergent" if function.blocks else ""
+        function.qualifiers = function.convention = function.result_attributes = ""
+        function.metadata = {}
+        for argument in function.arguments:
+            argument.name, argument.attributes = "v", ""
+    for function in module.functions.values():
+        if not function.name.startswith((nvvm.VARIABLE, nvvm.ASSEMBLY)):
+            declared = symbols.declarations.get(function.name) if function.is_declaration else None
+            texts.append(declared or print_function(function))
+    text = (
+        _typed("\n".join(texts)).replace("@nvvm.", "@llvm.nvvm.").replace('@"nvvm.', '@"llvm.nvvm.')
+    )
+    text = re.sub(r"(= alloca .*, align \d+), .*", r"\1", text)  # the printer adds its type
+    text = _BULK.sub(lambda match: match[1] + match[2].replace("p0", "p0i8"), text)
+    text = re.sub(
+        rf"@{nvvm.ASSEMBLY}(\d+)(\(.*\))",
+        lambda m: f"{symbols.assembly[int(m[1])]}{m[2]} convergent",
+        text,
+    )
+    return "\n".join([*(_variable(*each) for each in variables.values()), text])
+
+
+def _typed(text: str) -> str:
+    return re.sub(r"(?<![\w.%@\"])poison\b", "undef", re.sub(r"(?<![\w.%@\"])ptr\b", "i8*", text))
+
+
+@cache
+def _pointer(text: str) -> Type:
+    return Type("ptr", text, size=PTR.size, align=PTR.align, bits=PTR.bits)
+
+
+def _variable(name: str, variable: Variable) -> str:
+    space, content = nvvm.address_space(variable), variable.initialiser
+    linkage = "external" if content is None else "" if space == nvvm.SHARED_SPACE else "internal"
+    kind = "constant" if variable.is_constant else "global"
+    alignment = re.search(r", align \d+", variable.suffix)
+    return (
+        f"{global_reference(name)} = {linkage} addrspace({space}) {kind} "
+        f"{_typed(variable.content.text)} {content.text if isinstance(content, Constant) else ''}"
+        f"{alignment[0] if alignment else ''}"
+    )
+
+
+def _retype(
+    function: Function, symbols: nvvm.Symbols, variables: dict[str, tuple[str, Variable]]
+) -> None:
+    def cast(builder: Builder, address: Value, text: str) -> Value:
+        return (
+            address if text in ("i8*", "ptr") else builder.cast("bitcast", address, _pointer(text))
+        )
+
+    def change(builder: Builder, each: Instruction) -> Value | None:
+        opcode, operands = each.opcode, each.operands
+        if each.callee_name in variables:
+            name, variable = variables[each.callee_name or ""]
+            type = _pointer(f"{variable.content} addrspace({nvvm.address_space(variable)})*")
+            return builder.cast("addrspacecast", Constant(type, global_reference(name)), PTR)
+        if opcode == "alloca":
+            slot = builder.emit(each.copy())
+            slot.type = _pointer(f"{each.element}*")
+            return builder.cast("bitcast", slot, PTR)
+        if opcode == "getelementptr":
+            return _in_bytes(builder, each)
+        if opcode in ("load", "store", "atomicrmw", "cmpxchg"):
+            position = int(opcode == "store")
+            type = each.type if opcode == "load" else operands[1 - position].type
+            operands[position] = cast(builder, operands[position], f"{type}*")
+            is_natural = type.is_float or not each.align
+            align = type.align if is_natural else min(each.align, type.align)
+            each.align = align * (opcode in ("load", "store"))
+        elif declared := symbols.declarations.get(each.callee_name or ""):
+            parameters = _PARAMETER.findall(declared[declared.index("(") + 1 : -1])
+            for position, parameter in enumerate(parameters[: len(operands)]):
+                if operands[position].type.is_pointer:
+                    text = parameter[: parameter.rindex("*") + 1].strip()
+                    operands[position] = cast(builder, operands[position], text)
+        return None
+
+    nvvm.rewrite(function, change)
+    for block in function.blocks:
+        block.name = "b"
+        for each in block.instructions:
+            each.name, each.call, each.metadata = "v", None, {}
+            each.flags = tuple(flag for flag in each.flags if flag in _FLAGS.get(each.opcode, ()))
+
+
+def _in_bytes(builder: Builder, address: Instruction) -> Value:
+    pointer, type = address.operands[0], address.element
+    distance: Value = i64(0)
+    for position, index in enumerate(address.operands[1:]):
+        if position and type.kind == "struct":
+            type, offset = type.member(int_of(index) or 0)
+            distance = builder.add(distance, i64(offset))
+            continue
+        type, number = type.elements[0] if position else type, int_of(index)
+        wide = builder.cast("sext", index, I64) if number is None else constant(I64, number)
+        distance = builder.add(distance, builder.mul(wide, i64(type.size)))
+    operands = (pointer, distance)
+    return builder.emit(
+        Instruction("getelementptr", PTR, operands, element=I8, flags=address.flags)
+    )

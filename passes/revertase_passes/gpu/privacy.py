@@ -1,0 +1,197 @@
+"""Proofs that no two threads reach the same address.
+
+`y[cuda.grid(1)]` is private in a launch of one dimension and not in one of two, and `a[i * n + j]`
+only while `j < n`. So a claim is made once, and judged for each launch from its numbers. It holds
+if the addresses are like numerals: each digit's step clears all that the lower digits reach.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.signs import implied_comparisons
+from revertase_passes.gpu.contract import Launch
+from revertase_passes.gpu.digits import Digits, Form, operands_first
+from revertase_passes.gpu.intake import AXES, DYNAMIC_SIZE
+from revertase_passes.gpu.short_loops import Control
+from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.integers import INVERSE
+from revertase_passes.ir.values import Block, Function, Instruction, Value
+
+_MOST_GUARDS = 16
+_Terms = frozenset[tuple[Value, int]]
+
+
+class _Guard(NamedTuple):
+    """That `left <= right + slack`."""
+
+    left: Value
+    right: Value
+    slack: int
+    is_unsigned: bool
+
+
+class _Access(NamedTuple):
+    address: Value
+    size: int
+    guards: tuple[_Guard, ...]
+
+
+@dataclass(frozen=True)
+class _Claim:
+    accesses: tuple[_Access, ...]
+    is_within_block: bool  # each block has memory of its own
+    counter: Value | None  # the iterations of its loop are apart too
+
+
+def address_of(access: Instruction) -> Value:
+    return access.operands[access.opcode == "store"]
+
+
+class Privacy:
+    """Needs canonical form while claims are made. `positions` has those of the registers."""
+
+    def __init__(self, function: Function, positions: Mapping[str, int]) -> None:
+        self._dominators = Dominators(function)
+        loops = LoopForest(function, self._dominators).loops
+        self._trips: dict[Value, Value | None] = {loop.counter: loop.trips for loop in loops}
+        self._arguments = list(function.arguments)
+        self._registers = {name: function.arguments[at] for name, at in positions.items()}
+        self._claims: dict[_Claim, int] = {}
+        self._lengths: dict[Control, int] = {}
+        self._numbers = itertools.count()
+        self._order: list[Value] = []
+        self.inputs: list[int] = []  # the positions of the parameters that verdicts rest on
+
+    def claim(
+        self, accesses: Sequence[Instruction], is_within_block: bool, counter: Value | None = None
+    ) -> int:
+        """The number of the claim that no address of these is reached by two threads."""
+        described = tuple(
+            _Access(
+                address_of(each),
+                (each if each.opcode == "load" else each.operands[each.opcode == "call"]).type.size,
+                tuple(self._guards(each.block))[:_MOST_GUARDS],
+            )
+            for each in accesses
+        )
+        claim = _Claim(described, is_within_block, counter)
+        return self._claims.setdefault(claim, next(self._numbers))
+
+    def claim_short(self, loop: Loop) -> int:
+        return self._lengths.setdefault(Control.of(loop), next(self._numbers))
+
+    def close(self) -> None:
+        """Call this after the last claim, and before the function is edited."""
+        accesses = [access for claim in self._claims for access in claim.accesses]
+        roots = [v for each in accesses for g in each.guards for v in (g.left, g.right)]
+        roots += [value for each in self._lengths for value in each.inputs]
+        self._order = operands_first([*roots, *(each.address for each in accesses)], self._trips)
+        used = set(self._order)
+        self.inputs = [at for at, each in enumerate(self._arguments) if each in used]
+
+    def verdicts(self, launch: Launch) -> frozenset[int]:
+        registers, counts = self._registers, dict[Value, int]()
+        numbers: dict[Value, int] = {self._arguments[at]: n for at, n in launch.integers.items()}
+        numbers[registers[DYNAMIC_SIZE]] = launch.dynamic_size
+        for axis, threads, blocks in zip(AXES, launch.block, launch.grid, strict=True):
+            numbers[registers[f"ntid.{axis}"]] = counts[registers[f"tid.{axis}"]] = threads
+            numbers[registers[f"nctaid.{axis}"]] = counts[registers[f"ctaid.{axis}"]] = blocks
+        digits = Digits(self._order, numbers, counts, self._trips)
+        apart = (n for claim, n in self._claims.items() if self._holds(claim, digits))
+        short = (n for loop, n in self._lengths.items() if loop.is_short(digits, numbers))
+        return frozenset([*apart, *short])
+
+    def _guards(self, block: Block) -> Iterator[_Guard]:
+        """What the branches on the way to `block` show, nearest first."""
+        while (fork := self._dominators.idom[block]) is not None:
+            branch = fork.terminator
+            is_choice = branch.opcode == "br" and len(set(branch.targets)) == 2
+            if is_choice and self._dominators.predecessors[block] == [fork]:
+                for test, holds in implied_comparisons(
+                    branch.operands[0], branch.targets[0] is block
+                ):
+                    predicate = test.predicate if holds else INVERSE[test.predicate]
+                    left, right = test.operands[:: -1 if "g" in predicate else 1]
+                    if predicate != "ne":
+                        yield _Guard(left, right, -predicate.endswith("t"), predicate[0] == "u")
+            block = fork
+
+    def _holds(self, claim: _Claim, digits: Digits) -> bool:
+        forms = [form for each in claim.accesses if (form := digits.forms.get(each.address))]
+        if len(forms) < len(claim.accesses):
+            return False
+        loops = self._trips.keys() - {claim.counter}
+        owners = [{k: n for k, n in form.terms.items() if k not in loops} for form in forms]
+        if any(each != owners[0] for each in owners):
+            return False
+        limits = [_limits(each, digits) for each in claim.accesses]
+
+        def count(terms: Mapping[Value, int]) -> float:
+            whole = digits.bounds(Form(terms))[1] + 1
+            return max(min(whole, each.get(frozenset(terms.items()), whole)) for each in limits)
+
+        places = [
+            (abs(step), count(terms), True)
+            for step, terms in self._owners(claim, owners[0], digits)
+        ]
+        places += [(step, n, False) for step, n in _other_places(forms, loops, digits)]
+        reach: float = max(each.size for each in claim.accesses)
+        is_owned = False
+        for step, n, is_owner in sorted(place for place in places if place[1] > 1):
+            is_owned |= is_owner
+            if is_owned and step < reach:
+                return False
+            reach += step * (n - 1)
+        return True
+
+    def _owners(
+        self, claim: _Claim, steps: Mapping[Value, int], digits: Digits
+    ) -> Iterator[tuple[int, Mapping[Value, int]]]:
+        """The digits that tell threads apart, and their steps. `cuda.grid` is one digit."""
+        for axis in AXES:
+            thread, block = (self._registers[f"{name}.{axis}"] for name in ("tid", "ctaid"))
+            threads, step = int(digits.counts[thread]), steps.get(thread, 0)
+            if claim.is_within_block:
+                yield step, {thread: 1}
+            elif step and steps.get(block) == step * threads:
+                yield step, {thread: 1, block: threads}
+            else:
+                yield step, {thread: 1}
+                yield steps.get(block, 0), {block: 1}
+        if claim.counter:
+            yield steps.get(claim.counter, 0), {claim.counter: 1}
+
+
+def _limits(access: _Access, digits: Digits) -> dict[_Terms, float]:
+    """Bounds that the guards of an access put on sums of digits."""
+    found: dict[_Terms, float] = {}
+    for guard in access.guards:
+        left, right = digits.forms.get(guard.left), digits.forms.get(guard.right)
+        if left and right and not (guard.is_unsigned and digits.bounds(right)[0] < 0):
+            excess = left.plus(right, -1)
+            terms = frozenset(excess.terms.items())
+            found[terms] = min(found.get(terms, math.inf), guard.slack - excess.offset + 1)
+    return found
+
+
+def _other_places(
+    forms: Sequence[Form], counters: set[Value], digits: Digits
+) -> Iterator[tuple[int, float]]:
+    """The steps and counts of the loops, and of the distances between the accesses."""
+    counts: dict[int, float] = {}
+    for form in forms:
+        own: dict[int, float] = {}
+        for counter, step in form.terms.items():
+            if counter in counters:
+                own[step] = own.get(step, 1) + digits.counts[counter] - 1
+        counts |= {step: max(n, counts.get(step, 0)) for step, n in own.items()}
+    yield from ((abs(step), n) for step, n in counts.items())
+    distances = [form.offset - min(each.offset for each in forms) for form in forms]
+    if step := math.gcd(*distances):
+        yield step, max(distances) // step + 1

@@ -1,0 +1,131 @@
+"""Spell out the adjoints of accesses: atomic where another thread may reach the same shadow.
+
+A load's adjoint adds to the shadow. A store's adjoint reads the shadow and clears it. Where several
+threads store the same value, exactly one of them must get the adjoint, so that is an exchange.
+"""
+
+from __future__ import annotations
+
+from revertase_passes.gpu import nvvm
+from revertase_passes.gpu.barriers import MIRROR, TOKEN_NODE
+from revertase_passes.gpu.restoring import RESTORE
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.intrinsics import is_accumulation, mangle
+from revertase_passes.ir.locations import SHARING
+from revertase_passes.ir.types import DOUBLE, FLOAT, VOID, Type, integer
+from revertase_passes.ir.values import Function, Instruction, Module, Value, number_of, zero
+from revertase_passes.rules.expressions import SUM_FLAGS
+
+SHARED = '!{!"shared"}'
+ANYWHERE = '!{!"anywhere"}'  # it may also be a thread's own memory, where atomics are not valid
+
+_ANYWHERE = """
+define internal void @revertase_add_anywhere_{name}(ptr %at, {type} %amount) alwaysinline {{
+entry:
+  %is.own = call i1 @nvvm.isspacep.local(ptr %at)
+  br i1 %is.own, label %own, label %shared
+own:
+  %before = load {type}, ptr %at
+  %after = fadd {type} %before, %amount
+  store {type} %after, ptr %at
+  ret void
+shared:
+  %unused = call {type} @{add}(ptr %at, {type} %amount)
+  ret void
+}}
+define internal i{bits} @revertase_take_anywhere_i{bits}(ptr %at) alwaysinline {{
+entry:
+  %is.own = call i1 @nvvm.isspacep.local(ptr %at)
+  br i1 %is.own, label %own, label %shared
+own:
+  %held = load i{bits}, ptr %at
+  store i{bits} 0, ptr %at
+  ret i{bits} %held
+shared:
+  %taken = atomicrmw xchg ptr %at, i{bits} 0 monotonic
+  ret i{bits} %taken
+}}
+declare {type} @{add}(ptr, {type})
+"""
+
+
+def _atomic_add(type: Type) -> str:
+    return f"{nvvm.ATOMIC_ADD}{mangle(type)}.p0{mangle(type)}"
+
+
+DEFINITIONS = "declare i1 @nvvm.isspacep.local(ptr)" + "".join(
+    _ANYWHERE.format(name=mangle(type), type=type, bits=type.bits, add=_atomic_add(type))
+    for type in (FLOAT, DOUBLE)
+)
+DECLARATIONS = {
+    _atomic_add(type): f"declare {type} @{_atomic_add(type)}({type}*, {type})"
+    for type in (FLOAT, DOUBLE)
+}
+
+
+def mark(module: Module, access: Instruction, sharing: str) -> None:
+    access.metadata[SHARING] = module.add_metadata(sharing)
+
+
+def spell_accesses(module: Module, function: Function, is_reverse: bool) -> None:
+    """Comes straight after synthesis, which copies each access's mark to what it derives."""
+    reads: dict[tuple[str, Value], Instruction] = {}
+    exchanged: dict[Instruction, str] = {}  # the load of an adjoint, or failing that its clearing
+    cleared = set()
+    for each in function.instructions() if is_reverse else ():
+        node = each.metadata.get(SHARING, "")
+        if each.opcode == "load":
+            reads[node, each.operands[0]] = each
+        elif module.metadata.get(node) in (SHARED, ANYWHERE) and _clears_shadow(each, function):
+            read = reads.pop((node, each.operands[1]), each)
+            exchanged[read if read.block is each.block else each] = module.metadata[node]
+            cleared.add(each)
+
+    def change(builder: Builder, each: Instruction) -> Value | None:
+        sharing = module.metadata.get(each.metadata.pop(SHARING, ""))
+        if each.calls(RESTORE):
+            return zero(FLOAT)
+        if each in exchanged:
+            return _exchange(module, builder, each, exchanged[each])
+        if sharing == TOKEN_NODE and is_reverse and _clears_shadow(each, function):
+            return nvvm.call(module, builder, MIRROR, VOID)
+        if is_accumulation(each):
+            return _add(module, builder, each.operands[0], each.operands[1], sharing)
+        return each if each in cleared else None
+
+    nvvm.rewrite(function, change)
+
+
+def _clears_shadow(each: Instruction, function: Function) -> bool:
+    """An output, or a stack slot, may inherit a mark from the instruction before it."""
+    if each.opcode != "store" or number_of(each.operands[0]) != 0:
+        return False
+    if each.operands[0].type.bits not in (32, 64):  # no float, so a plain store of zero will do
+        return False
+    address = each.operands[1]
+    is_slot = isinstance(address, Instruction) and address.opcode == "alloca"
+    return not is_slot and address not in function.arguments
+
+
+def _exchange(module: Module, builder: Builder, access: Instruction, sharing: str) -> Value:
+    address = access.operands[-1]
+    type = access.type if access.opcode == "load" else access.operands[0].type
+    bits = integer(type.bits)
+    if sharing == ANYWHERE:
+        taken = nvvm.call(module, builder, f"revertase_take_anywhere_{bits}", bits, address)
+    else:
+        operands = (address, zero(bits))
+        taken = builder.emit(
+            Instruction("atomicrmw", bits, operands, predicate="xchg", suffix="monotonic")
+        )
+    return builder.cast("bitcast", taken, type)
+
+
+def _add(module: Module, builder: Builder, at: Value, amount: Value, sharing: str | None) -> Value:
+    if sharing == SHARED:
+        return nvvm.call(module, builder, _atomic_add(amount.type), amount.type, at, amount)
+    if sharing == ANYWHERE:
+        name = f"revertase_add_anywhere_{mangle(amount.type)}"
+        return nvvm.call(module, builder, name, VOID, at, amount)
+    total = builder.binary("fadd", builder.load(amount.type, at), amount, flags=SUM_FLAGS)
+    return builder.store(total, at)

@@ -1,0 +1,48 @@
+"""A launch of a CUDA kernel as the checks see it: a function of NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from revertase.annotations import Active, Annotation, Const, Shadowed
+from revertase.cuda import autodiff
+from revertase.frontend.cuda.launches import run_primal
+from revertase.modes import Mode
+from revertase.shadows import on_host
+
+
+def kernel_of(launch: Any) -> Any:
+    return launch.dispatcher
+
+
+def primal(launch: Any) -> Callable[..., None]:
+    return partial(run_primal, launch)
+
+
+def derivative(launch: Any) -> Callable[..., Any]:
+    configuration = launch.griddim, launch.blockdim, launch.stream, launch.sharedmem
+
+    def run(mode: Mode, *args: object) -> Any:
+        return autodiff(mode, launch.dispatcher, *args)[configuration]()
+
+    return run
+
+
+def with_host_arrays(args: Sequence[Any]) -> list[Any]:
+    """All are copied together, so that they overlap as they did."""
+    fields = [
+        (each.val, each.dval if isinstance(each, Shadowed) else None)
+        if isinstance(each, Annotation)
+        else (each, None)
+        for each in args
+    ]
+    pairs = zip(args, on_host(fields)[0], strict=True)
+    return [_annotated_like(each, *hosted) for each, hosted in pairs]
+
+
+def _annotated_like(argument: Any, value: Any, shadow: Any) -> Any:
+    if isinstance(argument, Shadowed):
+        return type(argument)(value, shadow)
+    return type(argument)(value) if isinstance(argument, Active | Const) else value
