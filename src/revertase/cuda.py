@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numba import cuda
@@ -12,14 +12,29 @@ from numba import cuda
 from revertase.annotations import Active, Annotation
 from revertase.differentiation import _take_apart
 from revertase.errors import ActivityError
+from revertase.frontend.call_shapes import Shape
 from revertase.frontend.cuda import calls, launches
 from revertase.modes import Mode, ReverseWithPrimal
 
-__all__ = ["Derivative", "autodiff", "grad", "value_and_grad"]
+__all__ = ["Derivative", "Launch", "autodiff", "grad", "value_and_grad"]
+
+
+class Launch:
+    """A derivative with its blocks and threads. Each call runs it."""
+
+    def __init__(self, shape: Shape, values: Sequence[object], configuration: Any) -> None:
+        self._parts = shape, values, configuration
+
+    def __call__(self) -> Any:
+        return launches.run(*self._parts)
+
+    def inspect_asm(self) -> str:
+        """Compile it without running it, and return its PTX, in which atomic operations show."""
+        return launches.assembly(*self._parts)
 
 
 class Derivative:
-    """The derivative of a kernel at some arguments, which runs each time that it is launched.
+    """The derivative of a kernel at some arguments, ready to be launched.
 
     It is configured as the kernel is: `derivative[blocks, threads]()`, or with a stream and a
     number of bytes of dynamic shared memory as well.
@@ -32,10 +47,8 @@ class Derivative:
         self._shape, self._values = _take_apart(mode, kernel, args)
         launches.checked_call(self._shape)
 
-    def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[[], Any]:
-        return functools.partial(
-            launches.run, self._shape, self._values, self._kernel[configuration]
-        )
+    def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
+        return Launch(self._shape, self._values, self._kernel[configuration])
 
     def __call__(self) -> None:
         raise ActivityError("the launch is not configured. Write autodiff(...)[blocks, threads]().")

@@ -80,8 +80,9 @@ def test_empty_arrays(gpu):
 
 
 def test_a_large_block_limits_the_registers(gpu):
-    rvc.autodiff(Reverse, multiply, *map(duplicated, (4, 4, 4)))[1, 600]()
-    assert ".maxntid 1024" in gpu.launches[-1].kernel.library.get_asm_str()
+    launch = rvc.autodiff(Reverse, multiply, *map(duplicated, (4, 4, 4)))[1, 600]
+    assert ".maxntid 1024" in launch.inspect_asm() and not gpu.launches
+    assert launch() == (None, None, None)
 
 
 def test_what_does_not_fit_is_refused_before_anything_is_written(gpu):

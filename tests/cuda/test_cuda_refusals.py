@@ -49,6 +49,15 @@ def last_block(x, count):
         x[2] = x[0] * x[1]
 
 
+def largest_under_a_lock(x, count):
+    value = x[cuda.grid(1) % 2]
+    while cuda.atomic.cas(count, 0, 0, 1):
+        pass
+    if value > x[2]:
+        x[2] = value
+    cuda.atomic.exch(count, 0, 0)
+
+
 def recursion(x, count):
     x[0] = power(x[0], count[0] + len(x))  # here
 
@@ -74,7 +83,8 @@ def vote_after_return(x, count):
         (maximum, "this atomic operation.*# here"),
         (shuffle, "this shuffle.*in neighbour.*# here.*called from.*in shuffle"),
         (warp_barrier, "`syncwarp`.*# here"),
-        (last_block, r"this read of an array.*fences.*in last_block\s+x\["),
+        (last_block, r"this access to an array.*fences.*in last_block\s+x\["),
+        (largest_under_a_lock, "this access to an array.*cannot retrace"),
         (recursion, "recursive.*in (power|recursion)"),
         (shortcut, "wrong slope at some points.*# here"),
         (custom_rule, "has a custom rule.*# here"),

@@ -76,7 +76,14 @@ class Cooperation:
             if each.opcode == "atomicrmw" or each.calls(*_OTHER_ATOMICS)
             if program.users.get(each)
         ]
-        self._waiting = [location_of(self._module, each) for each in self.locks + self.exchanges]
+        foreign = [
+            each
+            for each in program.live
+            for pointer in program.calls.written_operands(each)
+            if any(target.is_foreign for target in aliases.places(pointer))
+        ]
+        irrevocable = [*self.locks, *self.exchanges, *foreign]
+        self._irrevocable = [location_of(self._module, each) for each in irrevocable]
         self._refuse(aliases)
 
     def is_local(self, each: Object, aliases: Aliases) -> bool:
@@ -100,26 +107,30 @@ class Cooperation:
             if each.opcode == "load" and not written.isdisjoint(aliases.places(each.operands[0])):
                 each.flags = ("volatile",)
 
-    def refuse_handovers(self, loads: Iterable[Instruction], aliases: Aliases) -> None:
-        """`loads` are of active data that the kernel also writes, and perhaps by another thread."""
-        for load in loads:
-            places = aliases.places(load.operands[0])
-            in_block = all(self.is_shared_array(each, aliases) for each in places)
-            if self.locks if in_block else self.signals:
-                cause = (
-                    "another thread may have written it, in an order that fences or atomic "
-                    f"operations set, which the reverse sweep cannot retrace{_SEPARATE_LAUNCHES}"
-                )
-                raise refusal(self._module, load, "this read of an array", cause)
+    def refuse_handovers(self, accesses: Iterable[Instruction], aliases: Aliases) -> None:
+        """`accesses` are to active data that the kernel writes, and perhaps in another thread.
 
-    def refuse_to_abandon(self) -> None:
-        """A thread that finds the arena full gives up, and nobody must be waiting for it."""
-        if self._waiting:
+        Without a fence or a lock, an atomic counter orders nothing that is then stored.
+        """
+        for each in accesses:
+            places = aliases.places(each.operands[-1])
+            in_block = all(self.is_shared_array(target, aliases) for target in places)
+            if self.locks if in_block or each.opcode == "store" else self.signals:
+                cause = (
+                    "another thread may write it, in an order that fences or atomic operations "
+                    f"set, which the reverse sweep cannot retrace{_SEPARATE_LAUNCHES}"
+                )
+                raise refusal(self._module, each, "this access to an array", cause)
+
+    def refuse_to_start_again(self) -> None:
+        """A thread that finds the arena full gives up, and the launch is undone and repeated."""
+        if self._irrevocable:
             cause = (
-                "the kernel's tape has no bound, and a thread that found no room for it would keep "
-                "others waiting\n  Fix: give its loops constant lengths, or split the kernel"
+                "the kernel's tape has no bound, so a launch may have to be abandoned, but this "
+                "step makes threads wait, or writes an array that is not an argument"
+                "\n  Fix: give the loops constant lengths, or split the kernel"
             )
-            raise NoRuleError("this lock, fence, vote or shuffle", cause, self._waiting[0])
+            raise NoRuleError("this step", cause, self._irrevocable[0])
 
     def _refuse(self, aliases: Aliases) -> None:
         module, entry = self._module, aliases.program.entry

@@ -9,6 +9,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import live_successors
 from revertase_passes.analysis.overwrites import written_objects
 from revertase_passes.analysis.program import Worklist
+from revertase_passes.gpu import nvvm
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Block, Instruction, Value
 
@@ -28,10 +29,13 @@ def divergent_blocks(aliases: Aliases, thread_indices: Iterable[Value]) -> set[B
             places = aliases.places(each.operands[0])
             if not places or any(o in written or o.origin is not Origin.REGION for o in places):
                 return True
-        elif each.opcode in ("alloca", "atomicrmw", "cmpxchg") or (
-            each.callee and not (each.operands and program.calls.kind(each) in _PURE)
-        ):
+        elif each.calls(nvvm.BARRIER):  # what it counts is the same for the whole block
+            return False
+        elif each.opcode in ("alloca", "atomicrmw", "cmpxchg"):
             return True
+        elif each.callee:
+            is_pure = each.operands and program.calls.kind(each) in _PURE
+            return not (is_pure and varying.isdisjoint(each.operands))
         return not varying.isdisjoint(each.operands)
 
     work = Worklist(program.live)

@@ -157,7 +157,7 @@ def _lowered(
     context = [*function.arguments[-5:-2], stop or zero(PTR)] if is_kernel else []
     needs_arena = tapes.place_tapes(module, function, context) and is_kernel
     if needs_arena:
-        cooperation.refuse_to_abandon()
+        cooperation.refuse_to_start_again()
     if is_reverse and LoopForest(function).loops:
         settle_decisions(module, function)
     may_diverge = is_reverse and cooperation.may_diverge

@@ -47,12 +47,17 @@ class Strategy:
     def follow(self, holding: frozenset[int], is_kernel: bool) -> list[Block]:
         """Returns the headers of the loops whose iterations may be reversed at once."""
         module, aliases = self._program.module, self._aliases
-        shared = [each for each, claims in self._claims.items() if not holding.issuperset(claims)]
-        written = written_objects(aliases)
-        loads = [
-            i for i in shared if i.opcode == "load" and not written.isdisjoint(self._objects(i))
-        ]
-        self._cooperation.refuse_handovers(loads, aliases)
+        shared = {i: None for i, claims in self._claims.items() if not holding.issuperset(claims)}
+        written, summed = (
+            written_objects(aliases),
+            {o for i in self._sums for o in self._objects(i)},
+        )
+        contested = (
+            each
+            for each in filter(self._activity.is_active, self._claims)
+            if not (written if each in shared else summed).isdisjoint(self._objects(each))
+        )
+        self._cooperation.refuse_handovers(contested, aliases)
         for each in [*shared, *self._sums]:
             is_local = [self._cooperation.is_local(o, aliases) for o in self._objects(each)]
             if is_kernel and not any(is_local):

@@ -59,10 +59,27 @@ def checked_call(shape: Shape) -> Call:
 
 def run(shape: Shape, values: Sequence[Any], configuration: Any) -> Any:
     """`configuration` is `kernel[blocks, threads]`, and `values` are the arguments and shadows."""
+    binding, operands, kernel = _prepared(shape, values, configuration)
+    sums = _Run(kernel, operands, configuration).finish()
+    derivatives = None if kernel.is_forward else _entries(binding, values, sums)
+    return (derivatives, None) if binding.call.mode.returns_primal else derivatives
+
+
+def assembly(shape: Shape, values: Sequence[Any], configuration: Any) -> str:
+    """The PTX that `run` would launch."""
+    dispatcher = _prepared(shape, values, configuration)[2].dispatcher(
+        math.prod(configuration.blockdim)
+    )
+    return str(dispatcher.inspect_asm(dispatcher.signatures[0]))
+
+
+def _prepared(
+    shape: Shape, values: Sequence[Any], configuration: Any
+) -> tuple[Binding, Operands, Kernel]:
     call = checked_call(shape)
     kinds = tuple(_type_of(call, value) for value in values)
     if (shape, kinds) not in _bindings:
-        _bindings[shape, kinds] = bind_call(call, kinds)
+        _bindings.setdefault((shape, kinds), bind_call(call, kinds))  # another thread's may win
     binding = _bindings[shape, kinds]
     operands = Operands(binding, values)
     key = id(binding), operands.regions()
@@ -70,9 +87,7 @@ def run(shape: Shape, values: Sequence[Any], configuration: Any) -> Any:
         _variants[key] = _Variants(Interface(binding, key[1]))
     kernel = _variants[key].kernel_for(operands, configuration)
     operands.check_writes(kernel.written)
-    sums = _Run(kernel, operands, configuration).finish()
-    derivatives = None if kernel.is_forward else _entries(binding, values, sums)
-    return (derivatives, None) if call.mode.returns_primal else derivatives
+    return binding, operands, kernel
 
 
 def run_primal(configuration: Any, *values: Any) -> None:
