@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MAKES_AN_ERROR = re.compile(
-    r"(Activity|NotDifferentiable|Rule|NoRule|Internal|LostData|Memory)Error"
+    r"(Activity|NotDifferentiable|Rule|NoRule|Internal|Size|LostData|Memory)Error"
     r"|_?refuse|_error|_misfit|raise_if"
 )
 FEWEST_WORDS = 4  # a call with fewer only passes on the words of its callers

@@ -23,7 +23,7 @@ try:
     import distributed
     from dask.core import flatten
 except ImportError as missing:
-    raise ImportError("revertase.dask needs Dask: pip install 'revertase[dask]'") from missing
+    raise ImportError("revertase.dask needs Dask: pip install 'dask[distributed]'") from missing
 
 __all__ = ["LostDataError", "Objective"]
 

@@ -1,4 +1,4 @@
-"""A bridge whose library is absent names the extra to install."""
+"""A bridge whose library is absent says what to install."""
 
 import runpy
 import sys
@@ -10,7 +10,7 @@ import revertase
 
 
 @pytest.mark.parametrize(("library", "extra"), [("torch", "torch"), ("pytensor", "pymc")])
-def test_the_message_names_the_extra(library, extra, monkeypatch):
+def test_the_message_says_what_to_install(library, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(ImportError, match=rf"pip install 'revertase\[{extra}\]'"):
+    with pytest.raises(ImportError, match=f"pip install {extra}"):
         runpy.run_path(str(Path(revertase.__file__).with_name(library) / "__init__.py"))

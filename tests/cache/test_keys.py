@@ -188,3 +188,20 @@ def test_old_entries_make_way(tmp_path, monkeypatch):
         file.write(b"code")
         os.utime(file.path, (age, age))
     assert [file.read() for file in written] == [None, b"code", b"code"]
+
+
+def test_a_large_library_behind_a_rule_is_not_read_to_its_end():
+    from scipy import stats
+
+    @njit
+    def share_below(x):
+        with numba.objmode(share="float64"):
+            share = stats.norm.cdf(x)
+        return share
+
+    found = Dependencies(share_below)
+    assert len(found.definitions) < 2000
+    assert "it leads to too much Python code, in `scipy`" in found.obstacles
+
+    rv.define_jvp(share_below, lambda x, d: (share_below(x[0]), np.exp(-x[0] * x[0] / 2) * d[0]))
+    assert rv.grad(share_below)(2.0) == pytest.approx(np.exp(-2))

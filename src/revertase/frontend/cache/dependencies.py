@@ -34,7 +34,7 @@ from revertase.frontend.cache.extensions import (
     extensions_of,
     typer_of,
 )
-from revertase.frontend.cache.libraries import library_name
+from revertase.frontend.cache.libraries import is_library, library_name
 from revertase.frontend.cache.toolchain import settings_among
 from revertase.frontend.foreign import address_of, scipy_export, signature_of
 from revertase.frontend.global_reads import is_copied
@@ -45,6 +45,9 @@ from revertase.frontend.substitutes import identity
 _PLAIN = frozenset({bool, int, float, complex, type(None), type(...), range})
 _NUMBERS = (types.Integer, types.Float, types.Complex, types.Boolean, types.NoneType)
 _MOST_LEVELS = 24
+# Plain functions and classes from outside the kernel's package. One call to SciPy, in an `objmode`
+# block, leads to tens of thousands.
+_MOST_INTERPRETED = 200
 
 Record = tuple[str, tuple[object, ...]]  # the text, and the definitions for its gaps
 
@@ -64,6 +67,9 @@ class Dependencies:
         self.indices: dict[int, int] = {}  # into `definitions`, by `id`
         self._attributes: set[str] = set()
         self._named: list[object] = []
+        self._packages = {_package_of(root) for root in roots}
+        self._compiled: set[int] = set()  # what Numba's own objects name
+        self._interpreted = 0
         self._hash = hashlib.sha256()
         self._add(roots, "an argument")
         self._add(self.ambient, "an extension of Numba")
@@ -105,11 +111,14 @@ class Dependencies:
         own = None if isinstance(value, ModuleType) else getattr(value, "__qualname__", None)
         label = f"`{own or getattr(value, '__name__', value)}`"
         try:
+            self._count(value)
             parts = parts_of(value)
         except NotCacheableError as problem:
             self.obstacles.append(str(problem))
             return
         self.records[id(value), ""] = self._add(parts, f"a part of {label}")
+        if not isinstance(value, FunctionType | type | ModuleType):
+            self._compiled.update(map(id, self._named))
         if isinstance(value, FunctionType):
             reads, attributes, unknowns = reads_of_function(value)
             self._attributes |= attributes
@@ -118,6 +127,15 @@ class Dependencies:
                 self.reads.setdefault(name, []).append(read)
                 self.records[id(value), name] = self._add((name, read), f"`{name}`")
         self._add((RULES.get(id(value)), *extensions_of(value)), f"a rule for {label}")
+
+    def _count(self, value: object) -> None:
+        is_compiled = id(value) in self._compiled or id(value) in RULES or extensions_of(value)
+        if isinstance(value, FunctionType | type) and not is_compiled:
+            package = _package_of(value)
+            if package not in self._packages and not is_library(package):
+                self._interpreted += 1
+                if self._interpreted > _MOST_INTERPRETED:
+                    raise NotCacheableError(f"it leads to too much Python code, in `{package}`")
 
     def _add(self, value: object, label: str) -> Record:
         self._label, self._named = label, []
@@ -219,6 +237,10 @@ class Dependencies:
             self.obstacles.append(f"{self._label} is a {type(value).__name__}")
             return ()
         return *reduced[:3], *(tuple(items or ()) for items in reduced[3:5])
+
+
+def _package_of(value: object) -> str:
+    return str(getattr(value, "__module__", None)).partition(".")[0]
 
 
 def _ambient() -> tuple[Extension | Rule, ...]:
