@@ -17,6 +17,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from revertase_passes.analysis.program import callees
 from revertase_passes.errors import Location
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -93,7 +94,7 @@ class _Namer:
         }
 
     def run(self) -> None:
-        callees_first = postorder(self._calls, self._callees)
+        callees_first = callees(self._calls)
         contexts = self._contexts(callees_first[::-1])
         tapes: dict[Value | None, int] = {}  # where a function with no context takes its tape
         tapes |= {each: 0 for name, each in self._module.functions.items() if name in TAKING_TAPE}
@@ -108,10 +109,6 @@ class _Namer:
                 lines = _Lines(self._module, function, contexts[function])
                 for call in users:
                     self._name(call, lines, tapes.get(call.callee))
-
-    def _callees(self, function: Function) -> list[Function]:
-        callees = (call.callee for call in self._calls[function])
-        return [each for each in callees if isinstance(each, Function) and each.blocks]
 
     def _contexts(self, callers_first: list[Function]) -> dict[Function, Chain]:
         """The calls that lead to each function that is reached in only one way."""
@@ -130,7 +127,7 @@ class _Namer:
 
     def _name(self, call: Instruction, lines: _Lines, tape_position: int | None) -> None:
         if tape_position is not None:
-            builder = Builder(call.block, call.block.instructions.index(call))
+            builder = Builder.before(call)
             address = builder.offset(call.operands[tape_position], i64(_DEFAULT_SITE))
             builder.store(self._variable(lines.site_of(call)), address)
             return
@@ -225,8 +222,6 @@ def _is_link(store: Instruction, row: Value) -> bool:
 
 
 def _chain(module: Module, instruction: Instruction) -> Chain:
-    links, location = [], location_of(module, instruction)
-    while location is not None:
-        links.append((location.file, location.line, location.function))
-        location = location.caller
-    return tuple(links)
+    location = location_of(module, instruction)
+    links = location.chain() if location else []
+    return tuple((each.file, each.line, each.function) for each in links)
