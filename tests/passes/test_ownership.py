@@ -8,7 +8,7 @@ from revertase_passes.analysis.ownership import Ownership
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.request import External, Request, Role
-from revertase_passes.transforms.unwinding import unwind_rule
+from revertase_passes.transforms.unwinding import spare_arguments, unwind_rule
 
 EXTERNALS = {
     "new": External(Role.ALLOCATE),
@@ -244,3 +244,19 @@ def test_a_raise_releases_and_is_not_pruned_as_if_it_leaked():
 
 def test_a_raise_leaves_alone_what_its_exception_holds():
     assert unwound(RAISING.format("%given")) == [["in", "de"], []]
+
+
+def test_an_outlined_loop_that_raises_leaves_its_arguments_to_its_caller():
+    module, calls = parsed("""
+          %own = call ptr @new(i64 8)
+          br i1 %c, label %raise, label %onward
+        raise:
+          %either = select i1 %e, ptr %given, ptr null
+          call void @release(ptr %either)
+          call void @release(ptr %given)
+          call void @release(ptr %own)
+          ret i32 1, !revertase.raises !0
+        onward:
+    """)
+    spare_arguments(module.functions["f"], calls)
+    assert re.findall(r"call void @NRT_decref\(ptr %(\w+)", print_module(module)) == ["own"]
