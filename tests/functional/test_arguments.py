@@ -80,6 +80,7 @@ def test_vectors_tangents_and_seeds_follow_their_arguments():
     assert rv.hvp(on_arrays)([1, 2], [1, 0]) == CURVATURE[0]
     assert rv.hvp(on_arrays)(X, (0, 1)).tolist() == CURVATURE[1]
     assert rv.jvp(on_arrays, (np.array([1, 2]),), (np.array([True, False]),)) == (2.0, 4.0)
+    assert rv.jvp(lambda x: x * x, (np.array(3.0),), (1,))[1] == 6.0
     _, pullback = rv.vjp(lambda x: (x[::-1], x[0] * x[1]), np.array([1, 2]))
     assert pullback([[1, 0], np.array(2)])[0].tolist() == [4.0, 3.0]
 
@@ -88,6 +89,8 @@ def test_integer_tangents_are_floats_unless_they_are_carried_along():
     f, integers = njit(lambda x, k: k * x[0]), np.array([3, 4])
     assert rv.jvp(f, (integers, 2.0), (rv.make_zero(integers), 1.0))[1] == 3.0
     assert rv.jvp(f, (integers, 2.0), (np.array([1, 0]), 1.0))[1] == 5.0
+    picks = np.array([0])
+    assert rv.jvp(lambda x, picks: x[picks[0]], (X, picks), (X, np.ones_like(picks)))[1] == 1.0
 
 
 def test_swapped_and_masked_arrays_are_seen_inside_tuples():

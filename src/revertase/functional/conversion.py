@@ -17,6 +17,7 @@ from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import has_floats
 from revertase.functional.places import places_of
+from revertase.functional.plain import is_plain
 from revertase.functional.reading import Option, Place, Reader, Way
 from revertase.functional.trees import Branch, Node, tuple_like
 
@@ -31,10 +32,28 @@ _FIELDS_NOTE = (
 )
 
 _choices: dict[object, tuple[Choice, object]] = {}  # with the types whose addresses are in the key
+_unconverted: set[tuple[Recipe, object]] = set()
 
 
 def prepared(recipe: Recipe, args: Sequence[Any]) -> Callable[..., Any]:
     """What to call with `args`, which are as a dispatcher has folded them."""
+    return _conversion(recipe, args).compile()
+
+
+def run_vjp(recipe: Recipe, primals: tuple[Any, ...]) -> tuple[Any, Callable[..., Any]]:
+    """It has no dispatcher to pass on at once the calls that need no converting."""
+    args, kinds = (None, primals), (type_of(None), type_of(primals))
+    if (recipe, kinds) in _unconverted and is_plain(primals):
+        value, pull = entry_point(recipe, args, kinds)(*args)
+        return value, _Pullback(pull, value, None)
+    conversion = _conversion(recipe, args)
+    if not conversion.needs_restoring:
+        _unconverted.add((recipe, kinds))
+    pair: tuple[Any, Any] = conversion.compile()()
+    return pair
+
+
+def _conversion(recipe: Recipe, args: Sequence[Any]) -> _Conversion:
     call = PythonCall(recipe, args)
     places = places_of(call)
     first = _Conversion(call, places, frozenset())
@@ -42,7 +61,7 @@ def prepared(recipe: Recipe, args: Sequence[Any]) -> Callable[..., Any]:
     if key not in _choices:
         _choices[key] = _choose(call, places, first), first.kinds
     choice = _choices[key][0]
-    return (_Conversion(call, places, choice) if choice else first).compile()
+    return _Conversion(call, places, choice) if choice else first
 
 
 def _choose(call: PythonCall, places: Sequence[Place], first: _Conversion) -> Choice:
@@ -65,13 +84,13 @@ class _Conversion:
         reader = _reader(call, choice)
         self._trees = [reader.read(*pair) for pair in zip(call.values, places, strict=True)]
         self.options, self.builders = list(dict.fromkeys(reader.options)), reader.builders
-        self._is_blanked = any(place.promotes for place in places)
         values = [tree.plain for tree in self._trees]
         tangents = {
             i: None if each is None else self._trees[i].follow(each, "the tangent of ")
             for i, each in call.tangents.items()
         }
-        self._is_changed = any(a is not b for a, b in zip(values, call.values, strict=True))
+        is_changed = any(a is not b for a, b in zip(values, call.values, strict=True))
+        self.needs_restoring = is_changed or any(place.promotes for place in places)
         self._recipe, self._args = call.replaced(values, tangents, frozenset(reader.listed))
         self.kinds = tuple(map(type_of, self._args))
 
@@ -88,8 +107,8 @@ class _Conversion:
         recipe, operation = self._call.recipe, self._call.recipe.operation
         if operation is Operation.VJP:
             value = self._value(result[0])
-            return value, _Pullback(result[1], value, self._trees, self._needs_restoring())
-        if not self._needs_restoring():
+            return value, _Pullback(result[1], value, self._trees if self.needs_restoring else None)
+        if not self.needs_restoring:
             return result
         if operation is Operation.VALUE_AND_GRAD:
             return self._value(result[0]), self._derivative(result[1])
@@ -102,9 +121,6 @@ class _Conversion:
         if operation is Operation.JACOBIAN:
             return self._blocks(result, _height(self._wanted().plain))
         return self._value(result)
-
-    def _needs_restoring(self) -> bool:
-        return self._is_changed or self._is_blanked
 
     def _wanted(self) -> Node:
         trees = [self._trees[position] for position in self._call.wanted]
@@ -135,17 +151,14 @@ class _Conversion:
 class _Pullback:
     """`pullback(seed)` gives one derivative per argument. It may be called many times."""
 
-    __slots__ = ("_pull", "_result", "_trees")
+    __slots__ = ("_pull", "_trees", "_value")
 
-    def __init__(
-        self, pull: Callable[..., Any], value: Any, trees: list[Node], restores: bool
-    ) -> None:
-        self._pull, self._trees = pull, trees if restores else None
-        self._result = Reader().read(value, Place("result", ()))
+    def __init__(self, pull: Callable[..., Any], value: Any, trees: list[Node] | None) -> None:
+        self._pull, self._value, self._trees = pull, value, trees
 
     def __call__(self, seed: object = None) -> tuple[Any, ...]:
-        if seed is not None and type(seed) is not float:
-            seed = self._result.follow(seed, "the seed of ")
+        if seed is not None and not (type(seed) is type(self._value) is float):
+            seed = Reader().read(self._value, Place("result", ())).follow(seed, "the seed of ")
         entries: tuple[Any, ...] = self._pull(seed)
         if self._trees is None:
             return entries

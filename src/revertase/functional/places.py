@@ -78,7 +78,7 @@ def _has_tangent(integers: Any, tangent: Any) -> bool:
         if isinstance(own, tuple) and isinstance(given, tuple | list):
             pairs += zip(own, given, strict=False)
     return any(
-        np.asarray(given).dtype.kind in "fc" or asks_for_derivative(own, given)
+        asks_for_derivative(own, given)
         for own, given in pairs
         if isinstance(own, NUMBER | np.ndarray) or _is_flat_list(own)
     )

@@ -133,7 +133,7 @@ class Reader:
                 return Leaf(place.name, value, value)
             children = [self.read(v, place.inner(f"[{i}]", i)) for i, v in enumerate(value)]
             return Branch(place.name, value, tuple(c.plain for c in children), children, list)
-        leaf = self._array(value, plain_array(table, place.name), place, _to_list)
+        leaf = self._array(value, plain_array(table, place.name), place, np.ndarray.tolist)
         if may_stay and table.ndim == 1 and not self._takes(Way.ARRAYS):
             if place.is_wanted and not self._shadows_lists:
                 self.listed.append(place.path)
@@ -152,11 +152,12 @@ class Reader:
                 )
         kind, keys = type(value), tuple(map(str, named))
         is_mapping = hasattr(value, "keys") and not dataclasses.is_dataclass(value)
-        declared = _declarations(kind)
+        declared = _declarations(value)
         children = []
         for i, (key, each) in enumerate(named.items()):
             inner = place.inner(f"[{key!r}]" if is_mapping else f".{key}", i)
-            children.append(self.read(each, Place(*inner[:4], True, declared.get(key))))
+            inner = inner._replace(has_fields=True, declared=declared.get(key))
+            children.append(self.read(each, inner))
         made = fields_class(f"{kind.__module__}.{kind.__qualname__}", keys, is_mapping)
         self.builders[made] = build
         plain = made._make(child.plain for child in children)
@@ -182,10 +183,6 @@ class Reader:
                 )
             raise untyped(place.name, f", {type(value).__name__},")
         return Leaf(place.name, value, value, place.promotes and not has_floats(type_of(value)))
-
-
-def _to_list(array: Any) -> Any:
-    return array.tolist()
 
 
 def _labelled(model: Any, data: Any) -> Any:
@@ -220,10 +217,8 @@ def _builder(value: Any, keys: Iterable[str]) -> Callable[[list[Any]], Any]:
     return build
 
 
-@functools.cache
-def _declarations(kind: type) -> dict[str, type]:
-    known = {int: int, "int": int, float: float, "float": float}
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return {
-        f.name: known[f.type] for f in fields if isinstance(f.type, type | str) and f.type in known
-    }
+def _declarations(value: Any) -> dict[str, type]:
+    """An annotation is a string under `from __future__ import annotations`."""
+    fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+    kinds = (int, float)
+    return {f.name: kind for f in fields for kind in kinds if f.type in (kind, kind.__name__)}

@@ -15,7 +15,7 @@ from revertase.frontend.derived.builtins import make_compilable
 from revertase.frontend.derived.dispatcher import derive
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.kernels import as_dispatcher, is_cached
-from revertase.functional.conversion import prepared
+from revertase.functional.conversion import run_vjp
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -102,8 +102,7 @@ def vjp(
     `seed` has the structure of the result. The entry of an argument without floats is None.
     """
     recipe = _recipe(Operation.VJP, f, 0, check_finite, cache)
-    pair: tuple[Any, Any] = prepared(recipe, (None, primals))()
-    return pair
+    return run_vjp(recipe, primals)
 
 
 def _recipe(

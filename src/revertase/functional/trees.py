@@ -43,7 +43,9 @@ class Leaf:
         """Only its form is changed. One that does not fit is refused later, by its type."""
         own, name = self.plain, f"{role}{self.name}"
         if self.is_blank:
-            if is_integers(own) and asks_for_derivative(own, self.follow_numbers(tangent, name)):
+            numbers = self.follow_numbers(tangent, name) if is_integers(own) else None
+            is_of_indices = is_integers(numbers) and np.ndim(own)  # as `np.ones_like` leaves them
+            if not is_of_indices and asks_for_derivative(own, numbers):
                 raise ActivityError(
                     f"argument `{self.name}` is used as an integer, but its tangent is not 0. "
                     "Pass None."
@@ -66,6 +68,8 @@ class Leaf:
             _check_labels(self.given, tangent, name)
         elif isinstance(tangent, list | tuple) and np.ndim(self.plain):
             tangent = _stacked(tangent, name, self.name)
+        elif isinstance(tangent, NUMBER) and isinstance(self.plain, np.ndarray):
+            return tangent if self.plain.ndim else plain_array(np.asarray(tangent), name)
         elif not isinstance(tangent, np.ndarray | np.generic):
             return tangent
         tangent = plain_array(tangent, name)
@@ -137,7 +141,8 @@ def is_integers(value: object) -> bool:
 
 def asks_for_derivative(integers: Any, tangent: Any) -> bool:
     """`make_zero` and `rand_tangent` carry integers along as they are."""
-    return bool(np.any(tangent)) and not np.array_equal(integers, tangent)
+    is_carried = is_integers(np.asarray(tangent)) and np.array_equal(integers, tangent)
+    return bool(np.any(tangent)) and not is_carried
 
 
 def _stacked(rows: Sequence[Any], name: str, own: str) -> Any:
