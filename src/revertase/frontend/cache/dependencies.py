@@ -11,6 +11,7 @@ import dataclasses
 import enum
 import functools
 import hashlib
+import warnings
 from collections.abc import Iterator, Mapping
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -73,7 +74,8 @@ class Dependencies:
         self._hash = hashlib.sha256()
         self._add(roots, "an argument")
         self._add(self.ambient, "an extension of Numba")
-        self._finish()
+        with warnings.catch_warnings(action="ignore"):  # a guessed attribute may be deprecated
+            self._finish()
         self._hash.update(repr(settings_among(self._attributes)).encode())
         self.content = self._hash.hexdigest()
         self._hash.update(repr([*map(loops_of, self.definitions)]).encode())
