@@ -84,6 +84,7 @@ PROGRAMS = {
 @pytest.fixture
 def digest_of(monkeypatch):
     """Takes back what each program registers, so that it is as if alone in a process."""
+    dir(rv)  # loads revertase, whose own registrations must stay
     registries = templates.builtin_registry, imputils.builtin_registry
     tables = [table for each in registries for table in vars(each).values() if type(table) is list]
 
