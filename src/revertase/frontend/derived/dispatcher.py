@@ -34,7 +34,8 @@ from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
 from revertase.frontend.kernels import is_cached
-from revertase.frontend.structure import has_floats, map_type, tuple_like
+from revertase.frontend.stack import FEW_VALUES, builtin_with_room, with_room
+from revertase.frontend.structure import Part, has_floats, leaves, map_type, tuple_like
 
 Body = Callable[[Problem, Preparation], None]
 
@@ -49,6 +50,7 @@ class Derived(registry.CPUDispatcher):
         # Only now, so that a value which Numba fails to type still reaches `_compile_for_args`.
         self.targetoptions["nopython"] = True
         self._retired: list[Any] = []  # code that may be running, or linked into a caller
+        self._entries: list[Any] = []  # which Numba's table only borrows
         if recipe.cache:
             self._cache = DerivedCache(recipe, forget_derived)
 
@@ -79,9 +81,9 @@ class Derived(registry.CPUDispatcher):
 
     def add_overload(self, result: Any) -> None:
         if _is_told_by_type(self.py_func.recipe, result.signature.args):
-            super().add_overload(result)
-        else:
-            self.overloads[tuple(result.signature.args)] = result
+            self._entries.append(_for_python(result))
+            super().add_overload(result._replace(entry_point=self._entries[-1]))
+        self.overloads[tuple(result.signature.args)] = result
 
     def retire(self) -> None:
         self._retired += self.overloads.values()
@@ -111,8 +113,14 @@ def entry_point(recipe: Recipe, args: tuple[Any, ...], kinds: tuple[Any, ...]) -
         return _vjp(recipe, kinds[1].types)
     derived = derive(recipe)
     if known := derived.overloads.get(kinds):
-        return known.entry_point
-    return registry.CPUDispatcher._compile_for_args(derived, *args)
+        return with_room(known.entry_point)
+    return with_room(registry.CPUDispatcher._compile_for_args(derived, *args))
+
+
+def _for_python(result: Any) -> Any:
+    """Many arrays, each with a shadow, would overflow a small stack."""
+    count = sum(len(leaves(Part("", kind))) for kind in result.signature.args)
+    return builtin_with_room(result.entry_point) if 2 * count > FEW_VALUES else result.entry_point
 
 
 def _vjp(recipe: Recipe, kinds: tuple[Any, ...]) -> Interpreted:
