@@ -21,7 +21,7 @@ from revertase_passes.ir.values import i64
 
 LIBC = ctypes.CDLL(None)
 LOG_ROWS, SHARED_LIMIT = 1 << 21, 48 * 1024
-READ, WRITE, ATOMIC = range(3)
+READ, WRITE, ATOMIC, AS_GLOBAL, AS_SHARED = range(5)  # the last two convert an address
 DONE, WAITS, VOTES, FAILED = -1, -2, -3, -4  # what a thread says as it yields; or a barrier's site
 REGISTERS = [f"{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"]
 FIELDS = [*REGISTERS, "laneid", "dynamic", "own", "main", "state", "value", "who", "phase", "rows"]
@@ -91,6 +91,11 @@ declare i64 @llvm.umin.i64(i64, i64)
 
 # Calls in the text of NVVM IR, and what the host does instead.
 REPLACEMENTS = {
+    **{
+        rf".*cvta.to.{space}.*\((ptr .*), .*": rf"call void @host.log(\1, i64 {kind})\n\g<0>"
+        for space, kind in (("global", AS_GLOBAL), ("shared", AS_SHARED))
+    },
+    r"call void asm .*red[.\w]*\.add.*\((.*)\).*": r"%red.SITE = atomicrmw fadd \1 monotonic",
     r"call i32 asm .*%dynamic_smem_size;.*": "load i32, ptr FIELD(dynamic)",
     r'call void asm sideeffect "barrier.sync 0;".*': f"call void @host.yield(i64 {WAITS}, i32 0)",
     r"call i32 asm .*barrier.red.or[^(]*\((.*)\).*": rf"call i32 @host.any(i64 {VOTES}, \1)",
@@ -155,7 +160,7 @@ def _for_the_host(modules):
     for pattern, replacement in REPLACEMENTS.items():
         text = re.sub(pattern, replacement, text)
     sites = itertools.count()
-    text = re.sub("i64 SITE", lambda _: f"i64 {next(sites)}", text)
+    text = re.sub(r"\bSITE\b", lambda _: str(next(sites)), text)
     text = re.sub(r"(?m)^declare .*@(host\.|llvm\.umin\.).*", "", text) + RUNTIME
     field = "getelementptr (i64, ptr @host.state, i64 {})".format
     text = re.sub(r"FIELD\((.*?)\)", lambda match: field(AT[match[1]]), text)

@@ -8,7 +8,19 @@ missing atomic or barrier shows whatever the order was.
 import ctypes
 
 import numpy as np
-from host_code import AT, ATOMIC, DONE, FAILED, LIBC, LOG_ROWS, READ, SHARED_LIMIT, WRITE
+from host_code import (
+    AS_GLOBAL,
+    AS_SHARED,
+    AT,
+    ATOMIC,
+    DONE,
+    FAILED,
+    LIBC,
+    LOG_ROWS,
+    READ,
+    SHARED_LIMIT,
+    WRITE,
+)
 
 STACK, CONTEXT, MOST_THREADS = 1 << 16, 8192, 1024
 MARGIN = 256  # bytes around an allocation, which nothing may touch
@@ -54,6 +66,8 @@ def run(code, grid, block, dynamic_size, words, allocations, allowed):
     assert in_shared[_within(address, [(code.dynamic, SHARED_LIMIT)])].all(), "out of bounds"
     margins = [(start - MARGIN, size + 2 * MARGIN) for start, size in allocations]
     assert in_global[_within(address, margins)].all(), "out of bounds"
+    assert in_global[kind == AS_GLOBAL].all() and in_shared[kind == AS_SHARED].all(), "wrong space"
+    kind = np.minimum(kind, ATOMIC)
     allowed = [kinds for name in allowed for kinds in _KINDS[name]]
     blocks, seen = who // MOST_THREADS, in_shared | in_global
     _refuse_races(allowed, kind[in_global], blocks[in_global], address[in_global])

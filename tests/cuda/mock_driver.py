@@ -79,6 +79,7 @@ def assemble(ptx):
             find_nvidia_binary_utility("ptxas"),
             "-arch=sm_90a",
             "-O0",
+            "--compile-only",
             source,
             "-o",
             f"{source}.cubin",
@@ -94,7 +95,8 @@ class Function:
         self._library, self._host = library, None
         self.name, self.kernel = library._entry_name, self
         self.module = SimpleNamespace(initialized=True)
-        assemble(library.get_asm_str())
+        for ptx in library.get_asm_strs():
+            assemble(ptx)
 
     @property
     def host(self):

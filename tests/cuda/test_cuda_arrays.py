@@ -79,6 +79,17 @@ def test_empty_arrays(gpu):
     assert empty[0].dval.shape == (0,)
 
 
+def test_numba_links_it_for_old_and_new_devices(mock):
+    @cuda.jit
+    def spread(y, x, scale):
+        y[cuda.grid(1)] = x[0] * scale
+
+    rvc.autodiff(Reverse, spread, duplicated(2), duplicated(1), rv.Active(2.0))[1, 2]()
+    library = mock.launches[-1].kernel.library
+    for capability in ((7, 5), (9, 0), (12, 0)):
+        assert bytes(library.get_cubin(cc=capability).code).startswith(b"\x7fELF")
+
+
 def test_a_large_block_limits_the_registers(gpu):
     launch = rvc.autodiff(Reverse, multiply, *map(duplicated, (4, 4, 4)))[1, 600]
     assert ".maxntid 1024" in launch.inspect_asm() and not gpu.launches
@@ -106,6 +117,7 @@ def test_what_does_not_fit_is_refused_before_anything_is_written(gpu):
     for words, call in [
         ("no split mode", lambda: rvc.autodiff(rv.ReverseSplit, multiply, y, a, b)),
         ("is not a @cuda.jit kernel", lambda: rvc.autodiff(Reverse, multiply[1, 4], y, a, b)),
+        ("is for a GPU", lambda: rv.check_reverse(multiply, y, a, b)),
         ("not configured", rvc.autodiff(Reverse, multiply, y, a, b)),
     ]:
         with pytest.raises(ActivityError, match=words):

@@ -50,7 +50,7 @@ class Launch:
 class Choices:
     """All that a derivative assumes of its launch. It serves each launch that gives the same."""
 
-    private: frozenset[int] = frozenset()  # the claims of `privacy` that hold
+    holding: frozenset[int] = frozenset()  # the claims of `privacy` that hold
     spills: bool = False  # the shadows of shared memory are in `spill`, for want of room
 
 

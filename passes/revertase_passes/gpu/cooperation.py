@@ -91,6 +91,9 @@ class Cooperation:
         is_result = bool(each.region and each.region.is_result)
         return each.origin is Origin.STACK or is_result or each is aliases.regions[self._status]
 
+    def is_argument(self, each: Object, aliases: Aliases) -> bool:
+        return each in aliases.regions[: self._status]  # the first of those that `intake` added
+
     def is_shared_array(self, each: Object, aliases: Aliases) -> bool:
         return any(aliases.regions[region] is each for region in self.shared_regions)
 

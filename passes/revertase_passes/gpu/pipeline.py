@@ -76,7 +76,7 @@ def differentiate(source: Source, launch: Launch | None) -> Derivative:
         return Choices(privacy.verdicts(launch), shadows.spills(launch.dynamic_size))
 
     choices = choose(launch) if launch else Choices()
-    maps = strategy.follow(choices.private, is_kernel)
+    maps = strategy.follow(choices, is_kernel)
     unit.forget()
     if is_reverse:
         _reverse_loops_early(unit, maps)
@@ -85,9 +85,8 @@ def differentiate(source: Source, launch: Launch | None) -> Derivative:
 
     entry = Entry(unit.module, intake, source.request, is_kernel)
     entry.write(shadowed, shadows, choices.spills, has_flag)
-    module = _inlined(unit, source.request.name, has_flag)
+    module = _inlined(unit, intake.symbols, source.request.name, has_flag)
     module, needs_arena = _lowered(module, source, intake.symbols, cooperation, is_kernel)
-    intake.symbols.declarations |= sharing.DECLARATIONS
     ir = in_nvvm_dialect(module, intake.symbols, source.request.name)
     needs_shadow = shadowed.intersection(own)
     inputs = tuple(privacy.inputs)
@@ -127,10 +126,10 @@ def _plan_tapes(unit: Unit) -> None:
             unit.plans[function] = plan_tape(needs_of(shadows, marks), marks.routes, policy, ())
 
 
-def _inlined(unit: Unit, name: str, has_barriers: bool) -> Module:
+def _inlined(unit: Unit, symbols: nvvm.Symbols, name: str, has_barriers: bool) -> Module:
     module = unit.module
     for function in module.definitions():
-        sharing.spell_accesses(module, function, function.name.endswith(".reverse"))
+        sharing.spell_accesses(module, function, symbols)
         is_entry = function.name == name
         function.linkage = "" if is_entry else "internal"
         function.attributes = "alwaysinline " * (not is_entry) + nvvm.ATTRIBUTES
@@ -146,10 +145,8 @@ def _inlined(unit: Unit, name: str, has_barriers: bool) -> Module:
 def _lowered(
     module: Module, source: Source, symbols: nvvm.Symbols, cooperation: Cooperation, is_kernel: bool
 ) -> tuple[Module, bool]:
-    function, is_reverse = (
-        module.functions[source.request.name],
-        source.request.mode is not Mode.FORWARD,
-    )
+    function = module.functions[source.request.name]
+    is_reverse = source.request.mode is not Mode.FORWARD
     stop: Value | None = None
     for call in list(nvvm.calls_to(function, STOP)):
         stop = call.operands[0]
@@ -166,7 +163,7 @@ def _lowered(
             module, function, symbols, may_diverge, stop if needs_arena else None
         ),
         tapes.definitions(symbols.assembled(barriers.EXIT) if is_kernel else None),
-        sharing.DEFINITIONS,
+        sharing.definitions(symbols),
         requirements(symbols),
     ]
     module = nvvm.with_definitions(module, "\n".join(texts))

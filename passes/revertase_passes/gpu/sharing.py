@@ -16,8 +16,9 @@ from revertase_passes.ir.types import DOUBLE, FLOAT, VOID, Type, integer
 from revertase_passes.ir.values import Function, Instruction, Module, Value, number_of, zero
 from revertase_passes.rules.expressions import SUM_FLAGS
 
-SHARED = '!{!"shared"}'
-ANYWHERE = '!{!"anywhere"}'  # it may also be a thread's own memory, where atomics are not valid
+# Where an access that is not private may reach. An atomic operation is not valid on local memory.
+GLOBAL, SHARED, EITHER, ANYWHERE = (f'!{{!"{s}"}}' for s in ("global", "shared", "either", "any"))
+_SPACES = {GLOBAL: "global", SHARED: "shared", EITHER: None}
 
 _ANYWHERE = """
 define internal void @revertase_add_anywhere_{name}(ptr %at, {type} %amount) alwaysinline {{
@@ -30,7 +31,7 @@ own:
   store {type} %after, ptr %at
   ret void
 shared:
-  %unused = call {type} @{add}(ptr %at, {type} %amount)
+  call void @{add}(ptr %at, {type} %amount)
   ret void
 }}
 define internal i{bits} @revertase_take_anywhere_i{bits}(ptr %at) alwaysinline {{
@@ -45,30 +46,40 @@ shared:
   %taken = atomicrmw xchg ptr %at, i{bits} 0 monotonic
   ret i{bits} %taken
 }}
-declare {type} @{add}(ptr, {type})
+declare void @{add}(ptr, {type})
 """
 
 
-def _atomic_add(type: Type) -> str:
-    return f"{nvvm.ATOMIC_ADD}{mangle(type)}.p0{mangle(type)}"
+def atomic_sum(bits: int, space: str | None) -> tuple[str, str]:
+    """The PTX that adds a float to what a generic address holds, and its constraints.
+
+    NVVM has an intrinsic for this, but version 12.9 rejects it for compute capability 10 and up.
+    """
+    constraints = f"l,{'d' if bits == 64 else 'f'},~{{memory}}"
+    if space is None:
+        return f"red.add.f{bits} [$0], $1;", constraints
+    convert = f".reg .u64 at; cvta.to.{space}.u64 at, $0;"
+    return f"{{ {convert} red.{space}.add.f{bits} [at], $1; }}", constraints
 
 
-DEFINITIONS = "declare i1 @nvvm.isspacep.local(ptr)" + "".join(
-    _ANYWHERE.format(name=mangle(type), type=type, bits=type.bits, add=_atomic_add(type))
-    for type in (FLOAT, DOUBLE)
-)
-DECLARATIONS = {
-    _atomic_add(type): f"declare {type} @{_atomic_add(type)}({type}*, {type})"
-    for type in (FLOAT, DOUBLE)
-}
+def _atomic_add(symbols: nvvm.Symbols, type: Type, space: str | None) -> str:
+    return symbols.assembled('asm sideeffect "{}", "{}"'.format(*atomic_sum(type.bits, space)))
+
+
+def definitions(symbols: nvvm.Symbols) -> str:
+    return "declare i1 @nvvm.isspacep.local(ptr)" + "".join(
+        _ANYWHERE.format(name=mangle(t), type=t, bits=t.bits, add=_atomic_add(symbols, t, None))
+        for t in (FLOAT, DOUBLE)
+    )
 
 
 def mark(module: Module, access: Instruction, sharing: str) -> None:
     access.metadata[SHARING] = module.add_metadata(sharing)
 
 
-def spell_accesses(module: Module, function: Function, is_reverse: bool) -> None:
+def spell_accesses(module: Module, function: Function, symbols: nvvm.Symbols) -> None:
     """Comes straight after synthesis, which copies each access's mark to what it derives."""
+    is_reverse = function.name.endswith(".reverse")
     reads: dict[tuple[str, Value], Instruction] = {}
     exchanged: dict[Instruction, str] = {}  # the load of an adjoint, or failing that its clearing
     cleared = set()
@@ -76,7 +87,7 @@ def spell_accesses(module: Module, function: Function, is_reverse: bool) -> None
         node = each.metadata.get(SHARING, "")
         if each.opcode == "load":
             reads[node, each.operands[0]] = each
-        elif module.metadata.get(node) in (SHARED, ANYWHERE) and _clears_shadow(each, function):
+        elif module.metadata.get(node) in (*_SPACES, ANYWHERE) and _clears_shadow(each, function):
             read = reads.pop((node, each.operands[1]), each)
             exchanged[read if read.block is each.block else each] = module.metadata[node]
             cleared.add(each)
@@ -89,6 +100,9 @@ def spell_accesses(module: Module, function: Function, is_reverse: bool) -> None
             return _exchange(module, builder, each, exchanged[each])
         if sharing == TOKEN_NODE and is_reverse and _clears_shadow(each, function):
             return nvvm.call(module, builder, MIRROR, VOID)
+        if is_accumulation(each) and sharing in _SPACES:
+            name = _atomic_add(symbols, each.operands[1].type, _SPACES[sharing])
+            return nvvm.call(module, builder, name, VOID, *each.operands)
         if is_accumulation(each):
             return _add(module, builder, each.operands[0], each.operands[1], sharing)
         return each if each in cleared else None
@@ -122,8 +136,6 @@ def _exchange(module: Module, builder: Builder, access: Instruction, sharing: st
 
 
 def _add(module: Module, builder: Builder, at: Value, amount: Value, sharing: str | None) -> Value:
-    if sharing == SHARED:
-        return nvvm.call(module, builder, _atomic_add(amount.type), amount.type, at, amount)
     if sharing == ANYWHERE:
         name = f"revertase_add_anywhere_{mangle(amount.type)}"
         return nvvm.call(module, builder, name, VOID, at, amount)

@@ -11,6 +11,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.overwrites import Overwrites, written_objects
 from revertase_passes.gpu import nvvm, restoring, sharing
+from revertase_passes.gpu.contract import Choices
 from revertase_passes.gpu.cooperation import Cooperation
 from revertase_passes.gpu.privacy import Privacy, address_of
 from revertase_passes.gpu.recomputation import find_maps, loops_with_tapes
@@ -20,6 +21,7 @@ from revertase_passes.ir.intrinsics import is_accumulation
 from revertase_passes.ir.values import Block, Function, Instruction, Value
 from revertase_passes.request import Mode
 
+_BULK = (Call.COPY, Call.FILL)
 _Phases = frozenset[Instruction | None]  # the barriers that may be the last one met, or None
 
 
@@ -44,14 +46,12 @@ class Strategy:
                 self._claim_savings()
         privacy.close()
 
-    def follow(self, holding: frozenset[int], is_kernel: bool) -> list[Block]:
+    def follow(self, choices: Choices, is_kernel: bool) -> list[Block]:
         """Returns the headers of the loops whose iterations may be reversed at once."""
-        module, aliases = self._program.module, self._aliases
+        module, aliases, holding = self._program.module, self._aliases, choices.holding
         shared = {i: None for i, claims in self._claims.items() if not holding.issuperset(claims)}
-        written, summed = (
-            written_objects(aliases),
-            {o for i in self._sums for o in self._objects(i)},
-        )
+        written = written_objects(aliases)
+        summed = {target for each in self._sums for target in self._objects(each)}
         contested = (
             each
             for each in filter(self._activity.is_active, self._claims)
@@ -59,17 +59,27 @@ class Strategy:
         )
         self._cooperation.refuse_handovers(contested, aliases)
         for each in [*shared, *self._sums]:
-            is_local = [self._cooperation.is_local(o, aliases) for o in self._objects(each)]
-            if is_kernel and not any(is_local):
-                sharing.mark(module, each, sharing.SHARED)
-            elif not (is_local and all(is_local)) and (is_kernel or each.opcode != "store"):
-                sharing.mark(module, each, sharing.ANYWHERE)
+            if self._shared_objects(each) or not self._objects(each):
+                if is_kernel:
+                    sharing.mark(module, each, self._space(each, choices.spills))
+                elif each.opcode != "store":  # what a call stores to is its caller's own
+                    sharing.mark(module, each, sharing.ANYWHERE)
         for stores, rereads in self._tiles:
             if all(holding.issuperset(self._claims[store]) for store in stores):
                 restoring.restore(module, stores, rereads, self._token)
         short = [loop for loop, claim in self._short.items() if claim in holding]
         shorten(module, self._program.entry, short)
         return [header for header, claims in self._maps.items() if holding.issuperset(claims)]
+
+    def _space(self, access: Instruction, spills: bool) -> str:
+        """Where an access and its shadows are."""
+        aliases, cooperation, targets = self._aliases, self._cooperation, self._objects(access)
+        if any(cooperation.is_local(each, aliases) for each in targets):
+            return sharing.ANYWHERE
+        if targets and all(cooperation.is_shared_array(each, aliases) for each in targets):
+            return sharing.EITHER if spills else sharing.SHARED
+        is_passed = targets and all(cooperation.is_argument(each, aliases) for each in targets)
+        return sharing.GLOBAL if is_passed else sharing.EITHER
 
     def _objects(self, access: Instruction) -> list[Object]:
         return list(self._aliases.places(address_of(access)))
@@ -86,10 +96,7 @@ class Strategy:
             if each.opcode == "store" or (each.opcode == "load" and each in activity.values):
                 for target in self._shared_objects(each):
                     self._accesses[target].append(each)
-            elif each in activity.effects and self._program.calls.kind(each) in (
-                Call.COPY,
-                Call.FILL,
-            ):
+            elif each in activity.effects and self._program.calls.kind(each) in _BULK:
                 self._refuse_bulk(each)
         phases = _phases(self._program.entry)
         for target, accesses in self._accesses.items():
@@ -97,10 +104,8 @@ class Strategy:
             is_phased = in_block and not cooperation.may_diverge
             made: dict[tuple[bool, _Phases], int] = {}
             for each in accesses if in_block else filter(activity.is_active, accesses):
-                key = is_load, own = (
-                    each.opcode == "load",
-                    phases[each] if is_phased else frozenset(),
-                )
+                own = phases[each] if is_phased else frozenset()
+                key = is_load, _ = each.opcode == "load", own
                 if key not in made:
                     rivals = [
                         other
@@ -120,9 +125,8 @@ class Strategy:
     def _claim_savings(self) -> None:
         activity, aliases = self._activity, self._aliases
         overwrites = Overwrites(aliases)
-        for tile in (
-            aliases.regions[region] for region in sorted(self._cooperation.shared_regions)
-        ):
+        for region in sorted(self._cooperation.shared_regions):
+            tile = aliases.regions[region]
             writes = [i for i in self._program.live if tile in self._written_by(i)]
             is_plain = all(i.opcode == "store" and self._objects(i) == [tile] for i in writes)
             rereads = restoring.rereads_of(tile, activity, overwrites)

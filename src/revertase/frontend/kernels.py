@@ -24,6 +24,11 @@ def as_dispatcher(function: object) -> Any:
         if function not in _dispatchers:
             _dispatchers.setdefault(function, numba.njit(function))  # another thread's may win
         return _dispatchers[function]
+    if type(function).__name__ == "CUDADispatcher":
+        raise ActivityError(
+            "`f` is for a GPU. Use autodiff and grad from revertase.cuda, and give the checks "
+            "kernel[blocks, threads]."
+        )
     if not isinstance(function, registry.CPUDispatcher):
         raise ActivityError(
             f"`f` has type {type(function).__name__}. Pass an @njit function, or a plain function "

@@ -47,9 +47,12 @@ def ghost_of(array: Any) -> Array:
     if devicearray.is_cuda_ndarray(array):  # its interface drops fields, and strides of 0
         start = array.device_ctypes_pointer.value or 0
         return _ghost((start, False), array.shape, array.strides, array.dtype)
-    interface = array.__cuda_array_interface__
-    if interface.get("mask") is not None:
-        raise ActivityError("a masked device array cannot be differentiated. Pass its data.")
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None or interface.get("mask") is not None:
+        raise ActivityError(
+            f"this {type(array).__name__} is masked, or has no __cuda_array_interface__. "
+            "Pass a plain device array, or a NumPy array."
+        )
     dtype = np.dtype(interface["typestr"])
     return _ghost(interface["data"], interface["shape"], interface.get("strides"), dtype)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import cuda, types
 from numba.cuda import cgutils, nvvmutils
 from numba.cuda.extending import intrinsic
@@ -19,6 +20,7 @@ from revertase.frontend.cuda.compilation import Compiled, Linkable, differentiat
 from revertase.frontend.cuda.interface import Interface, is_memory, llvm_types
 from revertase.frontend.cuda.operands import Key
 from revertase_passes.gpu.contract import Launch
+from revertase_passes.gpu.sharing import atomic_sum
 
 # The words of the report: the bytes asked of the arena, a status, and then the adjoints of scalars.
 USED, STATUS, SUMS = 0, 1, 2
@@ -126,6 +128,7 @@ class Kernel:
         bins = builder.gep(words, [builder.and_(thread, thread.type(BINS - 1))])
         for number, (lane, index, part) in enumerate(self.sums):
             adjoint = builder.fpext(adjoints[lane][index][part], words.type.pointee)
-            add = nvvmutils.declare_atomic_add_float64(builder.module)
-            builder.call(add, (cgutils.gep(builder, bins, SUMS + number * BINS), adjoint))
+            at = cgutils.gep(builder, bins, SUMS + number * BINS)
+            kind = ir.FunctionType(ir.VoidType(), (at.type, adjoint.type))
+            builder.asm(kind, *atomic_sum(64, "global"), (at, adjoint), side_effect=True)
         return context.get_dummy_value()
