@@ -4,40 +4,36 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core import compiler, errors, registry, targetconfig, typed_passes
+from numba.core import compiler, errors, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.diagnostics.faults import reports_faults
-from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.errors import NotDifferentiableError
 from revertase.frontend import target
 from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.collector import compiling
 from revertase.frontend.derived import jacobians, sweeps
-from revertase.frontend.derived.interpreter import Clusters, Interpreted, may_overlap, python_call
-from revertase.frontend.derived.operands import Preparation
-from revertase.frontend.derived.problem import Problem, plain_type, pose
+from revertase.frontend.derived.assembly import Body, compilable, interpreted
+from revertase.frontend.derived.interpreter import Interpreted
+from revertase.frontend.derived.problem import Problem, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.screening import is_screened
-from revertase.frontend.derived.source import Source, parts_of, tuple_of
+from revertase.frontend.derived.source import parts_of
 from revertase.frontend.derived.storage import DerivedCache, DerivedLibrary
 from revertase.frontend.derived.unwinding import UnwindingCompiler
 from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
-from revertase.frontend.kernels import is_cached
 from revertase.frontend.stack import FEW_VALUES, builtin_with_room, with_room
-from revertase.frontend.structure import Part, has_floats, leaves, map_type, tuple_like
-
-Body = Callable[[Problem, Preparation], None]
+from revertase.frontend.structure import Part, has_floats, leaves
 
 _derived: dict[Recipe, Derived] = {}
 _interpreted: dict[tuple[Recipe, tuple[Any, ...]], Interpreted] = {}
@@ -130,7 +126,7 @@ def _vjp(recipe: Recipe, kinds: tuple[Any, ...]) -> Interpreted:
         with compiling():
             entry = entry_for(recipe.kernel, recipe, kinds) if recipe.cache else None
             make = functools.partial(_pose, recipe, (types.none, types.StarArgTuple(kinds)))
-            new = _interpreter(fetch(entry, make, forget_derived), sweeps.write_pullback)
+            new = interpreted(fetch(entry, make, forget_derived), sweeps.write_pullback)
             run = _interpreted.setdefault((recipe, kinds), new)
     return run
 
@@ -215,7 +211,7 @@ class _Pipeline(compiler.CompilerBase):
         refusals = []
         for body in _bodies(problem, is_nested):
             try:
-                function = _function(problem, body, state.args, is_nested)
+                function = compilable(problem, body, state.args, is_nested)
                 if is_nested:
                     return compiler.compile_extra(*contexts, function, *settings)
                 library = DerivedLibrary(recipe.operation)
@@ -252,70 +248,3 @@ def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
         functools.partial(jacobians.write_jacobian, sweeps=choice, derive=derive)
         for choice in choices
     ]
-
-
-def _source(problem: Problem, is_interpreted: bool) -> Source:
-    recipe = problem.recipe
-    flags = {"check_finite": True} if recipe.check_finite else {}
-    # Compiled code is stored with the derivatives that it calls.
-    cache = recipe.cache and (is_interpreted or recipe.operation is Operation.VJP)
-    if cache or is_cached(problem.kernel):
-        flags["cache"] = cache
-    return Source(recipe.operation, problem.arity, **flags)
-
-
-def _written(problem: Problem, body: Body, clusters: Clusters | None) -> Any:
-    source = _source(problem, clusters is not None)
-    body(problem, Preparation(source, problem.operands, clusters))
-    return source.function()
-
-
-def _interpreter(problem: Problem, body: Body) -> Interpreted:
-    return Interpreted(problem.operands, problem.arity, functools.partial(_written, problem, body))
-
-
-def _function(problem: Problem, body: Body, given: Sequence[Any], is_nested: bool) -> Any:
-    """The body, behind a test for the calls that it cannot prepare."""
-    operands, recipe = problem.operands, problem.recipe
-    container = operands.interpreted_part()
-    source = _source(problem, False)
-    pairs = [] if container else operands.pairs_to_compare()
-    clash = " or ".join(source.call(may_overlap, *map(operands.expression, p)) for p in pairs)
-    if is_nested or recipe.operation is Operation.VJP or not (container or clash):
-        where = "within a function that is being differentiated" if is_nested else "in @njit code"
-        if container:
-            raise NotDifferentiableError(
-                f"{where}, `{recipe.name}` cannot copy or shadow argument `{container.name}` "
-                f"({container.type}).\n  Fix: pass numbers, arrays and tuples, or use `autodiff`."
-            )
-        if clash:
-            message = f"{where}, an argument that `{recipe.name}` may write must overlap no other."
-            source.raise_if(clash, ActivityError(f"{message} Pass separate arrays."))
-        body(problem, Preparation(source, operands, None))
-        return source.function()
-
-    parameters = tuple_like(None, [map_type(plain_type(t), types.unliteral) for t in given])
-    result = _result_type(_written(problem, body, None), tuple(map(plain_type, given)))
-    leave = python_call(_interpreter(problem, body), parameters, result)
-    with source.block(f"if {clash}") if clash else contextlib.nullcontext():
-        source.add(f"return {source.call(leave, tuple_of(source.parameters))}")
-    if clash:
-        body(problem, Preparation(source, operands, None))
-    return source.function()
-
-
-def _result_type(function: Any, kinds: tuple[Any, ...]) -> Any:
-    """By type inference alone. The derivatives that this compiles are found again afterwards."""
-    contexts = registry.cpu_target.typing_context, registry.cpu_target.target_context
-    with target.default_flags():
-        pipeline = _Typing(*contexts, None, kinds, None, targetconfig.ConfigStack().top(), {})
-        return pipeline.compile_extra(function)
-
-
-class _Typing(compiler.CompilerBase):
-    def _compile_core(self) -> Any:
-        passes = compiler.DefaultPassBuilder.define_untyped_pipeline(self.state)
-        passes.add_pass(typed_passes.NopythonTypeInference, "types")
-        passes.finalize()
-        passes.run(self.state)
-        return self.state.return_type
