@@ -23,7 +23,10 @@ from kernel_routes import kernel_of
 from small_stack import STACK_BYTES, on_small_stack
 
 import revertase as rv
+from revertase.frontend import plan
+from revertase.frontend.collector import compiling
 from revertase.frontend.jit import compile_module
+from revertase.frontend.stack import with_room
 from revertase.frontend.target import private_target
 from revertase_passes import pipeline
 from revertase_passes.request import Mode
@@ -48,9 +51,10 @@ def request_for(source, mode):
     return request_from_names(lowered(source), "f", ["out", "x"], mode=Mode(mode))
 
 
+@with_room  # as `autodiff` does
 def without_numba(source, mode, point, shadow):
-    text = pipeline.differentiate(request_for(source, mode)).lowered
-    with private_target():  # which takes the lock, and starts Numba's runtime
+    with compiling(), private_target():  # which starts Numba's runtime
+        text = pipeline.differentiate(request_for(source, mode)).lowered
         library = compile_module("df", text)
     out, seed = np.zeros(1), np.ones(1)
     words = [out.ctypes.data, point.ctypes.data, point.size, seed.ctypes.data, shadow.ctypes.data]
@@ -77,7 +81,7 @@ def check(shape, size, mode, route, stack=STACK_BYTES):
 
 @contextmanager
 def watching():
-    """CPU seconds by pass, and the size of the entry after `prepare`."""
+    """CPU seconds by pass and in Numba, and the size of the entry after `prepare`."""
     seconds, size, run_one = Counter(), {}, pipeline._run_one
 
     def timed(unit, name, observe):
@@ -89,7 +93,16 @@ def watching():
                 instructions=len([*unit.entry.instructions()]), blocks=len(unit.entry.blocks)
             )
 
-    with mock.patch.object(pipeline, "_run_one", timed):
+    def extracted(*arguments, extract=plan.extract):
+        start = time.process_time()
+        program = extract(*arguments)
+        seconds["Numba"] += time.process_time() - start
+        return program
+
+    with (
+        mock.patch.object(pipeline, "_run_one", timed),
+        mock.patch.object(plan, "extract", extracted),
+    ):
         yield seconds, size
 
 
@@ -108,9 +121,9 @@ def main():
             start = time.process_time()
             with watching() as (seconds, size):
                 check(shape, int(count), mode, route, 1024 * options.stack)
-            total = time.process_time() - start
+            total = f"{time.process_time() - start:.1f} s; Numba {seconds.pop('Numba', 0):.1f}"
             slowest = ", ".join(f"{name} {each:.1f}" for name, each in seconds.most_common(4))
-            print(kernel, mode, size, f"{total:.1f} s; passes {seconds.total():.1f}: {slowest}")
+            print(kernel, mode, size, f"{total}; passes {seconds.total():.1f}: {slowest}")
 
 
 if __name__ == "__main__":
