@@ -14,7 +14,7 @@ import revertase
 
 ROOT = Path(__file__).parents[1]
 REFERENCE = re.findall(r"^::: (\S+)", (ROOT / "docs/reference.md").read_text("utf-8"), re.MULTILINE)
-EXTRAS = ("dask", "jax", "pytensor", "torch")
+EXTRAS = ("cuda", "dask", "jax", "pytensor", "torch")
 
 
 def exports_of(module):
