@@ -54,13 +54,15 @@ def findings(log):
     """Valgrind's errors with generated code on their stack, which is code in no file.
 
     Arrays that leak are left to Numba's counters, which can compare them with the kernel's own.
+    Numba itself leaks a bytes object for each exception that has run-time arguments.
     """
     for text in re.findall(r"<error>.*?</error>", log, re.DOTALL):
         error = ElementTree.fromstring(text)
         frames = error.find("stack").findall("frame")
         names = [frame.findtext("fn", "?") for frame in frames]
-        is_array = error.findtext("kind").startswith("Leak") and "NRT_" in "".join(names)
-        if not is_array and any(frame.find("obj") is None for frame in frames):
+        is_numbas = "NRT_" in "".join(names) or "PyBytes_FromStringAndSize" in names
+        is_excused = is_numbas and error.findtext("kind").startswith("Leak")
+        if not is_excused and any(frame.find("obj") is None for frame in frames):
             what = error.findtext("what") or error.findtext("xwhat/text")
             yield f"{what} ({error.findtext('auxwhat') or ' < '.join(names)})"
 
