@@ -10,7 +10,7 @@ from typing import Any
 from numba import cuda
 
 from revertase.annotations import Active, Annotation
-from revertase.differentiation import _take_apart
+from revertase.differentiation import other_caches, take_apart
 from revertase.errors import ActivityError
 from revertase.frontend.call_shapes import Shape
 from revertase.frontend.cuda import calls, launches
@@ -44,7 +44,7 @@ class Derivative:
         if isinstance(kernel, Annotation):
             raise ActivityError("a kernel cannot be annotated. Pass what it captures as arguments.")
         self._kernel = kernel
-        self._shape, self._values = _take_apart(mode, kernel, args)
+        self._shape, self._values = take_apart(mode, kernel, args)
         launches.checked_call(self._shape)
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
@@ -110,3 +110,4 @@ def _gradient(f: Any, argnums: int | tuple[int, ...], with_value: bool) -> Any:
 
 
 calls.make_compilable(autodiff, (grad, value_and_grad))
+other_caches += launches.forget, calls.forget, _gradient.cache_clear

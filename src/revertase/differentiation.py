@@ -36,6 +36,7 @@ from revertase.report import Report
 from revertase.tape import Tape
 
 _runners: dict[Shape, Callable[..., Any]] = {}
+other_caches: list[Callable[[], None]] = []  # what empties those of the optional front ends
 
 
 def autodiff(
@@ -57,7 +58,7 @@ def autodiff(
     | `Forward`           | the tangent of the result                                        |
     | `ForwardWithPrimal` | the tangent, and the result                                      |
     """
-    shape, values = _take_apart(mode, f, args)
+    shape, values = take_apart(mode, f, args)
     if check_finite:
         shape += (CHECK_FINITE,)
     key = shape if cache is None else (shape, cache)
@@ -80,6 +81,8 @@ def forget_derivatives() -> None:
     forget_plans()
     forget_closures()
     forget_captures()
+    for forget in other_caches:
+        forget()
 
 
 def explain(mode: Mode, f: object, *args: object) -> Report:
@@ -88,11 +91,12 @@ def explain(mode: Mode, f: object, *args: object) -> Report:
     The arguments are as for `autodiff`. Print the `Report` to see what is active, taped and
     vectorised on each line, or `write` it to a directory as a web page.
     """
-    shape, values = _take_apart(mode, f, args)
+    shape, values = take_apart(mode, f, args)
     return report_on(describe(shape), values)
 
 
-def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[object]]:
+def take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[object]]:
+    """The shape of a call, and each of its values followed by its shadows."""
     if isinstance(f, Annotation):
         kernel, args = with_captures_live(f, args)
         f = kernel if kernel is f.val else Bound(kernel)
@@ -120,6 +124,9 @@ def _take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list
             shape.append(Const)
             values.append(as_callee(argument) if kind is CFunc else argument)
     return tuple(shape), values
+
+
+_take_apart = take_apart
 
 
 def with_captures_live(f: Any, args: Sequence[Any]) -> tuple[object, Sequence[Any]]:

@@ -8,6 +8,7 @@ import random
 import sys
 import warnings
 
+import cuda_support  # noqa: F401
 import mock_driver
 import numpy as np
 import pytest

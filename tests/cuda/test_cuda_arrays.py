@@ -1,5 +1,6 @@
 """Arrays as callers have them: of other libraries, strided, overlapping, or on the host."""
 
+import os
 import subprocess
 import sys
 from collections import namedtuple
@@ -22,10 +23,31 @@ def multiply(y, a, b):
         y[i] = a[i] * b[i]
 
 
-def test_importing_revertase_does_not_import_cuda():
-    code = (
-        "import sys, revertase; revertase.make_zero((1.0, [2])); print('numba.cuda' in sys.modules)"
+def test_revertase_may_first_be_used_while_a_kernel_is_typed():
+    code = """if True:
+        import mock_driver, pytest, revertase as rv
+        from numba import cuda
+        mock_driver.install(pytest.MonkeyPatch())
+        cube = cuda.jit(device=True)(lambda x: x * x * rv.stop_gradient(x))
+
+        @cuda.jit
+        def kernel(x):
+            active = rv.Active(x[0])
+            x[0] = rv.cuda.autodiff(rv.Reverse, cube, active)[0] + rv.cuda.grad(cube)(1.0)
+
+        x = cuda.to_device([3.0])
+        kernel[1, 1](x)
+        print(x[0])
+    """
+    path = os.pathsep.join(sys.path)
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": path}
     )
+    assert float(output) == 20
+
+
+def test_host_structures_do_not_import_cuda():
+    code = "import sys, revertase as rv; rv.rand_tangent([1.0]); print('numba.cuda' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

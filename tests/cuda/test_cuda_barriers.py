@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import random_launches
 from cuda_support import check_both, duplicated, rvc
 from numba import cuda, float64, int64
 
@@ -150,3 +151,8 @@ def test_steps_in_global_memory_until_the_arena_is_full(gpu):
     rvc.autodiff(Reverse, diffuse, Duplicated(u, du), 60)[2, 3]()
     assert len(gpu.launches) > 1
     np.testing.assert_allclose([u, du], [states[-1], expected], rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_kernels(mock, seed):
+    random_launches.check(seed)

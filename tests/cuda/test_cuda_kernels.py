@@ -1,6 +1,7 @@
 """Kernels whose threads do not wait for each other: values, atomics and tapes."""
 
 import math
+import re
 import runpy
 from pathlib import Path
 
@@ -239,3 +240,10 @@ def test_a_kernel_with_debug_raises(mock):
     assert (x[0], dx[0]) == (9, 6)
     with pytest.raises(ValueError, match="negative"):
         rvc.autodiff(Reverse, positive, Duplicated(-x, dx))[1, 1]()
+
+
+def test_the_manual(gpu, capsys):
+    page = (Path(__file__).parents[2] / "docs/cuda.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```py\n(.*?)```", page, re.DOTALL))
+    exec(code, {"__name__": "manual"})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)

@@ -106,6 +106,20 @@ def test_forward_mode_follows_fences(mock):
     assert (x[2], dx[2]) == (60, 20)
 
 
+def test_a_rule_that_comes_after_a_launch_is_not_ignored(mock):
+    double = njit(lambda x: 2 * x)
+
+    @cuda.jit
+    def kernel(x):
+        x[0] += double(x[0])
+
+    for expected in (3, 1):
+        dx = np.ones(1)
+        rvc.autodiff(Reverse, kernel, Duplicated(np.ones(1), dx))[1, 1]()
+        assert dx == expected
+        rv.inactive(double)
+
+
 def test_half_precision(mock):
     x = np.ones(3, np.float16)
     with pytest.raises(NotDifferentiableError, match="`x` is in half precision"):

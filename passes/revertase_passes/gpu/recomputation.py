@@ -14,13 +14,13 @@ from revertase_passes.analysis.repeatable import Repeatable
 from revertase_passes.analysis.scratch import Scratch
 from revertase_passes.analysis.tape_forecast import taped_depths
 from revertase_passes.gpu import nvvm
-from revertase_passes.gpu.libdevice import LIBDEVICE
 from revertase_passes.gpu.restoring import RESTORED
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.intrinsics import PURE, is_accumulation
 from revertase_passes.ir.types import DOUBLE, FLOAT
 from revertase_passes.ir.values import Block, Constant, Function, Instruction, Module, Value
+from revertase_passes.rules.libdevice import LIBDEVICE
 
 _ROUNDED_PRODUCTS = {FLOAT: f"{LIBDEVICE}fmul_rn", DOUBLE: f"{LIBDEVICE}dmul_rn"}
 

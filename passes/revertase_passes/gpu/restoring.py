@@ -19,20 +19,9 @@ from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.intrinsics import PREFIX, PURE, mangle
 from revertase_passes.ir.types import FLOAT, PTR
 from revertase_passes.ir.values import Instruction, Module, Value
-from revertase_passes.rules import arithmetic
-from revertase_passes.rules.expressions import Linear, Primal
-from revertase_passes.rules.rule import cheap
 
 RESTORED = "revertase.restored"  # the kind of metadata on a load that may be repeated
 RESTORE = f"{PREFIX}restore."  # (token, old value, address): its adjoint stores the old value
-
-
-def _put_back(d: Linear, r: Primal, token: Primal, old: Primal, address: Primal) -> Linear:
-    d.emitter.builder.store(old.value, address.value)
-    return d
-
-
-arithmetic.INTRINSICS["restore"] = cheap(_put_back)
 
 
 def rereads_of(tile: Object, activity: Activity, overwrites: Overwrites) -> list[Instruction]:

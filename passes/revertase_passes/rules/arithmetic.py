@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from revertase_passes.rules.expressions import Linear, Primal
 from revertase_passes.rules.finite import PROBE_RULE
 from revertase_passes.rules.rule import Rule, cheap, same
 
@@ -25,11 +26,19 @@ INSTRUCTIONS: dict[str, Rule] = {
     "freeze": Rule((same,)),
 }
 
+
+def _put_back(d: Linear, r: Primal, token: Primal, old: Primal, address: Primal) -> Linear:
+    """Not a slope: the reverse sweep undoes a store here. See `gpu.restoring`."""
+    d.emitter.builder.store(old.value, address.value)
+    return d
+
+
 INTRINSICS: dict[str, Rule] = {
     "scale": _PRODUCT,
     "product": _PRODUCT,
     "quotient": _QUOTIENT,
     "with_slope": cheap(None, same),
     "provisional_slope": cheap(None, same),
+    "restore": cheap(_put_back),
     "probe": PROBE_RULE,
 }

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from revertase_passes.ir.intrinsics import PREFIX, SPECIAL
 from revertase_passes.ir.values import Function, Instruction
-from revertase_passes.rules import arithmetic, libm
+from revertase_passes.rules import arithmetic, libdevice, libm
 from revertase_passes.rules.rule import Rule
 
 
@@ -25,7 +25,9 @@ def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None
         return None if function.result.is_aggregate else libm.FUNCTIONS.get(name.split(".")[1])
     if not function.arguments or not function.arguments[0].type.is_float:
         return None
-    return libm.FUNCTIONS.get(name) or libm.FUNCTIONS.get(name.removesuffix("f"))
+    table = libdevice.FUNCTIONS if name.startswith(libdevice.LIBDEVICE) else libm.FUNCTIONS
+    name = name.removeprefix(libdevice.LIBDEVICE)
+    return table.get(name) or table.get(name.removesuffix("f"))
 
 
 def rule_for(instruction: Instruction, aliases: Mapping[str, str]) -> Rule | None:

@@ -1,5 +1,6 @@
 """The Numba that we are loaded into. `import revertase` runs this, so it imports nothing else."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -28,8 +29,13 @@ def extending() -> Iterator[None]:
     They take the compiler's lock, so it comes before Python's import locks in every thread.
     """
     is_compiling = global_compiler_lock.is_locked()  # by this thread
-    with global_compiler_lock, target_override("cpu"):
-        yield
-        if is_compiling:  # Numba looks for new overloads only when it starts on a function
-            cpu_target.typing_context.refresh()
-            cpu_target.target_context.refresh()
+    with global_compiler_lock:
+        with target_override("cpu"):
+            yield
+            if is_compiling:  # Numba looks for new overloads only when it starts on a function
+                cpu_target.typing_context.refresh()
+                cpu_target.target_context.refresh()
+        if is_compiling and (descriptor := sys.modules.get("numba.cuda.descriptor")):
+            cuda_target = descriptor.cuda_target
+            cuda_target.typing_context.refresh()
+            cuda_target.target_context.refresh()

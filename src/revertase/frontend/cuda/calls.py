@@ -43,6 +43,10 @@ def make_compilable(autodiff: Callable[..., Any], transformations: Sequence[Any]
         infer_global(function, _Transformation(function))
 
 
+def forget() -> None:
+    _site.cache_clear()
+
+
 class _Autodiff(Builtin):
     def get_call_type(self, context: Any, args: Sequence[Any], kws: Mapping[str, Any]) -> Any:
         if kws or len(args) < 2:

@@ -35,6 +35,10 @@ _bindings: dict[tuple[Shape, tuple[Any, ...]], Binding] = {}
 _variants: dict[tuple[int, tuple[int | None, ...]], _Variants] = {}
 
 
+def forget() -> None:
+    _variants.clear()
+
+
 def is_launch(f: object) -> bool:
     """Whether this is `kernel[blocks, threads]`."""
     return isinstance(f, _LaunchConfiguration)
