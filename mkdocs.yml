@@ -76,6 +76,7 @@ nav:
   - Scale:
       - Performance: performance.md
       - Parallel kernels: parallel.md
+      - CUDA: cuda.md
       - Memory: memory.md
       - Checkpointing: checkpointing.md
       - Caching: caching.md
