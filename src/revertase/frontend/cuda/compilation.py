@@ -31,7 +31,10 @@ _SHORTCUTS = (
     "this library function: Numba's code for it on a GPU has the wrong slope at some points"
     "\n  Fix: write it with real arithmetic and `math` functions"
 )
-_WITH_SHORTCUTS = r"^_ZN5numba[^B]*(\d(sqrt|acos|acosh|asinh|atanh|tanh)_impl|cpow_internal|sinc|logaddexp|interp)"
+_WITH_SHORTCUTS = (
+    r"^_ZN5numba[^B]*(\d(sqrt|acos|acosh|asinh|atanh|tanh)_impl"
+    r"|cpow_internal|sinc|logaddexp|interp)"
+)
 _HAS_RULE = (
     "this call: the function has a custom rule or is inactive, which on a GPU holds only for "
     "inactive functions of numbers\n  Fix: call a device function that has no rule"
