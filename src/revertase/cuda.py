@@ -13,7 +13,7 @@ from revertase.annotations import Active, Annotation
 from revertase.differentiation import other_caches, take_apart
 from revertase.errors import ActivityError
 from revertase.frontend.call_shapes import Shape
-from revertase.frontend.cuda import calls, launches
+from revertase.frontend.cuda import calls, launches, sites
 from revertase.modes import Mode, ReverseWithPrimal
 
 __all__ = ["Derivative", "Launch", "autodiff", "grad", "value_and_grad"]
@@ -74,12 +74,12 @@ def grad(f: Any, argnums: int | Sequence[int] = 0) -> Any:
     `f` returns a real number, and the arguments that `argnums` names are numbers or tuples of them.
     A kernel may call this too, with a constant `argnums`.
     """
-    return _gradient(calls.device_function(f), _frozen(argnums), with_value=False)
+    return _gradient(sites.device_function(f), _frozen(argnums), with_value=False)
 
 
 def value_and_grad(f: Any, argnums: int | Sequence[int] = 0) -> Any:
     """As `grad`, but the device function returns `(value, gradient)`."""
-    return _gradient(calls.device_function(f), _frozen(argnums), with_value=True)
+    return _gradient(sites.device_function(f), _frozen(argnums), with_value=True)
 
 
 def _frozen(argnums: int | Sequence[int]) -> int | tuple[int, ...]:

@@ -75,7 +75,11 @@ def test_a_launch_with_no_memory_of_its_own_does_not_wait(mock):
     waits, stream = mock.context.synchronisations, object()
     assert rvc.autodiff(Reverse, multiply, y, a, b)[1, 4, stream]() == (None, None, None)
     assert mock.context.synchronisations == waits and mock.launches[-1].stream is stream
-    assert (a.dval.array.copy_to_host() == b.val.array.copy_to_host()).all()
+    y.dval.array.copy_to_device(np.ones(4))
+    rvc.autodiff(Reverse, multiply, y, a, b)[1, 4]()  # which is not checked again
+    assert (a.dval.array.copy_to_host() == 2 * b.val.array.copy_to_host()).all()
+    with pytest.raises(ActivityError, match="overlaps"):
+        rvc.autodiff(Reverse, multiply, y, Duplicated(y.val, a.dval), b)[1, 4]()
 
 
 def test_arguments_that_overlap(gpu):
@@ -84,6 +88,19 @@ def test_arguments_that_overlap(gpu):
     rv.check_reverse(multiply[1, 4], y, *map(Duplicated, views, make_zero(views)))
     assert gpu.features == {"add"}
     check_both(multiply[1, 4], y, y, y)
+
+
+def test_const_arguments_that_overlap_carry_derivatives_between_them(gpu):
+    @cuda.jit
+    def relay(y, x, pairs, floats):
+        i = cuda.grid(1)
+        pairs[i] = complex(1.0, x[i] * x[i])
+        y[i] = floats[2 * i] * x[i]
+
+    pairs, dx = np.zeros(2, complex), np.zeros(2)
+    y, x = Duplicated(np.zeros(2), np.ones(2)), Duplicated(np.array([2.0, 3.0]), dx)
+    rvc.autodiff(Reverse, relay, y, x, pairs, pairs.view(float)[1:])[1, 2]()
+    assert dx.tolist() == [12, 27]
 
 
 def test_shadows_in_another_layout_and_arrays_on_the_host(gpu):

@@ -57,6 +57,16 @@ def ghost_of(array: Any) -> Array:
     return _ghost(interface["data"], interface["shape"], interface.get("strides"), dtype)
 
 
+def outline_of(array: Any) -> object:
+    """Equal for device arrays that are the same view of the same memory, and for nothing else."""
+    if type(array) is devicearray.DeviceNDArray:
+        return array.device_ctypes_pointer.value, array.shape, array.strides, array.dtype
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is None or devicearray.is_cuda_ndarray(array):
+        return object()
+    return repr([interface.get(key) for key in ("data", "shape", "strides", "typestr", "mask")])
+
+
 def _ghost(data: Any, shape: Any, strides: Any, dtype: np.dtype[Any]) -> Array:
     if 0 in shape:  # it has no address
         return np.zeros(shape, dtype)

@@ -157,6 +157,10 @@ def _region_of(leaf: Leaf, activity: Activity) -> Region:
 def _merged(first: Region | None, second: Region) -> Region:
     if first is None:
         return second
-    floats = first.floats or second.floats
-    is_needed = first.is_needed or second.is_needed
-    return replace(first, name=f"{first.name}, {second.name}", floats=floats, is_needed=is_needed)
+    return replace(
+        first,
+        name=f"{first.name}, {second.name}",
+        floats=first.floats or second.floats,
+        stride=first.stride if first.activity is Activity.ACTIVE else 0,  # dtypes may differ
+        is_needed=first.is_needed or second.is_needed,
+    )

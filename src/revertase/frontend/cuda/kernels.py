@@ -7,6 +7,7 @@ Its one argument is a tuple: the leaves and their shadows, then `Workspace`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from revertase_passes.gpu.sharing import atomic_sum
 USED, STATUS, SUMS = 0, 1, 2
 BINS = 64  # the partial sums of each such adjoint, so that the threads do not all meet in one
 _ROOMY_BLOCK = 256  # the most threads that may each have all the registers they can address
+
+Sums = dict[tuple[int, int, int], float]  # by lane, leaf and float
 
 
 class Workspace(NamedTuple):
@@ -60,11 +63,28 @@ class Kernel:
             self.keys += [(index, slot) for slot in range(1 + len(lanes) * has_shadows)]
             floats = range(len(llvm_types(leaf.part.type)) * is_summed)
             self.sums += [(lane, index, part) for lane in lanes for part in floats]
+        needs = (
+            self.private,
+            self.sums,
+            self.raises,
+            derivative.needs_arena,
+            derivative.choices.spills,
+        )
+        self.needs_memory = any(needs)
         self.arena_per_thread = 256  # bytes; what the last launch took
         self._dispatchers: dict[int | None, Any] = {}
 
-    def dispatcher(self, threads: int) -> Any:
+    def launch(self, values: Sequence[Any], configuration: Any, workspace: Workspace) -> None:
+        """`values` are by `keys`, and `configuration` is that of the primal."""
+        own, derivative = configuration.sharedmem, self.derivative
+        shared = own if derivative.choices.spills else derivative.shadows.end(own)
+        grid, block = configuration.griddim, configuration.blockdim
+        launch = self.dispatcher(block)[grid, block, configuration.stream, shared]
+        launch((*values, *workspace._replace(dynamic_size=own)))
+
+    def dispatcher(self, block: Sequence[int]) -> Any:
         """A derivative takes more registers than its kernel, but must fit the same blocks."""
+        threads = math.prod(block)
         bound = None if threads <= _ROOMY_BLOCK else 1 << (threads - 1).bit_length()
         if bound not in self._dispatchers:
             self._dispatchers[bound] = self._compile(bound)
@@ -72,9 +92,8 @@ class Kernel:
 
     def exception(self, status: int) -> BaseException:
         binding = self._interface.binding
-        kind, arguments, _ = binding.call.kernel.compile(
-            binding.signature
-        ).call_helper.get_exception(status)
+        primal = binding.call.kernel.compile(binding.signature)
+        kind, arguments, _ = primal.call_helper.get_exception(status)
         raised: BaseException = kind(*(arguments or ()))
         return raised
 

@@ -1,12 +1,7 @@
-"""Runs the derivative of a kernel. The launch itself is numba-cuda's, on the caller's stream.
-
-A launch that needs no memory of its own returns at once. Any other waits for the device, before it
-starts and when it is over.
-"""
+"""Finds the derivative for a launch, and runs it. Launching is numba-cuda's, on the same stream."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,24 +14,26 @@ from revertase.errors import ActivityError
 from revertase.frontend.binding import Binding, Call
 from revertase.frontend.call_shapes import Shape
 from revertase.frontend.cuda import arrays
-from revertase.frontend.cuda.interface import Interface, bind_call, describe_call, is_memory
-from revertase.frontend.cuda.kernels import BINS, STATUS, SUMS, USED, Kernel, Workspace
-from revertase.frontend.cuda.operands import Operands
+from revertase.frontend.cuda.entries import entries_of
+from revertase.frontend.cuda.interface import Interface, bind_call, describe_call
+from revertase.frontend.cuda.kernels import Kernel, Sums, Workspace
+from revertase.frontend.cuda.operands import Operands, value_at
+from revertase.frontend.cuda.runs import Run
 from revertase.leaves import map_leaves
 from revertase.modes import Mode
-from revertase.tape_memory import tape_limit
 from revertase_passes.gpu.contract import Choices, Launch
 
-_REMEMBERED = 256  # launches of one signature whose choices are not worked out again
-_SHARE_OF_FREE_MEMORY = 0.9
+_REMEMBERED = 256  # launches whose checks and choices are not made again
 
 _calls: dict[Shape, Call] = {}
 _bindings: dict[tuple[Shape, tuple[Any, ...]], Binding] = {}
 _variants: dict[tuple[int, tuple[int | None, ...]], _Variants] = {}
+_repeats: dict[tuple[Any, ...], tuple[Binding, Kernel]] = {}
 
 
 def forget() -> None:
     _variants.clear()
+    _repeats.clear()
 
 
 def is_launch(f: object) -> bool:
@@ -63,17 +60,45 @@ def checked_call(shape: Shape) -> Call:
 
 def run(shape: Shape, values: Sequence[Any], configuration: Any) -> Any:
     """`configuration` is `kernel[blocks, threads]`, and `values` are the arguments and shadows."""
-    binding, operands, kernel = _prepared(shape, values, configuration)
-    sums = _Run(kernel, operands, configuration).finish()
-    derivatives = None if kernel.is_forward else _entries(binding, values, sums)
+    shapes = configuration.griddim, configuration.blockdim, configuration.sharedmem
+    key = shape, shapes, _outline(tuple(values))
+    sums: Sums = {}
+    if known := _repeats.get(key):
+        binding, kernel = known
+    else:
+        binding, operands, kernel = _prepared(shape, values, configuration)
+        if kernel.needs_memory or operands.needs_copies:
+            sums = Run(kernel, operands, configuration).finish()
+        else:
+            if len(_repeats) >= _REMEMBERED:
+                _repeats.clear()
+            known = _repeats[key] = binding, kernel
+    if known:
+        passed = [value_at(binding, values, each) for each in kernel.keys]
+        kernel.launch(passed, configuration, Workspace())
+    derivatives = None if kernel.is_forward else entries_of(binding, values, sums)
     return (derivatives, None) if binding.call.mode.returns_primal else derivatives
+
+
+def _outline(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """All that the checks and choices for a launch rest on."""
+    found: list[Any] = []
+    pending = [values]
+    for value in pending:  # grows meanwhile
+        found.append(type(value))
+        if isinstance(value, tuple):
+            found.append(len(value))
+            pending += value
+        elif isinstance(value, int | np.integer):
+            found.append(value)
+        elif not isinstance(value, float | complex | np.inexact):
+            found.append(arrays.outline_of(value))
+    return tuple(found)
 
 
 def assembly(shape: Shape, values: Sequence[Any], configuration: Any) -> str:
     """The PTX that `run` would launch."""
-    dispatcher = _prepared(shape, values, configuration)[2].dispatcher(
-        math.prod(configuration.blockdim)
-    )
+    dispatcher = _prepared(shape, values, configuration)[2].dispatcher(configuration.blockdim)
     return str(dispatcher.inspect_asm(dispatcher.signatures[0]))
 
 
@@ -157,115 +182,3 @@ class _Variants:
             return None
         half = 1 << (kind.bitwidth - 1)
         return int((int(operands.values[index, 0]) + half) % (2 * half) - half)
-
-
-class _Run:
-    def __init__(self, kernel: Kernel, operands: Operands, configuration: Any) -> None:
-        self._kernel, self._operands, self._configuration = kernel, operands, configuration
-        self._blocks = math.prod(configuration.griddim)
-        self._threads = math.prod(configuration.blockdim)
-        self._changed: list[tuple[int, int]] = []
-
-    def finish(self) -> dict[tuple[int, int, int], float]:
-        """Returns the adjoints of the floats that were passed by value."""
-        kernel, operands, derivative = self._kernel, self._operands, self._kernel.derivative
-        needs = (kernel.private, kernel.sums, kernel.raises, derivative.needs_arena)
-        if not (any(needs) or operands.needs_copies or derivative.choices.spills):
-            self._launch(Workspace())
-            return {}
-        cuda.synchronize()
-        operands.stage(kernel.private)
-        self._changed = operands.changed(kernel.written, kernel.is_forward)
-        report = self._with_arena() if derivative.needs_arena else self._attempt(0)
-        operands.unstage(self._changed)
-        cuda.synchronize()
-        if status := int(report.view(np.int64)[STATUS]):
-            raise kernel.exception(status)
-        sums = report[SUMS:].reshape(-1, BINS).sum(axis=1)
-        return dict(zip(kernel.sums, sums.tolist(), strict=True))
-
-    def _launch(self, workspace: Workspace) -> None:
-        configuration, derivative = self._configuration, self._kernel.derivative
-        own = configuration.sharedmem
-        shared = own if derivative.choices.spills else derivative.shadows.end(own)
-        values = [self._operands.values[key] for key in self._kernel.keys]
-        launch = self._kernel.dispatcher(self._threads)[
-            configuration.griddim, configuration.blockdim, configuration.stream, shared
-        ]
-        launch((*values, *workspace._replace(dynamic_size=own)))
-
-    def _attempt(self, arena_size: int) -> np.ndarray[Any, np.dtype[np.float64]]:
-        derivative = self._kernel.derivative
-        spilled = self._blocks * derivative.shadows.size(self._configuration.sharedmem)
-        report = arrays.zeros(8 * (SUMS + BINS * len(self._kernel.sums)))
-        sizes = arena_size, spilled * derivative.choices.spills
-        held = [cuda.device_array(max(size, 1), np.uint8) for size in sizes]
-        at, arena, spill = (each.device_ctypes_pointer.value for each in (report, *held))
-        cuda.synchronize()
-        self._launch(Workspace(at, arena, arena_size, spill))
-        cuda.synchronize()
-        return arrays.download([report])[0].view(np.float64)
-
-    def _with_arena(self) -> np.ndarray[Any, np.dtype[np.float64]]:
-        """How long a tape is may rest on the data. So if it does not fit, start again with more."""
-        kernel, threads = self._kernel, self._blocks * self._threads
-        live = [self._operands.values[key] for key in self._changed]
-        saved = [arrays.zeros_like([each])[0] for each in live]
-        for copy, array in zip(saved, live, strict=True):
-            arrays.copy(copy, array)
-        free = cuda.current_context().get_memory_info().free
-        limit = min(tape_limit(), int(_SHARE_OF_FREE_MEMORY * free))
-        size = min(kernel.arena_per_thread * threads, limit)
-        while True:
-            report = self._attempt(size)
-            used = int(report.view(np.uint64)[USED])
-            if used <= size:
-                kernel.arena_per_thread = math.ceil(1.125 * used / threads)
-                return report
-            for copy, array in zip(saved, live, strict=True):
-                arrays.copy(array, copy)
-            cuda.synchronize()
-            if size == limit:
-                raise MemoryError(
-                    f"the tapes of this launch need more than the {limit} bytes that the device or "
-                    "the tape's limit allows. The arguments are as they were.\n"
-                    "  Fix: launch fewer threads at a time, or raise the limit with set_tape_limit."
-                )
-            size = min(max(2 * size, used + used // 4), limit)
-
-
-def _entries(
-    binding: Binding, values: Sequence[Any], sums: dict[tuple[int, int, int], float]
-) -> tuple[Any, ...]:
-    """What `autodiff` returns in reverse mode."""
-    entries: list[Any] = []
-    for argument in binding.passed:
-        own = [i for i, leaf in enumerate(binding.leaves) if leaf.argument is argument]
-        is_active = argument.kind is Active
-        if not is_active and all(
-            is_memory(binding.leaves[i]) or not binding.leaves[i].is_active for i in own
-        ):
-            entries.append(None)
-            continue
-        assert argument.position is not None
-        lanes = [
-            _with_sums(
-                values[argument.position + (0 if is_active else 1 + lane)],
-                is_active,
-                [[sums[lane, i, part] for part in (0, 1) if (lane, i, part) in sums] for i in own],
-            )
-            for lane in range(binding.call.width)
-        ]
-        entries.append(tuple(lanes) if binding.call.is_batched else lanes[0])
-    return tuple(entries)
-
-
-def _with_sums(model: Any, from_zero: bool, sums: list[list[float]]) -> Any:
-    """`sums` has the real and any imaginary part for each leaf of `model`, or nothing."""
-    remaining = iter(sums)
-
-    def add(_: str, leaf: Any) -> Any:
-        parts, start = next(remaining), 0.0 if from_zero else leaf
-        return start + (complex(*parts) if parts[1:] else parts[0]) if parts else start
-
-    return map_leaves(add, "", model)

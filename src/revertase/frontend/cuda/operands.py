@@ -26,6 +26,13 @@ from revertase.memory import (
 Key = tuple[int, int]  # a leaf's index, and 0 for its primal or 1 plus the lane of a shadow
 
 
+def value_at(binding: Binding, values: Sequence[Any], key: Key) -> Any:
+    """`values` are the arguments, each followed by its shadows."""
+    leaf = binding.leaves[key[0]]
+    assert leaf.argument.position is not None
+    return reduce(getitem, leaf.part.path, values[leaf.argument.position + key[1]])
+
+
 class Operands:
     """`values` has what is passed for each leaf and each shadow, which may be a copy."""
 
@@ -33,11 +40,9 @@ class Operands:
         self._leaves, self._width = binding.leaves, binding.call.width
         self.values: dict[Key, Any] = {}
         for index, leaf in enumerate(self._leaves):
-            assert leaf.argument.position is not None
             has_shadows = leaf.is_active and leaf.argument.kind is not Active
             for slot in range(1 + self._width * has_shadows):
-                whole = values[leaf.argument.position + slot]
-                self.values[index, slot] = reduce(getitem, leaf.part.path, whole)
+                self.values[index, slot] = value_at(binding, values, (index, slot))
         self.ghosts = {
             key: arrays.ghost_of(value)
             for key, value in self.values.items()
@@ -55,10 +60,10 @@ class Operands:
         return bool(self._on_host or self._restrided)
 
     def regions(self) -> tuple[int | None, ...]:
-        """Leaves that overlap, or whose shadows do, share a region, unless only one is active."""
+        """Leaves share a region if their shadows overlap, or if they do and have no shadows."""
         leader = {index: index for index, slot in self.ghosts if not slot}
-        for (first, _), (second, _) in self._overlaps:
-            if self._leaves[first].is_active == self._leaves[second].is_active:
+        for (first, slot), (second, _) in self._overlaps:
+            if slot or not (self._leaves[first].is_active or self._leaves[second].is_active):
                 old, new = leader[second], leader[first]
                 leader = {index: new if led == old else led for index, led in leader.items()}
         numbers = {led: number for number, led in enumerate(dict.fromkeys(leader.values()))}
