@@ -232,3 +232,20 @@ def test_reverse_over_reverse_and_a_rule_that_is_defined_later():
     assert jax.grad(jax.grad(op))(2.0) == 12
     rv.define_jvp(cube, lambda primals, tangents: (primals[0], 5 * tangents[0]))
     assert jax.grad(op)(2.0) == 5
+
+
+@pytest.mark.parametrize("mark", [lambda f: f, rv.inactive])
+def test_a_recompiled_kernel_has_its_new_values(mark):
+    factor = 2.0
+    callee = mark(njit(lambda: factor))
+    kernel = njit(lambda x: callee() * x)
+    op = wrap(kernel)
+    assert op(X[1]) == 2
+    factor = 3.0
+    callee.recompile(), kernel.recompile()
+    assert op(X[1]) == jax.grad(op)(X[1]) == 3
+
+
+def test_the_gradient_in_a_python_number_with_jit_disabled():
+    with jax.disable_jit():
+        assert jax.grad(wrap(lambda x: x * x))(3.0) == 6

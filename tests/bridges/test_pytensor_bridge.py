@@ -153,3 +153,11 @@ def test_nuts_finds_a_known_posterior_in_new_processes():
     assert draws.mean() == pytest.approx(Y.sum() / 4 / precision, abs=0.08)
     assert draws.std() == pytest.approx(precision**-0.5, rel=0.15)
     assert trace.sample_stats["n_steps"].values.mean() < 4  # with no slope it would wander
+
+
+def test_the_numba_backend_follows_a_rule_that_is_defined_later():
+    kernel, x = njit(lambda x: x * x), pt.dscalar("x")
+    slope = pytensor.grad(wrap(kernel)(x), x)
+    assert pytensor.function([x], slope, mode="NUMBA")(3.0) == 6
+    rv.define_vjp(kernel, lambda x: (x * x, x), lambda x, seed: (5 * x * seed,))
+    assert pytensor.function([x], slope, mode="NUMBA")(3.0) == 15

@@ -197,6 +197,18 @@ def test_a_kernel_that_needs_contiguous_arrays():
     assert second(tensor(1, 2, 3)[::2]) == 3
 
 
+def test_the_layout_does_not_decide_what_is_written():
+    @njit
+    def kernel(x, out):
+        rows = np.ascontiguousarray(x.T)  # `x` itself, in Fortran order
+        rows[0, 0] *= 2
+        out.ravel()[1] = rows[0, 0]  # a copy, in Fortran order
+
+    x, out = torch.ones(2, 2).T, torch.zeros(2, 2).T
+    assert wrap(kernel)(x, out).tolist() == [[0, 2], [0, 0]]
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
 Parts = collections.namedtuple("Parts", "z gain")
 Result = collections.namedtuple("Result", "mixed view count same")
 
@@ -318,19 +330,21 @@ def test_draws_that_cannot_be_repeated_are_refused():
             checkpoint(lambda x: noisy(x).sin(), x, use_reentrant=is_reentrant).backward()
 
 
-def test_values_from_python_need_the_tape():
-    values = iter([5.0, 7.0])
+@pytest.mark.parametrize("mark", [lambda f: f, rv.inactive])
+def test_values_from_python_need_the_tape(mark):
+    values = iter([5, 7])
 
     def take():
         return next(values)
 
+    @mark
     @njit
-    def kernel(x):
-        with objmode(value="float64"):
+    def fetch():
+        with objmode(value="int64"):
             value = take()
-        return x * value
+        return value
 
-    op, x = wrap(kernel), tensor(1)[0]
+    op, x = wrap(lambda x: x * fetch()), tensor(1)[0]
     assert gradient(op, x) == 5
     with pytest.raises(rv.NotDifferentiableError, match="gets values from `objmode`"):
         func.grad(op)(x)
@@ -343,6 +357,7 @@ def test_values_from_python_need_the_tape():
         (lambda: torch.ones(2, dtype=torch.float16), "has dtype torch.float16"),
         (lambda: torch.ones(2, dtype=torch.bfloat16), "has dtype torch.bfloat16"),
         (lambda: torch.ones(2).to_sparse(), "is a sparse or nested tensor"),
+        (lambda: np.ma.array([1.0, 2.0], mask=[0, 1]), "has masked entries"),
         (lambda: [1.0, 2.0], "has type list"),
         (np.random.default_rng, "has type Generator"),
     ],
@@ -366,6 +381,22 @@ def test_calls_that_are_refused():
 def test_the_kernels_exception_arrives_unchanged():
     with pytest.raises(ZeroDivisionError):
         wrap(lambda x: 1 / x)(0.0)
+
+
+def test_a_recompiled_kernel_may_write_what_it_only_read():
+    factor, is_in_place = 2.0, False
+
+    @njit
+    def kernel(x):
+        if is_in_place:
+            x[0] += 1
+        return factor * x[0]
+
+    op, x = wrap(kernel), tensor(1)
+    assert gradient(op, x) == 2
+    factor, is_in_place = 3.0, True
+    kernel.recompile()
+    assert (op(x), gradient(op, x), x) == (6, 3, 1)
 
 
 def test_a_rule_that_is_defined_later_holds():

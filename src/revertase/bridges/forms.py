@@ -103,7 +103,7 @@ def form_of(
     kernel: Any, outputs: tuple[str, ...] | None, skeleton: Skeleton, kinds: tuple[Any, ...]
 ) -> Form:
     name = kernel.py_func.__qualname__
-    found = survey(kernel, skeleton.fill(kinds, numba.typeof, _tuple_type))
+    found = survey(kernel, skeleton.fill(kinds, numba.typeof, _tuple_type), _forget)
     places = list(skeleton.leaves())
     written = [i for i, key in enumerate(places) if key in found.written]
 
@@ -141,6 +141,24 @@ def form_of(
         (*[None] * len(parts), *filled),
         frozenset(written),
     )
+
+
+@functools.cache
+def takes_layouts(pure: Pure, kinds: tuple[Any, ...]) -> bool:
+    """Whether a form's function may have arrays of these types, in place of ones in C order.
+
+    A kernel that reshapes does not compile for them. One that writes `np.asfortranarray(x)` writes
+    a copy of `x` only as long as `x` is in C order.
+    """
+    try:
+        return kinds == pure.inputs or not survey(pure.compiled, kinds, _forget).written
+    except numba.TypingError:
+        return False
+
+
+def _forget() -> None:
+    """After `recompile()`, a kernel may have other values, writes and effects."""
+    form_of.cache_clear()
 
 
 def _tuple_type(kind: type[Any], items: list[Any]) -> Any:

@@ -23,9 +23,9 @@ class Pure:
     """`function(*inputs)` gives a tuple of outputs, and so does `compiled`, in nopython code.
 
     `function` is the same source, interpreted: it has nothing of its own to compile, and follows
-    rules that are defined later. The types show C order, but an input may have any layout that the
-    kernel takes, and an output may have any layout, be read-only, or be a view of an input.
-    Nothing is compiled until it is called.
+    rules that are defined later. `compiled` would not, so it is only ever differentiated. Inputs
+    are in C order, unless `takes_layouts` allows another. An output may have any layout, be
+    read-only, or be a view of an input. Nothing is compiled until it is called.
     """
 
     def __init__(

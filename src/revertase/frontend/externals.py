@@ -85,9 +85,10 @@ BOXING = frozenset(
     Py_IncRef
     """.split()  # noqa: SIM905
 )
+SHOWING = frozenset({"printf", "PySys_FormatStdout", "PySys_WriteStdout"})
 
 # With any of these, a float that was boxed might come back, having silently lost its derivative.
-_UNBOXING = frozenset(
+UNBOXING = frozenset(
     """
     NRT_adapt_buffer_from_python NRT_adapt_ndarray_from_python NRT_meminfo_from_pyobject
     numba_adapt_ndarray numba_complex_adaptor numba_extract_record_data PyComplex_ImagAsDouble
@@ -119,7 +120,7 @@ def externals_among(declared: Collection[str]) -> dict[str, External]:
         install_runtime()
     declared = {*declared, *added}  # the lowering must know what these do, too
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
-    if _UNBOXING.isdisjoint(declared):
+    if UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(BOXING, _INERT))
     return {
         name: known[name]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from numba import _helperlib
+from numba._helperlib import c_helpers
 from numba.core import registry
 from numba.cpython.randomimpl import rnd_state_t
 
@@ -17,7 +17,7 @@ from revertase.memory import Array
 _SIZE: int = registry.cpu_target.target_context.get_abi_sizeof(rnd_state_t)
 # Each seeds its generator from the system, if the thread has not used it yet.
 _LOCATORS = [
-    ctypes.PYFUNCTYPE(ctypes.c_void_p)(_helperlib.c_helpers[name.removeprefix("numba_")])
+    ctypes.PYFUNCTYPE(ctypes.c_void_p)(c_helpers[name.removeprefix("numba_")])
     for name in GENERATORS
 ]
 

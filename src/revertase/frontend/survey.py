@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,13 +11,14 @@ from numba.core import errors
 
 from revertase.annotations import Const
 from revertase.errors import ActivityError
-from revertase.frontend import externals
 from revertase.frontend.binding import Call
 from revertase.frontend.checkpoints.replay import GENERATORS
 from revertase.frontend.collector import compiling
 from revertase.frontend.derived.behaviour import Key
+from revertase.frontend.externals import SHOWING, UNBOXING
 from revertase.frontend.extraction import Program
 from revertase.frontend.facts import Facts, build_request
+from revertase.frontend.frozen import watch
 from revertase.frontend.plan import facts_for
 from revertase.frontend.rules.effects import describe
 from revertase.frontend.rules.rule import SITES
@@ -28,7 +29,8 @@ from revertase_passes.errors import PassError
 from revertase_passes.marks.parallel import MARKERS
 from revertase_passes.pipeline import written_regions
 
-_SHOWING = ("printf", "PySys_FormatStdout", "PySys_WriteStdout")
+# How the private target names an `objmode` block, and a global that Numba's own code has for one.
+_BLOCKS = ("objmode block", "cached_objmode_dispatcher")
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,17 @@ class Survey:
     effects: Effects
 
 
-def survey(kernel: Any, argument_types: Sequence[Any]) -> Survey:
-    """From the types alone. Nothing is run, and no machine code is made for the kernel."""
+def survey(kernel: Any, argument_types: Sequence[Any], on_stale: Callable[[], None]) -> Survey:
+    """From the types alone. Nothing is run, and no machine code is made for the kernel.
+
+    `on_stale` is called if Numba later compiles the kernel or a callee from other globals.
+    """
     count = len(argument_types)
     call = Call(Mode.Forward, kernel, Const, (Const,) * count, (0,) * count)
     try:
         with compiling(), private_target():
             facts = facts_for(call, argument_types)
+            watch(facts.program, on_stale)
             result = map_type(facts.program.return_type, types.unliteral)
             return Survey(result, _written(facts), _effects(facts.program))
     except errors.ForceLiteralArg as request:
@@ -86,12 +92,13 @@ def _effects(program: Program) -> Effects:
     names = set(program.declarations)
     for site in (SITES[name] for name in program.declarations if name in SITES):
         if site.body:
-            names.update(f.name for f in site.body.library._get_module_for_linking().functions)
-    has_block = any(name.startswith("objmode block") for name in names)
+            module = site.body.library._get_module_for_linking()
+            names.update(each.name for each in (*module.functions, *module.global_variables))
+    has_block = any(name.startswith(_BLOCKS) for name in names)
     return Effects(
         draws=not names.isdisjoint(GENERATORS),
         seeds="numba_rnd_init" in names,
-        prints=not names.isdisjoint(_SHOWING),
-        asks_python=has_block or not names.isdisjoint(externals._UNBOXING),
+        prints=not names.isdisjoint(SHOWING),
+        asks_python=has_block or not names.isdisjoint(UNBOXING),
         has_threads=not names.isdisjoint((*MARKERS, "numba_parallel_for")),
     )

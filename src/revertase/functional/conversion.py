@@ -57,7 +57,11 @@ def _conversion(recipe: Recipe, args: Sequence[Any]) -> _Conversion:
     call = PythonCall(recipe, args)
     places = places_of(call)
     first = _Conversion(call, places, frozenset())
-    key = recipe, *map(id, first.kinds), *first.options  # types are interned, and slow to hash
+    key = (
+        first.recipe,
+        *map(id, first.kinds),
+        *first.options,
+    )  # types are interned, and slow to hash
     if key not in _choices:
         _choices[key] = _choose(call, places, first), first.kinds
     choice = _choices[key][0]
@@ -91,7 +95,7 @@ class _Conversion:
         }
         is_changed = any(a is not b for a, b in zip(values, call.values, strict=True))
         self.needs_restoring = is_changed or any(place.promotes for place in places)
-        self._recipe, self._args = call.replaced(values, tangents, frozenset(reader.listed))
+        self.recipe, self._args = call.replaced(values, tangents, frozenset(reader.listed))
         self.kinds = tuple(map(type_of, self._args))
 
     def require_floats(self) -> None:
@@ -100,7 +104,7 @@ class _Conversion:
                 _require_floats(self._trees[position])
 
     def compile(self) -> Callable[..., Any]:
-        entry = entry_point(self._recipe, self._args, self.kinds)
+        entry = entry_point(self.recipe, self._args, self.kinds)
         return lambda *_: self._restore(entry(*self._args))
 
     def _restore(self, result: Any) -> Any:

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import numpy as np
 from numba import types
 
 from revertase.bridges.pure import Positions, Pure
+from revertase.frontend.rules.rule import Rule
 
 Result = tuple[tuple[int, ...], np.dtype[Any]]
 
@@ -19,7 +21,7 @@ class Origin:
     """What a kernel's derivatives inherit from it."""
 
     kernel: str
-    rules: tuple[str, ...]  # the custom rules at the time
+    rules: tuple[Rule, ...]  # the custom rules at the time
     is_random: bool  # the generators' state is one more operand, which comes last
     has_declared_shapes: bool
 
@@ -57,10 +59,8 @@ class Call:
 
     def adjoint(self, active: Positions, operands: Sequence[Any], with_value: bool = False) -> Call:
         how = Derivation(self, active, is_adjoint=True, with_value=with_value)
-        results = [
-            *self.results * with_value,
-            *((operands[i].shape, operands[i].dtype) for i in active),
-        ]
+        kinds = [jax.typeof(operands[i]) for i in active]
+        results = [*self.results * with_value, *((kind.shape, kind.dtype) for kind in kinds)]
         return self._derived(self.pure.adjoint(active, with_value), results, how)
 
     def to_compile(self) -> tuple[Any, Positions]:

@@ -35,7 +35,8 @@ Leaf = tuple[np.dtype[Any], int]  # as the kernel gets it: its dtype and rank
 class Operation:
     def __init__(self, kernel: Kernel, *, is_random: bool, is_pure: bool) -> None:
         self._kernel, self._is_random, self._is_pure = kernel, is_random, is_pure
-        self._forms: dict[tuple[Any, ...], tuple[Form, str]] = {}
+        self._kinds: dict[tuple[Skeleton, tuple[Leaf, ...]], tuple[Any, ...]] = {}
+        self._identities: dict[Form, str] = {}
         function = kernel.dispatcher.py_func
         self.__name__, self.__qualname__ = function.__name__, function.__qualname__
         self.__doc__ = function.__doc__
@@ -82,13 +83,15 @@ class Operation:
     def _form(self, skeleton: Skeleton, leaves: tuple[Leaf, ...]) -> tuple[Form, str]:
         """Also words that tell it from the others, and that are the same in any process."""
         key = skeleton, leaves
-        if key not in self._forms:
-            form = self._form_that_types(skeleton, leaves)
+        if key not in self._kinds:
+            self._kinds[key] = self._form_that_types(skeleton, leaves).pure.inputs
+        form = self._kernel.form(skeleton, self._kinds[key])  # a new one after `recompile()`
+        if form not in self._identities:
             self._check_effects(form)
             function = self._kernel.dispatcher.py_func
             parts = function.__module__, form.pure.name, form.pure.inputs, form.sources, skeleton
-            self._forms[key] = form, re.sub(r" at 0x\w+", "", repr(parts))
-        return self._forms[key]
+            self._identities[form] = re.sub(r" at 0x\w+", "", repr(parts))
+        return form, self._identities[form]
 
     def _form_that_types(self, skeleton: Skeleton, leaves: Sequence[Leaf]) -> Form:
         """JAX has no 64-bit arrays by default, and a kernel may take no others."""

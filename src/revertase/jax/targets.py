@@ -20,7 +20,7 @@ import jax
 import numba
 
 from revertase.frontend.collector import compiling
-from revertase.frontend.rules.rule import RULES
+from revertase.frontend.rules.rule import RULES, Rule
 from revertase.frontend.xla.abi import check_header
 from revertase.frontend.xla.failures import Interface
 from revertase.frontend.xla.handler import compile_handler
@@ -31,9 +31,9 @@ _targets: dict[tuple[Any, ...], str] = {}
 _namesakes: Counter[str] = Counter()  # closures of one function, and redefinitions
 
 
-def rules_in_force() -> tuple[str, ...]:
-    """A handler embeds its derivative, so a rule that is defined later needs a new handler."""
-    return tuple(rule.token for rule in list(RULES.values()) if rule.token)
+def rules_in_force() -> tuple[Rule, ...]:
+    """A handler embeds its derivative, so a rule that is defined or renewed needs a new one."""
+    return tuple(rule for rule in list(RULES.values()) if rule.token)
 
 
 def target_for(call: Call, operands: Sequence[Any]) -> str:

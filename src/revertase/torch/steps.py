@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import torch
 
-from revertase.bridges.forms import Form, Shape, dtype_of, ndim_of, wrong_shape
+from revertase.bridges.forms import Form, Shape, dtype_of, ndim_of, takes_layouts, wrong_shape
 from revertase.bridges.pure import Positions, Pure
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.generators import STATE_BYTES, replaying, save_state
@@ -69,7 +69,7 @@ class Step:
             if i in shadowed or i not in self._any_layout:
                 values[i] = in_c_order(values[i])
         own = values[: len(self.form.pure.inputs)]
-        if strided and not _compiles(self.form.pure, tuple(map(numba.typeof, own))):
+        if strided and not takes_layouts(self.form.pure, tuple(map(numba.typeof, own))):
             return [in_c_order(value) for value in values]
         return values
 
@@ -110,19 +110,8 @@ class Task:
 
 @functools.cache
 def first_step(form: Form, tape: bool) -> Step:
-    return Step(form, form.pure, frozenset(range(len(form.pure.inputs))), tape)
-
-
-@functools.cache
-def _compiles(pure: Pure, kinds: tuple[Any, ...]) -> bool:
-    """A kernel that reshapes, say, takes only contiguous arrays."""
-    if kinds == pure.inputs:
-        return True
-    try:
-        pure.compiled.compile(kinds)
-    except numba.TypingError:
-        return False
-    return True
+    """What is written is in C order, so that a write to `out.ravel()` is one to `out`."""
+    return Step(form, form.pure, frozenset(range(len(form.pure.inputs))) - form.written, tape)
 
 
 def _check_repeatable(form: Form) -> None:

@@ -41,6 +41,8 @@ def as_tensor(leaf: Any, skeleton: Skeleton, index: int) -> torch.Tensor:
             problem = f"has dtype {leaf.dtype}, which Numba lacks. Convert it, as by `.float()`"
         else:
             return leaf
+    elif isinstance(leaf, np.ma.MaskedArray) and np.ma.is_masked(leaf):
+        problem = "has masked entries, which a kernel would use like any others. Use `.filled()`"
     elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.name in _NAMES:
         # A copy, since autograd would not notice a change before the backward pass.
         return torch.from_numpy(np.array(leaf, leaf.dtype.name, order="C"))

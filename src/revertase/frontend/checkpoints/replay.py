@@ -8,7 +8,7 @@ from dataclasses import replace
 from numba import types
 
 from revertase.arrangement import Groups
-from revertase.frontend.externals import BOXING
+from revertase.frontend.externals import BOXING, SHOWING
 from revertase.frontend.facts import OBJECTS, Facts, parameter_types
 from revertase.frontend.holdings import Holding
 from revertase.frontend.layouts import (
@@ -27,7 +27,6 @@ from revertase_passes.request import PAYLOAD, Extent, Mode, Path, Replay, Reques
 
 GENERATORS = tuple(f"numba_get_{name}_random_state" for name in ("np", "py", "internal"))
 _PRINTING = frozenset({"numba_gil_ensure", "numba_gil_release", "printf", *BOXING})
-_SHOWING = frozenset({"printf", "PySys_FormatStdout", "PySys_WriteStdout"})
 # What an exception with a message that is made at run time needs.
 _HARMLESS = frozenset({"NRT_Allocate", "NRT_Free"})
 _FIRST_PARAMETER = 2  # after the result and the exception
@@ -47,7 +46,7 @@ def with_replay(request: Request, facts: Facts, groups: Groups) -> Request:
             module = SITES[symbol].body.library._get_module_for_linking()
             names = {function.name for function in module.functions}
             draws[symbol] = sum(draws[name] for name in GENERATORS if name in names)
-            printing += [symbol] * bool(names & _SHOWING)
+            printing += [symbol] * bool(names & SHOWING)
     regions = facts.regions(groups)
     places, numbers = _uncharted(facts), range(len(request.regions))
     replay = Replay(

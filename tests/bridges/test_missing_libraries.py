@@ -9,7 +9,9 @@ import pytest
 import revertase
 
 
-@pytest.mark.parametrize(("library", "extra"), [("torch", "torch"), ("pytensor", "pymc")])
+@pytest.mark.parametrize(
+    ("library", "extra"), [("torch", "torch"), ("jax", "jax"), ("pytensor", "pymc")]
+)
 def test_the_message_says_what_to_install(library, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ImportError, match=f"pip install {extra}"):
