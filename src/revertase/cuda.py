@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-from numba import cuda
-
 from revertase.annotations import Active, Annotation
 from revertase.differentiation import other_caches, take_apart
 from revertase.errors import ActivityError
@@ -106,7 +104,7 @@ def _gradient(f: Any, argnums: int | tuple[int, ...], with_value: bool) -> Any:
     scope = {"autodiff": autodiff, "ReverseWithPrimal": ReverseWithPrimal, "Active": Active, "f": f}
     scope["__name__"] = __name__
     exec(compile(source, "<revertase grad>", "exec"), scope)
-    return cuda.jit(device=True)(scope["gradient"])
+    return calls.on_device(scope["gradient"])
 
 
 calls.make_compilable(autodiff, (grad, value_and_grad))

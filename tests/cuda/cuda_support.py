@@ -2,13 +2,18 @@
 
 import numpy as np
 import pytest
-from numba import cuda
 
 import revertase as rv
 
 pytest.importorskip("numba_cuda", reason="needs the cuda extra")
 
+from cuda.pathfinder import find_nvidia_binary_utility
+from numba import cuda
+
 import revertase.cuda as rvc
+
+if not (cuda.cudadrv.nvvm.is_available() and find_nvidia_binary_utility("ptxas")):
+    pytest.skip("needs NVVM and ptxas, which numba-cuda[cu12] brings", allow_module_level=True)
 
 __all__ = ["Foreign", "check_both", "duplicated", "on_device", "rvc"]
 

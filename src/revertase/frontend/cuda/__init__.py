@@ -1,1 +1,16 @@
 """Every use of numba-cuda's internals. Nothing imports these modules until CUDA is in use."""
+
+from importlib.util import find_spec
+
+from numba import config
+
+if find_spec("numba_cuda") is None:
+    raise ImportError(
+        "revertase needs the package numba-cuda for device arrays and kernels.\n"
+        '  Fix: pip install "numba-cuda[cu12]"'
+    )
+if config.ENABLE_CUDASIM:
+    raise ImportError(
+        "revertase differentiates compiled kernels, and NUMBA_ENABLE_CUDASIM is set.\n"
+        "  Fix: unset it."
+    )

@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from numba import types
+from numba import cuda, types
 from numba.cuda.datamodel import models
 from numba.cuda.extending import lower_builtin, register_model
 from numba.cuda.typing import signature as make_signature
@@ -27,6 +27,10 @@ def make_compilable(autodiff: Callable[..., Any], transformations: Sequence[Any]
     infer_global(autodiff, _Autodiff("cuda.autodiff"))
     for function in transformations:
         infer_global(function, _Transformation(function))
+
+
+def on_device(function: Callable[..., Any]) -> Any:
+    return cuda.jit(device=True)(function)
 
 
 def forget() -> None:

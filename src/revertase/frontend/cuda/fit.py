@@ -1,7 +1,4 @@
-"""Within a kernel, the check that the arrays of a call are as its derivative assumes.
-
-NVVM folds it where the arrays are local ones.
-"""
+"""Within a kernel, the check that the arrays of a call are as its derivative assumes."""
 
 from __future__ import annotations
 
