@@ -147,3 +147,19 @@ def test_another_process_loads_the_derivative_and_a_users_rule_wins(tmp_path):
 
     assert run() == ([-sc.j1(2.0)], False)
     assert run("more") == ([-sc.j1(2.0), sc.i1(2.0), 7.0], True)
+
+
+FIRST_IMPORT = """
+from revertase.special import j0
+
+from numba import njit
+from numba.core.runtime import rtsys
+
+kernel = njit("float64()")(lambda: 1.0)
+assert rtsys.library.codegen is kernel.targetctx.codegen()
+"""
+
+
+def test_an_import_before_any_compilation_leaves_numba_its_runtime():
+    """Made by the private target, it would have no machine code, and a call to it would crash."""
+    subprocess.run([sys.executable, "-c", FIRST_IMPORT], check=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from numba._helperlib import c_helpers
+from numba._helperlib import c_helpers  # type: ignore[attr-defined]
 from numba.core import registry
 from numba.cpython.randomimpl import rnd_state_t
 

@@ -64,6 +64,11 @@ class RawContext(cpu.CPUContext):
         super().init()
         self._internal_codegen = RawCodegen(TARGET)
 
+    def load_additional_registries(self) -> None:
+        # The first context to get here builds Numba's one runtime, which needs the real JIT.
+        rtsys.initialize(registry.cpu_target.target_context)
+        super().load_additional_registries()
+
     @functools.cached_property
     def nrt(self) -> CountedScratch:
         return CountedScratch(self, self.enable_nrt)
@@ -276,7 +281,6 @@ def private_target() -> Iterator[None]:
     """The scope in which twins are made and compiled. Scopes may nest."""
     with ExitStack() as scope:
         scope.enter_context(global_compiler_lock)
-        rtsys.initialize(registry.cpu_target.target_context)  # the runtime needs the real JIT
         scope.enter_context(default_flags())
         if not _user_twins:  # two listeners would undo their overrides in the wrong order
             scope.enter_context(event.install_listener("numba:compile", TargetSwitch(Twin)))

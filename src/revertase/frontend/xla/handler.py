@@ -14,6 +14,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, registry
+from numba.core.runtime import rtsys
 
 from revertase.frontend.array_checks import any_of
 from revertase.frontend.cache.anchors import load_address
@@ -47,6 +48,7 @@ def compile_handler(
         with context.push_code_library(library):
             _Handler(context, module, interface, compiled, filled).emit(name)
         library.add_ir_module(module)
+        library.add_linking_library(rtsys.library)
         library.finalize()
         _kept.append((library, compiled))
         return ctypes.c_void_p(library.get_pointer_to_function(name))
