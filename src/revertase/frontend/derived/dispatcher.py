@@ -4,6 +4,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -23,6 +24,7 @@ from revertase.frontend.collector import compiling
 from revertase.frontend.derived import jacobians, sweeps
 from revertase.frontend.derived.assembly import Body, compilable, interpreted
 from revertase.frontend.derived.interpreter import Interpreted
+from revertase.frontend.derived.operands import is_container
 from revertase.frontend.derived.problem import Problem, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.screening import is_screened
@@ -34,6 +36,9 @@ from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
 from revertase.frontend.stack import FEW_VALUES, builtin_with_room, with_room
 from revertase.frontend.structure import Part, has_floats, leaves
+
+# Past this, the compiled code around a gradient takes LLVM far longer than the gradient does.
+_MOST_ARRAYS = 48
 
 _derived: dict[Recipe, Derived] = {}
 _interpreted: dict[tuple[Recipe, tuple[Any, ...]], Interpreted] = {}
@@ -106,7 +111,10 @@ def derive(recipe: Recipe) -> Derived:
 def entry_point(recipe: Recipe, args: tuple[Any, ...], kinds: tuple[Any, ...]) -> Any:
     """The code for folded arguments of these types, which it takes as they are."""
     if recipe.operation is Operation.VJP:
-        return _vjp(recipe, kinds[1].types)
+        return _in_python(recipe, kinds, sweeps.write_pullback)
+    if _has_many_arrays(recipe, kinds):
+        with contextlib.suppress(errors.ForceLiteralArg):  # which only a dispatcher can answer
+            return _in_python(recipe, kinds, sweeps.write_gradient)
     derived = derive(recipe)
     if known := derived.overloads.get(kinds):
         return with_room(known.entry_point)
@@ -119,15 +127,26 @@ def _for_python(result: Any) -> Any:
     return builtin_with_room(result.entry_point) if 2 * count > FEW_VALUES else result.entry_point
 
 
-def _vjp(recipe: Recipe, kinds: tuple[Any, ...]) -> Interpreted:
-    """For Python, which needs a tape and a pullback of its own."""
+@functools.lru_cache(maxsize=256)
+def _has_many_arrays(recipe: Recipe, kinds: tuple[Any, ...]) -> bool:
+    parts = [part.type for kind in kinds for part in parts_of(kind)]
+    return (
+        recipe.operation in (Operation.GRAD, Operation.VALUE_AND_GRAD)
+        and sum(isinstance(part, types.Array) for part in parts) > _MOST_ARRAYS
+        and not any(isinstance(part, types.Omitted) or is_container(part) for part in parts)
+    )
+
+
+def _in_python(recipe: Recipe, kinds: tuple[Any, ...], body: Body) -> Interpreted:
+    """The interpreter makes the copies and shadows. `vjp` needs that for a tape of Python's own."""
     run = _interpreted.get((recipe, kinds))
     if run is None:
+        is_vjp = recipe.operation is Operation.VJP
+        parameters = (types.none, types.StarArgTuple(kinds[1].types)) if is_vjp else kinds
         with compiling():
-            entry = entry_for(recipe.kernel, recipe, kinds) if recipe.cache else None
-            make = functools.partial(_pose, recipe, (types.none, types.StarArgTuple(kinds)))
-            new = interpreted(fetch(entry, make, forget_derived), sweeps.write_pullback)
-            run = _interpreted.setdefault((recipe, kinds), new)
+            entry = entry_for(recipe.kernel, recipe, kinds, "in Python") if recipe.cache else None
+            problem = fetch(entry, functools.partial(_pose, recipe, parameters), forget_derived)
+            run = _interpreted.setdefault((recipe, kinds), interpreted(problem, body))
     return run
 
 
