@@ -126,9 +126,6 @@ def take_apart(mode: Mode, f: object, args: Sequence[Any]) -> tuple[Shape, list[
     return tuple(shape), values
 
 
-_take_apart = take_apart
-
-
 def with_captures_live(f: Any, args: Sequence[Any]) -> tuple[object, Sequence[Any]]:
     """For an annotated `f`: a kernel, and `args` with whatever data `f` captures put first."""
     kind = type(f)

@@ -107,7 +107,7 @@ class Direct(Public):
         return module
 
     def _compile(self, mode, arguments):
-        shape, flat = differentiation._take_apart(mode, self.kernel, arguments)
+        shape, flat = differentiation.take_apart(mode, self.kernel, arguments)
         call = call_shapes.describe(shape)
         bound = binding.bind(call, entry.types_of(call, flat))
         found = facts.gather_facts(bound, self._extract(tuple(bound.signature)))
