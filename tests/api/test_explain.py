@@ -74,3 +74,11 @@ def test_a_dump_that_cannot_be_written_is_a_warning(tmp_path, monkeypatch):
     monkeypatch.setenv("REVERTASE_DUMP", str(tmp_path / "file"))
     with pytest.warns(RuntimeWarning, match="REVERTASE_DUMP"):
         assert autodiff(Reverse, lambda x: x * x, Active(3.0)) == (6.0,)
+
+
+def test_a_kernel_without_source_has_one_heading_and_its_lines_in_order():
+    scope = {}
+    exec("def typed(x):\n    y = x[0] * x[1]\n    x[0] = y * y\n    return x[0] * x[1]", scope)
+    text = explain(Reverse, scope["typed"], Duplicated(np.ones(2), np.ones(2))).overview()
+    assert text.count("marks an active line") == 1
+    assert [row.split()[0] for row in text.splitlines() if "not available" in row] == list("234")

@@ -95,9 +95,11 @@ class Findings:
         self.listings = list(listings)
         self._loops: dict[int, Loop] = {}
         self._vectors = measure_loops(stages[-1].ir) if self.is_complete else {}
+        given = len(self.listings)
         for stage in stages:
             for remark in stage.remarks:
                 self._add(remark)
+        self.listings[given:] = sorted(self.listings[given:], key=lambda x: (x.file, x.first_line))
         self.loops = sorted(self._loops.values(), key=lambda each: (each.sweep, each.lines[0].line))
 
     def line(self, listing: Listing, number: int) -> Line:

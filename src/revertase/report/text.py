@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from revertase.report.findings import Findings, Line
 from revertase_passes.pipeline import Stage
@@ -13,9 +14,9 @@ def overview(title: str, findings: Findings, stages: Sequence[Stage]) -> str:
     """The summary, the source with what was found on each line, and the time of each pass."""
     summary = [f"  {topic}: {verdict} {detail}" for topic, verdict, detail in findings.summary()]
     sections = [title, "\n".join(summary)]
-    for listing in findings.listings:
-        rows = [f"{listing.name}, in {listing.file} (* marks an active line)"]
-        for number, source in listing.numbered():
+    for (name, file), group in groupby(findings.listings, lambda each: (each.name, each.file)):
+        rows = [f"{name}, in {file} (* marks an active line)"]
+        for listing, (number, source) in ((x, row) for x in group for row in x.numbered()):
             line = findings.line(listing, number)
             rows.append(f"  {number:5} {'*' if line.is_active else ' '} {source}".rstrip())
             indent = " " * (10 + len(source) - len(source.lstrip()))
