@@ -89,7 +89,7 @@ def test_threads_that_return_before_a_barrier(gpu):
             cuda.syncthreads()
             y[cuda.grid(1)] = row[t] = value
 
-    check_reverse(staggered[2, 4], duplicated(8), duplicated(8))
+    check_reverse(staggered[2, 4], duplicated(8, width=2), duplicated(8, width=2))
     assert "votes" in gpu.features
 
 

@@ -83,6 +83,7 @@ def spell_accesses(module: Module, function: Function, symbols: nvvm.Symbols) ->
     reads: dict[tuple[str, Value], Instruction] = {}
     exchanged: dict[Instruction, str] = {}  # the load of an adjoint, or failing that its clearing
     cleared = set()
+    mirrored: set[str] = set()  # each lane clears the token, but one barrier serves them all
     for each in function.instructions() if is_reverse else ():
         node = each.metadata.get(SHARING, "")
         if each.opcode == "load":
@@ -93,12 +94,15 @@ def spell_accesses(module: Module, function: Function, symbols: nvvm.Symbols) ->
             cleared.add(each)
 
     def change(builder: Builder, each: Instruction) -> Value | None:
-        sharing = module.metadata.get(each.metadata.pop(SHARING, ""))
+        node = each.metadata.pop(SHARING, "")
+        sharing = module.metadata.get(node)
         if each.calls(RESTORE):
             return zero(FLOAT)
         if each in exchanged:
             return _exchange(module, builder, each, exchanged[each])
-        if sharing == TOKEN_NODE and is_reverse and _clears_shadow(each, function):
+        is_token = sharing == TOKEN_NODE and is_reverse and _clears_shadow(each, function)
+        if is_token and node not in mirrored:
+            mirrored.add(node)
             return nvvm.call(module, builder, MIRROR, VOID)
         if is_accumulation(each) and sharing in _SPACES:
             name = _atomic_add(symbols, each.operands[1].type, _SPACES[sharing])
