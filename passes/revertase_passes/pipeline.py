@@ -33,7 +33,7 @@ __all__ = [
 
 _ANALYSIS = (
     *("promote-memory", "locations", "dead-arguments", "isolate", "canonicalise"),
-    *("index-wraps", "zero-checks", "jam", "checkpoints"),
+    *("index-wraps", "merged-accesses", "zero-checks", "jam", "checkpoints"),
     *("aliases", "types", "activity", "parallel-obstacles"),
 )
 _LOWERING = (

@@ -37,6 +37,29 @@ def kernel(x, out, a):
 """,
         dict.fromkeys(["x", "out", "a"], "active"),
     ),
+    "one load or store that serves an array and a list that changes": Program(
+        """
+@njit()
+def kernel(x, y, order, a):
+    n = len(x)
+    items = [a, x[1]]
+    for i in range(n):
+        items.append(x[i] * a)
+        if i % 3 == 0:
+            t = x[order[i] - 3]
+        elif i % 3 == 1:
+            t = items[i % len(items)]
+        else:
+            t = y[order[i]]
+        if i % 2 == 0:
+            y[order[i] - 1] = tanh(t)
+        else:
+            items[(i + 1) % len(items)] = tanh(t)
+    return items.pop() * items[2]
+""",
+        {"x": "active", "y": "active", "order": "const", "a": "active"},
+        is_public=False,
+    ),
 }
 
 

@@ -15,6 +15,7 @@ from revertase_passes.transforms.index_wraps import drop_index_wraps
 from revertase_passes.transforms.isolate import isolate, remove_rewinds
 from revertase_passes.transforms.jam import jam_nests
 from revertase_passes.transforms.line_names import name_by_line, restore_lines
+from revertase_passes.transforms.merged_accesses import part_merged_accesses
 from revertase_passes.transforms.prepare import prepare, reoptimise
 from revertase_passes.transforms.zero_checks import lift_zero_checks
 from revertase_passes.unit import Unit
@@ -80,6 +81,13 @@ def _canonicalise(unit: Unit) -> None:
 def _index_wraps(unit: Unit) -> None:
     """Drop the wrap-around of negative indices where loop bounds show that there are none."""
     if [function for function in unit.module.definitions() if drop_index_wraps(function)]:
+        unit.forget()
+
+
+@named("merged-accesses", "isolate", "canonicalise")
+def _merged_accesses(unit: Unit) -> None:
+    """Part the accesses to a container that LLVM has merged with those of another branch."""
+    while any(part_merged_accesses(each, unit.aliases) for each in unit.aliases.program.functions):
         unit.forget()
 
 
