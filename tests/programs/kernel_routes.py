@@ -110,7 +110,8 @@ class Direct(Public):
         shape, flat = differentiation.take_apart(mode, self.kernel, arguments)
         call = call_shapes.describe(shape)
         bound = binding.bind(call, entry.types_of(call, flat))
-        found = facts.gather_facts(bound, self._extract(tuple(bound.signature)))
+        extracted = self._extract(tuple(bound.signature))
+        found, self._dtype = facts.gather_facts(bound, extracted), str(extracted.return_type)
         with (
             mock.patch.object(passes.preparation, "prepare", self._prepare_once),
             mock.patch.dict(passes.PASSES, shadows=_shadows_if_canonical),
@@ -121,8 +122,8 @@ class Direct(Public):
         if mode not in self._versions:
             self._versions[mode] = self._compile(mode, self.arguments(mode, values, shadows))
         version, width = self._versions[mode]
-        result, exception = np.zeros(1), np.zeros(1)
-        results = np.full((width, 1), float(not mode.is_forward))
+        result, exception = np.zeros(1, self._dtype), np.zeros(1)
+        results = np.full((width, 1), float(not mode.is_forward), self._dtype)
         arguments = [_address(result), _address(exception)]
         for value in values.values():
             arguments += _flattened(value)
