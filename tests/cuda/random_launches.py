@@ -100,7 +100,10 @@ class Writer:
 
 
 def check(seed):
-    """Along one random direction, the adjoints must agree with a central difference."""
+    """Along one random direction, the adjoints must agree with a central difference.
+
+    Returns False for a chaotic kernel, whose differences do not settle.
+    """
     source, scope = Writer(seed).source(), {"cuda": cuda, "math": math, "float64": float64}
     exec(source, scope)
     kernel, configuration = cuda.jit(scope["kernel"]), (BLOCKS, THREADS, 0, 48)
@@ -116,7 +119,9 @@ def check(seed):
         return sum(np.vdot(x.copy_to_host(), w) for x, w in zip(arrays, seeds, strict=False))
 
     try:
-        expected = (weighted(1e-7) - weighted(-1e-7)) / 2e-7
+        expected, wider = ((weighted(step) - weighted(-step)) / (2 * step) for step in (1e-7, 1e-6))
+        if wider != pytest.approx(expected, rel=1e-5):
+            return False
         lanes = [[each * (1 + lane) for each in seeds[:3]] for lane in range(1 + seed % 2)]
         y, z, x = map(BatchDuplicated, start, zip(*lanes, strict=True))
         arguments = y, z.val if is_scratch else z, x, Active(start[3][0]), ROW - 1
@@ -124,6 +129,7 @@ def check(seed):
         for lane, adjoints in enumerate(lanes):
             found = sum(map(np.vdot, [*adjoints, entries[3][lane]], direction))
             assert found / (1 + lane) == pytest.approx(expected, rel=1e-5)
+        return True
     except Exception as error:
         error.add_note(f"seed {seed}:\n{source}")
         raise
@@ -134,4 +140,4 @@ if __name__ == "__main__":
     mock_driver.install(pytest.MonkeyPatch())
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
-        check(seed)
+        print(seed, "agrees" if check(seed) else "is chaotic")
