@@ -43,12 +43,14 @@ class Expressions:
         i = counter.name
         if not self.chance(45):
             return i
+        # The index of a `prange` is unsigned, and Numba's own `x[-i]` then misses the array.
+        negated = f"0 - {i}" if "parallel" in self.features else f"-{i}"
         return self.pick(
             f"{i} - 1",
             f"{i} + 1" if counter.has_successor else f"{i} - 2",
             f"{i} + 1" if counter.has_successor else "1",
             f"n - 1 - {i}",
-            lambda: self.pick("0", f"-{i}", f"-1 - {i}", f"{i} - n", f"{i} // 2"),
+            lambda: self.pick("0", negated, f"-1 - {i}", f"{i} - n", f"{i} // 2"),
             lambda: f"{i} - {self.counter().name}",
             lambda: f"({i} + {self.counter().name}) % n",
             *self.given("integers", f"order[{i}]", f"order[{i}] - 3", "k % n", "k % n"),
