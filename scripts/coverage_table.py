@@ -82,10 +82,16 @@ def _entry_name(names: Sequence[str]) -> str | None:
     return next((name for name in names if name in ENTRIES), None)
 
 
+def _is_gone(name: str) -> bool:
+    """Numba drops what NumPy does, as `row_stack` in 2.5."""
+    return name.count(".") == 1 and not hasattr(np, name.removeprefix("np."))
+
+
 def mismatches() -> list[str]:
     functions = list(registered())
     missing = [f"{names[0]} has no entry" for names in functions if not _entry_name(names)]
     unused = ENTRIES.keys() - map(_entry_name, functions)
+    unused -= {name for name in unused if name.startswith("np.") and _is_gone(name)}
     return missing + [f"{name} has an entry, but Numba does not have it" for name in sorted(unused)]
 
 

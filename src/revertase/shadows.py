@@ -13,6 +13,7 @@ from revertase.closures import captured_values, with_captured_values
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend.contents import Contents
 from revertase.frontend.native import Container, boxed, container_in, is_untyped
+from revertase.frontend.stack import with_room
 from revertase.memory import Array, float_views, zeros_like_together
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ _INEXACT = float | complex | np.inexact
 _CARRIED = int | str | bytes | range | slice | Enum | np.generic | np.dtype | None
 
 
+@with_room
 def make_zero(value: T) -> T:
     """A zero shadow of `value`. Parts that are shared, or overlap, are so in the shadow too.
 
@@ -44,6 +46,7 @@ def make_zero(value: T) -> T:
     return cast(T, structure.rebuild(made | structure.zero_scalars(), containers))
 
 
+@with_room
 def zero_(shadow: object) -> None:
     """Clear a shadow in place. Floats that an outermost tuple holds by value cannot be cleared."""
     if isinstance(shadow, _INEXACT):

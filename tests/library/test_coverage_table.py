@@ -3,6 +3,7 @@
 import importlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 
@@ -14,6 +15,10 @@ def script(monkeypatch):
 
 def test_every_function_that_numba_has_is_in_the_table(script):
     assert script.mismatches() == []
+
+
+@pytest.mark.skipif(not hasattr(np, "row_stack"), reason="the page is made with NumPy 2.4")
+def test_the_page_is_up_to_date(script):
     assert script.PAGE.read_text(encoding="utf-8") == script.page()
 
 

@@ -1,7 +1,8 @@
 """Moves deep work to a large stack, if its thread has a small one.
 
-Numba and LLVM need most of the 128 KiB that musl gives a thread, and LLVM may need far more. It is
-still the same thread, with its locks, its random state and its handling of signals.
+Numba and LLVM need most of the 128 KiB that musl gives a thread, and LLVM may need far more. So may
+Python 3.13, whose collector frees a deep structure by recursion. It is still the same thread, with
+its locks, its random state and its handling of signals.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from revertase.frontend.stack import with_room
 from revertase.leaves import SCALAR, map_leaves, named_leaves, real_views
 from revertase.memory import element_addresses
 from revertase.shadows import make_zero, on_device, on_host
@@ -17,6 +18,7 @@ Vector = NDArray[np.float64]
 Named = Mapping[str, Any]  # structures, by the names of their roots
 
 
+@with_room
 def rand_tangent(value: T, rng: np.random.Generator | int | None = None) -> T:
     """A shadow of `value`, as `make_zero` builds it, with standard normal floats.
 
