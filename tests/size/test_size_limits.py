@@ -34,7 +34,7 @@ def test_many_values():
 
 def test_long_source():
     scope = {}
-    exec("def long(a):\n" + " a = a * a + a * a + a * a + a * a\n" * 25_000 + " return a", scope)
+    exec("def long(a):\n" + " a = a * a + a * a + a * a + a * a\n" * 36_000 + " return a", scope)
     refused_at_once("`long` is too large.* bytecode", scope["long"], rv.Duplicated(1.0, 1.0))
 
 
