@@ -80,7 +80,9 @@ def dictionary_of_lists_of_records(x):
             groups[i] = group
         groups[i % 3].append(records[1])
     removed = groups.pop(1)
-    return removed[-1].mass * groups[0][2].mass * groups[2][1].count
+    product = removed[-1].mass * groups[0][2].mass * groups[2][1].count
+    # Numba frees a container after its last use, though a record may still point into it.
+    return product * len(removed) * len(groups)
 
 
 @pytest.mark.parametrize(
