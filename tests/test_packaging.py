@@ -41,6 +41,11 @@ def test_importing_loads_nothing_and_a_kernel_may_be_the_first_user(tmp_path):
     subprocess.run([sys.executable, script], check=True)
 
 
+def test_loading_the_compiler_leaves_numbas_own_start_up_for_later():
+    script = "import sys; from revertase import grad; print('numba.cpython.heapq' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
 def test_every_public_name_is_there():
     names = {}
     exec("from revertase import *", names)

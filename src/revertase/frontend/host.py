@@ -11,6 +11,8 @@ from numba.core.target_extension import target_override
 
 SUPPORTED_NUMBA = (0, 68)  # as in pyproject.toml
 
+_is_extending = False  # guarded by the compiler's lock
+
 
 def require_supported_numba() -> None:
     if numba.version_info.short != SUPPORTED_NUMBA:
@@ -28,14 +30,25 @@ def extending() -> Iterator[None]:
 
     They take the compiler's lock, so it comes before Python's import locks in every thread.
     """
-    is_compiling = global_compiler_lock.is_locked()  # by this thread
+    global _is_extending
+    holds_lock = global_compiler_lock.is_locked()  # by this thread
     with global_compiler_lock:
-        with target_override("cpu"):
-            yield
-            if is_compiling:  # Numba looks for new overloads only when it starts on a function
-                cpu_target.typing_context.refresh()
-                cpu_target.target_context.refresh()
-        if is_compiling and (descriptor := sys.modules.get("numba.cuda.descriptor")):
-            cuda_target = descriptor.cuda_target
-            cuda_target.typing_context.refresh()
-            cuda_target.target_context.refresh()
+        is_compiling = holds_lock and not _is_extending  # or it is an outer import that holds it
+        was_extending, _is_extending = _is_extending, True
+        try:
+            with target_override("cpu"):
+                yield
+        finally:
+            _is_extending = was_extending
+        if is_compiling:
+            _announce_overloads()
+
+
+def _announce_overloads() -> None:
+    """Numba looks for new ones only when it starts on a function."""
+    with target_override("cpu"):
+        cpu_target.typing_context.refresh()
+        cpu_target.target_context.refresh()
+    if descriptor := sys.modules.get("numba.cuda.descriptor"):
+        descriptor.cuda_target.typing_context.refresh()
+        descriptor.cuda_target.target_context.refresh()
