@@ -48,6 +48,7 @@ from revertase.frontend.raw_library import (
     RawLibrary,
     array_in_place,
 )
+from revertase.frontend.record_owners import keep_owners_of_records
 from revertase.frontend.records import copy_records_whole
 from revertase.frontend.scratch import CountedScratch
 from revertase.frontend.size_limits import check_source
@@ -219,6 +220,7 @@ class _Target(target_extension.CPU):
 target_extension.target_registry[TARGET] = _Target
 target_extension.dispatcher_registry[_Target] = Twin
 target_extension.jit_registry[_Target] = private_jit
+keep_owners_of_records(RawContext)
 
 # Twins of user code last for one extraction, so that none outlives the globals that it read.
 _user_twins: list[dict[Any, Any]] = []
