@@ -14,8 +14,10 @@ from revertase import (
     ActivityError,
     BatchDuplicated,
     Duplicated,
+    NotDifferentiableError,
     ReverseSplit,
     autodiff,
+    define_vjp,
 )
 
 
@@ -74,6 +76,35 @@ def test_a_wrong_seed_is_refused_with_nothing_written(seed, message):
         tape.pullback(seed)
     assert_array_equal(dx, [0, 0])
     assert tape.pullback((np.ones(2), 0.0, 0)) == (None, 2.0)
+
+
+def test_a_sweep_that_raises_spoils_its_tape_and_no_other():
+    @njit
+    def double(a):
+        return 2.0 * a
+
+    def backward(_, seed):
+        if seed < 0.0:
+            raise ValueError("on purpose")
+        return (2.0 * seed,)
+
+    define_vjp(double, lambda a: (2.0 * a, None), backward)
+
+    @njit
+    def kernel(x):
+        y = x * x
+        return y[0] * double(y[1]) + y.sum()
+
+    x, dx = np.array([1.0, 2.0]), np.zeros(2)
+    spoilt = autodiff(ReverseSplit, kernel, Duplicated(x, np.zeros(2)))
+    with pytest.raises(ValueError, match="on purpose"):
+        spoilt.pullback(-1.0)
+    for _ in range(2):
+        with pytest.raises(NotDifferentiableError, match="an earlier pullback"):
+            spoilt.pullback()
+    del spoilt
+    autodiff(ReverseSplit, kernel, Duplicated(x, dx)).pullback()
+    assert_array_equal(dx, [18.0, 12.0])
 
 
 def test_a_shadow_cannot_be_the_seed():

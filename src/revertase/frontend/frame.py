@@ -81,6 +81,8 @@ class Frame:
             fields["private size", *key] = WORD
         fields.update({("kept", at): context.get_value_type(t) for at, t in self.kept.items()})
         fields.update({(name,): POINTER for name in ("session", "tape", "record")})
+        if self.is_split:
+            fields["is spoilt",] = WORD
         self.type = ir.LiteralStructType(fields.values())
         self._starts = _word_offsets(context, self.type.elements) if self.is_crowded else []
         self.size = WORD(

@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import load_item
 
-from revertase.errors import ActivityError
+from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.frontend import finite, guards, nested, outputs
 from revertase.frontend.array_checks import address_range, ranges_meet, shapes_differ
 from revertase.frontend.emission import Typed, real_pointer
@@ -28,6 +28,12 @@ from revertase.frontend.structure import (
     items_correspond,
     leaves,
     nodes,
+)
+
+# A sweep that stops halfway leaves adjoints in the tape's own shadows, which the next would add to.
+_SPOILT = (
+    "an earlier pullback of this tape raised before it had finished, so the tape cannot be used "
+    "again.\n  Fix: record a new one."
 )
 
 
@@ -108,6 +114,8 @@ def emit_pullback(
     frame.place_at(context.make_array(FRAME_HANDLE)(context, builder, handle).data)
     returned_type = outputs.gradients_type(plan)
     returned = cgutils.alloca_once_value(builder, context.get_constant_null(returned_type))
+    is_spoilt = builder.icmp_unsigned("!=", frame.get("is spoilt"), WORD(0))
+    outcome.fail_if(is_spoilt, NotDifferentiableError(_SPOILT))
     parts = _seed_parts(frame, seeds)
     for part, lane, (kind, value) in parts:
         if is_float_array(part.type):
@@ -126,6 +134,7 @@ def emit_pullback(
                 seed = outputs.convert(frame, value, kind, part.type)
                 builder.store(seed, outputs.result_field(frame, part, lane))
         outcome.set(sweep.call(_arguments(frame, adjoints)))
+        frame.set(builder.zext(builder.not_(outcome.is_ok()), WORD), "is spoilt")
     sweep.store(outcome)
     with outcome.if_ok():
         gradients = adjoints.gradients(kept)
