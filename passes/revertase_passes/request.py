@@ -28,6 +28,7 @@ from enum import StrEnum
 OUT_OF_MEMORY = -100
 NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocated
 DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
+UNREPEATED = -103  # in such a replay, a `Watched` function gave another answer
 
 
 class Mode(StrEnum):
@@ -157,6 +158,25 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Span:
+    """An item of `size` bytes, or an array of them. Paths start at the operands of a call."""
+
+    data: Path
+    size: int
+    axes: tuple[tuple[Path, Path], ...] = ()  # the length and the stride in bytes of each
+    offset: int = 0  # added to `data`
+
+
+@dataclass(frozen=True)
+class Watched:
+    """An inactive function that may not give the same answer twice. Its numbers need no spans."""
+
+    given: tuple[Span, ...] = ()
+    written: tuple[Span, ...] = ()
+    returned: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
 class Replay:
     """What checkpointing must know in order to run code again; see `marks.checkpoints`."""
 
@@ -166,6 +186,7 @@ class Replay:
     silent: frozenset[str] = frozenset()  # externals that print: a replay drops them, giving null
     harmless: frozenset[str] = frozenset()  # externals with no role that a replay may call
     printing: frozenset[str] = frozenset()  # functions with rules that print, and cannot be dropped
+    watched: Mapping[str, Watched] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

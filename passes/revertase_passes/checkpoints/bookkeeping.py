@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import returning_blocks
+from revertase_passes.checkpoints.answers import Answers
 from revertase_passes.checkpoints.extents import track_arguments
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import tag_at
@@ -51,6 +52,7 @@ class _Bookkeeper:
 
     def run(self, count: int) -> None:
         program, module = self._program, self._module
+        answers = Answers(self._aliases, self._pools)
         for loop in self._loops:
             self._describe(loop)
         for function in program.functions:
@@ -60,6 +62,7 @@ class _Bookkeeper:
         start = Builder(program.entry.entry, 0, location_of_copy(self._pools[0].checkpoint.mark))
         book = call_runtime(module, start, marks.OPEN, count)
         track_arguments(program, start, self._uses)
+        answers.watch(start)
         self._hand_down(book)
 
     def _describe(self, loop: LoopUses) -> None:

@@ -37,7 +37,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.marks.checkpoints import BOOK, Action, Order, call_runtime
-from revertase_passes.request import DIVERGED, Request
+from revertase_passes.request import DIVERGED, UNREPEATED, Request
 from revertase_passes.transforms.canonical import canonicalise
 from revertase_passes.transforms.outlining import copy_with_callees, outline_body
 
@@ -99,7 +99,7 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
     call.callee, call.metadata = first, dict(location)
     set_timing(module, call, Timing.UNTAPED)
     call_runtime(module, Builder.before(call, location), marks.PASS, run)
-    replay = _Replay(module, request.success[0], call, counter, slots)
+    replay = _Replay(module, request, call, counter, slots)
     replay.write(
         advance, reverse, next(b.terminator for b in function.blocks if exit in b.successors), exit
     )
@@ -159,13 +159,14 @@ class _Replay:
     def __init__(
         self,
         module: Module,
-        success: int,
+        request: Request,
         call: Instruction,
         counter: Value,
         slots: list[Instruction],
     ) -> None:
         self._module, self._call, self._counter = module, call, counter
-        self._success = constant(I32, success)
+        self._success = constant(I32, request.success[0])
+        self._is_watching = bool(request.replay and request.replay.watched)
         self._raises = module.add_metadata("!{}")
         self.passed = [v for v in call.operands if v is not counter and v not in slots]
         self._run = Argument(PTR, "run")
@@ -187,7 +188,7 @@ class _Replay:
             top.load(I64, top.element(I64, order, i64(at))) for at in Order
         )
         top.branch(top.icmp("eq", action, i64(Action.STOP)), done.block, choose.block)
-        done.ret(self._success)
+        self._finish(done)
 
         self._own[self._counter] = step
         operands = [*(self._own[each] for each in self._call.operands), end, self._run]
@@ -210,6 +211,14 @@ class _Replay:
         else:
             check.jump(top.block)
         canonicalise(self.function)
+
+    def _finish(self, builder: Builder) -> None:
+        if self._is_watching:
+            found = call_runtime(self._module, builder, marks.HAS_CHANGED, BOOK)
+            agreed, raised = self._block("agreed"), self._raise(constant(I32, UNREPEATED))
+            builder.branch(builder.icmp("eq", found, i64(0)), agreed.block, raised)
+            builder = agreed
+        builder.ret(self._success)
 
     def _block(self, name: str) -> Builder:
         return Builder(self.function.add_block(name), metadata=location_of_copy(self._call))

@@ -19,7 +19,7 @@ from numba.core import cgutils
 from revertase.annotations import Shadowed
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.cache.anchors import mark_embedding
-from revertase.frontend.checkpoints.marks import DIVERGENCE
+from revertase.frontend.checkpoints.marks import CHANGED_ANSWER, DIVERGENCE
 from revertase.frontend.emission import RAISED, RETURNED_NONE, call_external
 from revertase.frontend.layouts import CONTAINER_WORDS
 from revertase.frontend.plan import FUNCTION_WORDS, Plan
@@ -28,7 +28,7 @@ from revertase.frontend.stack import FEW_VALUES
 from revertase.frontend.target import RawContext
 from revertase.modes import Mode
 from revertase.tape_exhaustion import TapeMemoryError
-from revertase_passes.request import DIVERGED, NO_SHADOW_MEMORY, OUT_OF_MEMORY
+from revertase_passes.request import DIVERGED, NO_SHADOW_MEMORY, OUT_OF_MEMORY, UNREPEATED
 
 POINTER = cgutils.voidptr_t
 WORD = cgutils.intp_t
@@ -237,6 +237,7 @@ class Outcome:
         self._errors[OUT_OF_MEMORY] = TapeMemoryError.unexplained()
         self._errors[NO_SHADOW_MEMORY] = MemoryError("no memory is left for a shadow")
         self._errors[DIVERGED] = NotDifferentiableError(DIVERGENCE)
+        self._errors[UNREPEATED] = NotDifferentiableError(CHANGED_ANSWER)
 
     def set(self, status: Any) -> None:
         self._builder.store(status, self._status)

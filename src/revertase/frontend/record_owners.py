@@ -17,7 +17,7 @@ from numba.core import analysis, ir, ir_utils, rewrites
 _HELD_ELSEWHERE = (ir.Arg, ir.Global, ir.FreeVar)
 
 
-def keep_owners_of_records(private_context: type) -> None:
+def keep_owners_of_records(private_context: type[Any]) -> None:
     """From now on, in functions that are compiled for a context of that class."""
 
     class KeepOwners(rewrites.Rewrite):

@@ -22,7 +22,8 @@ from revertase_passes.marks.checkpoints import FOLLOWER
 KEY, REFERENCES, TAG, DATA, SIZE, AXES, IS_HANDLE, SAVED = range(8)
 ENTRY = 64  # bytes
 
-_STORAGE, ENTRIES, LENGTH, _ROOM, RUNS = range(5)  # a book, which ends in each loop's present run
+# A book, which ends in each loop's present run. `CALLS` and `WATCH` are for `answers.py`.
+_STORAGE, ENTRIES, LENGTH, _ROOM, CALLS, WATCH, RUNS = range(7)
 SAVE, LOAD, COMPARE = range(3)
 HANDLE_DATA = 3  # the word of a meminfo
 _FIRST_ROOM = 16

@@ -23,6 +23,11 @@ DIVERGENCE = (
     "  Fix: loosen a test for convergence that rounding can decide, and let functions that are\n"
     "  inactive or have rules depend only on their arguments."
 )
+CHANGED_ANSWER = (
+    "an inactive function gave another result when a checkpointed loop was replayed.\n"
+    "  Fix: let its Python or C code depend only on its arguments. Draw random numbers and read\n"
+    "  files before the loop, or draw from np.random in compiled code."
+)
 
 
 def mark(function: Any) -> None:

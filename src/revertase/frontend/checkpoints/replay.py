@@ -8,6 +8,7 @@ from dataclasses import replace
 from numba import types
 
 from revertase.arrangement import Groups
+from revertase.frontend.checkpoints.foreign import runs_foreign_code, watched
 from revertase.frontend.externals import BOXING, SHOWING
 from revertase.frontend.facts import OBJECTS, Facts, parameter_types
 from revertase.frontend.holdings import Holding
@@ -40,13 +41,15 @@ def with_replay(request: Request, facts: Facts, groups: Groups) -> Request:
 
     install_runtime()
     draws = {name: 1 << bit for bit, name in enumerate(GENERATORS)}
-    printing = []
-    for symbol in request.externals:
+    printing, foreign = [], {}
+    for symbol, external in request.externals.items():
         if symbol in SITES and SITES[symbol].body:
             module = SITES[symbol].body.library._get_module_for_linking()
             names = {function.name for function in module.functions}
             draws[symbol] = sum(draws[name] for name in GENERATORS if name in names)
             printing += [symbol] * bool(names & SHOWING)
+            if SITES[symbol].rule.is_inactive and runs_foreign_code(module):
+                foreign[symbol] = watched(SITES[symbol], external)
     regions = facts.regions(groups)
     places, numbers = _uncharted(facts), range(len(request.regions))
     replay = Replay(
@@ -56,6 +59,7 @@ def with_replay(request: Request, facts: Facts, groups: Groups) -> Request:
         silent=_PRINTING.intersection(request.externals),
         harmless=_HARMLESS,
         printing=frozenset(printing),
+        watched=foreign,
     )
     return replace(request, replay=replay)
 

@@ -12,6 +12,7 @@ from numba.core import registry
 from numba.cpython.randomimpl import rnd_state_t
 
 from revertase.frontend.checkpoints.blocks import (
+    CALLS,
     COMPARE,
     ENTRIES,
     ENTRY,
@@ -64,7 +65,7 @@ def _use(run: int, entry: int) -> int:
 
 @compiled
 def _image_size(run: int, has_state: bool) -> int:
-    """An image is the book's length and entries, the generators, and each block of the state."""
+    """An image is the book's counts and entries, the generators, and each block of the state."""
     book, size = words(words(run)[_BOOK]), 16
     for bit in range(3):
         size += padded(_GENERATOR) * (words(run)[_DRAWS] >> bit & 1)
@@ -78,10 +79,10 @@ def _exchange(run: int, image: int, action: int, has_state: bool) -> None:
     """Save to an image, or load from it. The generators are this thread's."""
     book = words(words(run)[_BOOK])
     if action == SAVE:
-        words(image)[0] = book[LENGTH]
+        words(image)[0], words(image)[1] = book[LENGTH], book[CALLS]
         move(image + 16, book[ENTRIES], book[LENGTH] * ENTRY)
     else:
-        book[LENGTH] = words(image)[0]
+        book[LENGTH], book[CALLS] = words(image)[0], words(image)[1]
         move(book[ENTRIES], image + 16, book[LENGTH] * ENTRY)
     copy = end = image + 16 + book[LENGTH] * ENTRY
     for bit in range(3):

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
-from revertase.frontend.checkpoints import blocks, pool, runs
+from revertase.frontend.checkpoints import answers, blocks, pool, runs
 from revertase.frontend.exports import export
 from revertase.frontend.tape_runtime import install_tape_runtime
 from revertase_passes.marks import checkpoints as marks
@@ -25,6 +25,12 @@ _EXPORTED: dict[str, Callable[..., int]] = {
     marks.NEXT: runs.next_step,
     marks.WEIGH: runs.weigh,
     marks.FINISH: runs.finish,
+    marks.WATCH: answers.watch,
+    marks.ASK: answers.ask,
+    marks.MIX: answers.mix,
+    marks.HEAR: answers.hear,
+    marks.JUDGE: answers.judge,
+    marks.HAS_CHANGED: answers.has_changed,
 }
 
 

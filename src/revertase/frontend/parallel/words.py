@@ -31,6 +31,7 @@ def _view_as(item: Any) -> Any:
 
 
 words, doubles, singles = map(_view_as, (types.intp, types.float64, types.float32))
+octets = _view_as(types.uint8)
 
 
 def _zeroed(builder: Any, count: Any) -> Any:

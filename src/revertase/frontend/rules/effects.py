@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
@@ -17,6 +18,7 @@ from revertase.errors import RevertaseError, RuleError
 from revertase.frontend.emission import ARRAY_DATA_FIELD, SUCCESS, is_real
 from revertase.frontend.externals import aliases_among, externals_among
 from revertase.frontend.extraction import Program, extract
+from revertase.frontend.layouts import ARRAY_DATA
 from revertase.frontend.rules.rule import SITES, Site
 from revertase.frontend.structure import (
     Part,
@@ -39,7 +41,7 @@ _BLAS_OUTPUTS = {
     "numba_xxnrm2": (4,),
 }
 _LINEAR_ALGEBRA = ("numba_xx", "numba_xgesv", "numba_ez_")
-_INDIRECT_CALL = re.compile(r"\bcall [^@(\n]*%[^ (\n]+\(")
+INDIRECT_CALL = re.compile(r"\bcall [^@(\n]*%[^ (\n]+\(")
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ def _request(site: Site, program: Program, writable: list[Part]) -> tuple[Reques
         and re.search(rf"^declare .*@\"?{re.escape(name)}\"?\(.*ptr", program.ir, re.M)
         and not name.startswith(("llvm.", "NRT_"))
     ]
-    is_opaque = bool(unknown or _INDIRECT_CALL.search(program.ir))
+    is_opaque = bool(unknown or INDIRECT_CALL.search(program.ir))
     aliases = aliases_among(program.declarations)
     request = Request(
         program.ir,
@@ -202,17 +204,25 @@ def _check_object(site: Site, leaf: Part, is_written: bool) -> None:
         )
 
 
-def _result_regions(site: Site) -> tuple[Region, ...]:
+def result_fields(site: Site) -> Iterator[tuple[int, Any, Any]]:
+    """The offset and LLVM type of each array and scalar in the result, and an array's own type."""
     context = registry.cpu_target.target_context
+    pending = [(0, context.call_conv.get_return_type(site.return_type).pointee, site.return_type)]
+    for offset, llvm_type, kind in pending:  # grows meanwhile
+        if isinstance(kind, types.Array) or not hasattr(llvm_type, "elements"):
+            yield offset, llvm_type, kind
+            continue
+        items = kind.types if isinstance(kind, types.BaseTuple) else itertools.repeat(None)
+        for field, item in zip(llvm_type.elements, items, strict=False):
+            offset += -offset % context.get_abi_alignment(field)
+            pending.append((offset, field, item))
+            offset += context.get_abi_sizeof(field)
+
+
+def _result_regions(site: Site) -> tuple[Region, ...]:
     floats, pointers = [], []
     regions: list[Region] = []
-    pending = [(0, context.call_conv.get_return_type(site.return_type).pointee, site.return_type)]
-    for offset, llvm_type, kind in pending:
-        fields = []
-        for field in getattr(llvm_type, "elements", ()):
-            offset += -offset % context.get_abi_alignment(field)
-            fields.append((offset, field))
-            offset += context.get_abi_sizeof(field)
+    for offset, llvm_type, kind in result_fields(site):
         if is_real(llvm_type):
             floats.append((offset, str(llvm_type)))
         elif isinstance(kind, types.Array):
@@ -223,9 +233,6 @@ def _result_regions(site: Site) -> tuple[Region, ...]:
                 Region("data", floats=inside, stride=element.bitwidth // 8 if inside else 0)
             )
             regions.append(Region("handle", payload=data))
-            pointers += [(fields[0][0], data + 1), (fields[ARRAY_DATA_FIELD][0], data)]
-        else:
-            items = kind.types if isinstance(kind, types.BaseTuple) else [None] * len(fields)
-            pending += [(*field, item) for field, item in zip(fields, items, strict=True)]
+            pointers += [(offset, data + 1), (offset + ARRAY_DATA, data)]
     whole = Region("result", floats=tuple(sorted(floats)), pointers=tuple(sorted(pointers)))
     return whole, *regions
