@@ -70,8 +70,11 @@ cases = {
     "raising": lambda: autodiff(Reverse, raising, Active(1.0), 2000),
     "split raising": lambda: autodiff(ReverseSplit, raising, Active(1.0), 2000),
     "grad raising": lambda: grad(raising_early)(np.ones(3)),
+    "jvp raising": lambda: jvp(raising_early, (np.ones(3),), (np.ones(3),)),
+    "jvp refused": lambda: jvp(parts, (np.ones(3), np.ones(3)), (np.ones(3), np.ones(4))),
 }
-expected = {"refused": [ActivityError]} | {n: [ValueError] for n in cases if "raising" in n}
+expected = {n: [ActivityError] for n in cases if "refused" in n}
+expected |= {n: [ValueError] for n in cases if "raising" in n}
 leaks = {}
 for name, case in cases.items():
     before = held()

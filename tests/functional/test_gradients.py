@@ -256,21 +256,3 @@ def test_a_later_rule_reaches_an_existing_gradient():
     assert gradient(3.0) == 6.0
     rv.define_vjp(f, lambda x: (x * x, x), lambda saved, seed: (-seed,))
     assert gradient(3.0) == -1.0
-
-
-def test_a_gradient_in_many_arrays_is_arranged_in_python(monkeypatch):
-    monkeypatch.setattr("revertase.frontend.derived.dispatcher._MOST_ARRAYS", 2)
-
-    @njit
-    def products(rows, scale):
-        rows[0][0] *= scale
-        return sum([row[0] * row[1] for row in rows])
-
-    rows, derived = (
-        tuple(np.array([1.0, k]) for k in (2, 3, 4)),
-        rv.value_and_grad(products, (0, 1)),
-    )
-    value, (slopes, slope) = derived(rows, 5.0)
-    assert (value, slope, rows[0][0]) == (17.0, 2.0, 1.0)
-    np.testing.assert_array_equal(slopes, [[10, 5], [3, 1], [4, 1]])
-    assert not derived.overloads

@@ -12,7 +12,7 @@ from typing import Any
 
 from revertase.errors import ActivityError
 from revertase.frontend.derived.calls import PythonCall, TypingError, inner_recipe
-from revertase.frontend.derived.dispatcher import entry_point
+from revertase.frontend.derived.entry_points import entry_point
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.structure import has_floats

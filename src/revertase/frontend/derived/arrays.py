@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import templates
-from numba.extending import lower_builtin
+from numba.extending import lower_builtin, register_jitable
 from numba.np.arrayobj import load_item, store_item
 
 from revertase.frontend.rules.arrays import WORD, Arrays, fresh_type
@@ -164,3 +164,9 @@ def load_row(array: Array, seeds: Array, row: int, start: int) -> None:
 @_emitted_by(_emit_flatten_into)
 def flatten_into(line: Array, start: int, array: Array) -> None:
     line[start : start + array.size] = array.flat
+
+
+@register_jitable
+def block(matrix: Array, top: int, bottom: int, left: int, right: int, shape: Any) -> Array:
+    """This one is called, as a Hessian has a block for each pair of arrays."""
+    return matrix[top:bottom, left:right].copy().reshape(shape)

@@ -4,7 +4,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -19,12 +18,9 @@ from numba.core.compiler_lock import global_compiler_lock
 from revertase.diagnostics.faults import reports_faults
 from revertase.errors import NotDifferentiableError
 from revertase.frontend import target
-from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.collector import compiling
 from revertase.frontend.derived import jacobians, sweeps
-from revertase.frontend.derived.assembly import Body, compilable, interpreted
-from revertase.frontend.derived.interpreter import Interpreted
-from revertase.frontend.derived.operands import is_container
+from revertase.frontend.derived.assembly import Body, compilable
 from revertase.frontend.derived.problem import Problem, pose
 from revertase.frontend.derived.recipe import Operation, Recipe
 from revertase.frontend.derived.screening import is_screened
@@ -34,14 +30,10 @@ from revertase.frontend.derived.unwinding import UnwindingCompiler
 from revertase.frontend.derived.value_types import type_of
 from revertase.frontend.extraction import reusing_programs
 from revertase.frontend.frozen import watch
-from revertase.frontend.stack import FEW_VALUES, builtin_with_room, with_room
+from revertase.frontend.stack import FEW_VALUES, builtin_with_room
 from revertase.frontend.structure import Part, has_floats, leaves
 
-# Past this, the compiled code around a gradient takes LLVM far longer than the gradient does.
-_MOST_ARRAYS = 48
-
 _derived: dict[Recipe, Derived] = {}
-_interpreted: dict[tuple[Recipe, tuple[Any, ...]], Interpreted] = {}
 
 
 class Derived(registry.CPUDispatcher):
@@ -52,6 +44,7 @@ class Derived(registry.CPUDispatcher):
         self.targetoptions["nopython"] = True
         self._retired: list[Any] = []  # code that may be running, or linked into a caller
         self._entries: list[Any] = []  # which Numba's table only borrows
+        self.interpreted: dict[tuple[Any, ...], Any] = {}  # see `entry_points`
         if recipe.cache:
             self._cache = DerivedCache(recipe, forget_derived)
 
@@ -89,6 +82,7 @@ class Derived(registry.CPUDispatcher):
     def retire(self) -> None:
         self._retired += self.overloads.values()
         self._reset_overloads()
+        self.interpreted.clear()
 
     def get_overload(self, arguments: Sequence[Any]) -> Any:
         """A caller may have been typed just before its callee was retired."""
@@ -108,46 +102,10 @@ def derive(recipe: Recipe) -> Derived:
     return _derived.setdefault(recipe, Derived(recipe)) if found is None else found
 
 
-def entry_point(recipe: Recipe, args: tuple[Any, ...], kinds: tuple[Any, ...]) -> Any:
-    """The code for folded arguments of these types, which it takes as they are."""
-    if recipe.operation is Operation.VJP:
-        return _in_python(recipe, kinds, sweeps.write_pullback)
-    if _has_many_arrays(recipe, kinds):
-        with contextlib.suppress(errors.ForceLiteralArg):  # which only a dispatcher can answer
-            return _in_python(recipe, kinds, sweeps.write_gradient)
-    derived = derive(recipe)
-    if known := derived.overloads.get(kinds):
-        return with_room(known.entry_point)
-    return with_room(registry.CPUDispatcher._compile_for_args(derived, *args))
-
-
 def _for_python(result: Any) -> Any:
     """Many arrays, each with a shadow, would overflow a small stack."""
     count = sum(len(leaves(Part("", kind))) for kind in result.signature.args)
     return builtin_with_room(result.entry_point) if 2 * count > FEW_VALUES else result.entry_point
-
-
-@functools.lru_cache(maxsize=256)
-def _has_many_arrays(recipe: Recipe, kinds: tuple[Any, ...]) -> bool:
-    parts = [part.type for kind in kinds for part in parts_of(kind)]
-    return (
-        recipe.operation in (Operation.GRAD, Operation.VALUE_AND_GRAD)
-        and sum(isinstance(part, types.Array) for part in parts) > _MOST_ARRAYS
-        and not any(isinstance(part, types.Omitted) or is_container(part) for part in parts)
-    )
-
-
-def _in_python(recipe: Recipe, kinds: tuple[Any, ...], body: Body) -> Interpreted:
-    """The interpreter makes the copies and shadows. `vjp` needs that for a tape of Python's own."""
-    run = _interpreted.get((recipe, kinds))
-    if run is None:
-        is_vjp = recipe.operation is Operation.VJP
-        parameters = (types.none, types.StarArgTuple(kinds[1].types)) if is_vjp else kinds
-        with compiling():
-            entry = entry_for(recipe.kernel, recipe, kinds, "in Python") if recipe.cache else None
-            problem = fetch(entry, functools.partial(_pose, recipe, parameters), forget_derived)
-            run = _interpreted.setdefault((recipe, kinds), interpreted(problem, body))
-    return run
 
 
 def _converts_arguments(recipe: Recipe) -> bool:
@@ -178,7 +136,6 @@ def _convert_and_run(recipe: Recipe, *args: object) -> Any:
 def forget_derived() -> None:
     """Each derived function compiles afresh when it is next called, or compiled into a caller."""
     with global_compiler_lock:
-        _interpreted.clear()
         for derived in list(_derived.values()):  # `derive` adds to it without the lock
             derived.retire()
             target.forget_twin(derived)
@@ -224,11 +181,11 @@ class _Pipeline(compiler.CompilerBase):
         recipe = (
             dataclasses.replace(declaration.recipe, width=1) if is_nested else declaration.recipe
         )
-        problem = _pose(recipe, state.args)
+        problem = pose_and_watch(recipe, state.args)
         contexts = state.typingctx, state.targetctx
         settings = state.args, state.return_type, state.flags, state.locals
         refusals = []
-        for body in _bodies(problem, is_nested):
+        for body in bodies(problem, is_nested):
             try:
                 function = compilable(problem, body, state.args, is_nested)
                 if is_nested:
@@ -245,13 +202,13 @@ class _Pipeline(compiler.CompilerBase):
         raise refusals[0]
 
 
-def _pose(recipe: Recipe, parameter_types: Sequence[Any]) -> Problem:
+def pose_and_watch(recipe: Recipe, parameter_types: Sequence[Any]) -> Problem:
     problem = pose(recipe, parameter_types, derive)
     watch(problem.program, forget_derived)
     return problem
 
 
-def _bodies(problem: Problem, is_nested: bool) -> list[Body]:
+def bodies(problem: Problem, is_nested: bool) -> list[Body]:
     """The ways to compute it, best first."""
     operation = problem.recipe.operation
     if operation in (Operation.GRAD, Operation.VALUE_AND_GRAD):

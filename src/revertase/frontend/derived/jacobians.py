@@ -236,9 +236,12 @@ class _Writer:
         def block(row: _Span, column: _Span) -> str:
             shape = " + ".join(span.shape for span in (row, column) if span.shape)
             if not shape:
-                return f"matrix[{row.start}, {column.start}]"
-            cut = f"[{row.start}:{row.stop}, {column.start}:{column.stop}].copy()"
-            return f"matrix{cut if len(rows) * len(self.columns) > 1 else ''}.reshape({shape})"
+                index = f"{row.start}, {column.start}"
+                return f"matrix.item({index})" if self.steps.is_interpreted else f"matrix[{index}]"
+            if len(rows) * len(self.columns) == 1:
+                return f"matrix.reshape({shape})"
+            bounds = row.start, row.stop, column.start, column.stop
+            return self.source.call(arrays.block, "matrix", *bounds, shape)
 
         def leaf(part: Part) -> str:
             if part.path not in rows:

@@ -47,8 +47,10 @@ class Problem:
         return map_type(self.program.return_type, types.unliteral)
 
 
-def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem:
-    """`derive` gives the dispatcher for a recipe."""
+def match_arguments(
+    recipe: Recipe, parameter_types: Sequence[Any]
+) -> tuple[list[Value], tuple[int, ...], dict[int, Value], str | None]:
+    """The kernel's arguments, the positions of those wanted, their tangents, and the seeds."""
     operation = recipe.operation
     values, passed = _values(recipe, parameter_types)
     seeds = None
@@ -72,8 +74,13 @@ def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem
             tangents, passed = {int(recipe.is_bound): values.pop(1 + recipe.is_bound)}, passed - 1
         wanted = recipe.positions(passed, len(values))
         values = values[: max(passed, max(wanted) + 1)]
+    return values, wanted, tangents, seeds
 
-    kernel = recipe.kernel
+
+def pose(recipe: Recipe, parameter_types: Sequence[Any], derive: Any) -> Problem:
+    """`derive` gives the dispatcher for a recipe."""
+    operation, kernel = recipe.operation, recipe.kernel
+    values, wanted, tangents, seeds = match_arguments(recipe, parameter_types)
     names = argument_names(kernel, len(values))
     _check_types(names, values, wanted, tangents, operation)
     if operation in (Operation.HESSIAN, Operation.HVP):
@@ -104,7 +111,8 @@ def _values(recipe: Recipe, parameter_types: Sequence[Any]) -> tuple[list[Value]
     for i, (parameter, kind) in enumerate(zip(recipe.parameters(), parameter_types, strict=True)):
         whole = Value(f"p{i}", plain_type(kind))
         values += _items(whole) if parameter.kind is parameter.VAR_POSITIONAL else [whole]
-        if not isinstance(kind, types.Omitted) and kind != types.StarArgTuple(()):
+        is_empty = parameter.kind is parameter.VAR_POSITIONAL and not len(kind)
+        if not isinstance(kind, types.Omitted) and not is_empty:
             passed = len(values)
     return values, passed
 

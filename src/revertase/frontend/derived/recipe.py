@@ -26,6 +26,10 @@ class Operation(StrEnum):
     COLUMN_PRODUCTS = "column_products"  # `J @ seeds.T`, by forward sweeps
     ROW_PRODUCTS = "row_products"  # `seeds @ J`, by reverse sweeps
 
+    @property
+    def has_lanes(self) -> bool:
+        return self not in (self.GRAD, self.VALUE_AND_GRAD, self.HVP, self.JVP, self.VJP)
+
 
 @dataclass(frozen=True)
 class Recipe:
