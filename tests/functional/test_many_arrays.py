@@ -45,6 +45,17 @@ def test_gradient_and_tangents(crowded):
         rv.jvp(kernel, (given, 5.0), ((given[0], np.ones(3), given[2]), None))
 
 
+def test_written_arrays_that_overlap(crowded):
+    @njit
+    def kernel(a, b, c, d):
+        a[1] *= c[0]
+        return b[0] * d[0]
+
+    whole, apart = np.array([1.0, 2.0, 3.0]), np.array([5.0])
+    value, slope = rv.value_and_grad(kernel, 2)(whole[:2], whole[1:], apart, np.array([7.0]))
+    assert (value, slope[0], whole[1]) == (70.0, 14.0, 2.0)
+
+
 def test_with_a_container(crowded):
     kernel = njit(lambda a, b, weights: a[0] * b[1] * weights[1])
     assert_array_equal(rv.grad(kernel, (0, 1))(*rows(2), typed.List([0.0, 2.0])), [[6, 0], [0, 2]])

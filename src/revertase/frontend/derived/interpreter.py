@@ -5,7 +5,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from revertase.frontend.derived.source import Source, tuple_of
 from revertase.frontend.frame import extract
 from revertase.frontend.structure import Part, fold, leaves, numpy_dtype
 from revertase.leaves import all_real_views
-from revertase.memory import overlap
+from revertase.memory import overlap, overlapping_pairs
 
 Clusters = tuple[frozenset[Key], ...]
 
@@ -34,8 +35,7 @@ class Interpreted:
 
     def __init__(self, operands: Operands, arity: int, write: Callable[[Clusters], Any]) -> None:
         self._operands, self._arity, self._write = operands, arity, write
-        self._pairs = operands.pairs_to_compare()
-        self._keys = sorted({key for pair in self._pairs for key in pair})
+        self._keys, self._copied = operands.compared(), frozenset(operands.copied())
         source = Source("leaves", arity)
         source.add(f"return {tuple_of(map(operands.expression, self._keys))}")
         self._leaves = source.function()
@@ -45,26 +45,35 @@ class Interpreted:
         return Interpreted, (self._operands, self._arity, self._write)
 
     def __call__(self, *values: object) -> Any:
-        clusters = self._clusters(values) if self._pairs else ()
+        clusters = self._clusters(values) if self._keys else ()
         if clusters not in self._functions:
             self._functions[clusters] = self._write(clusters)
         return self._functions[clusters](*values)
 
     def _clusters(self, values: Sequence[object]) -> Clusters:
         found = dict(zip(self._keys, self._leaves(*values), strict=True))
-        arrays = {
-            key: [leaf] if isinstance(leaf, np.ndarray) else all_real_views("", leaf).values()
-            for key, leaf in found.items()
-        }
         cluster_of: dict[Key, frozenset[Key]] = {}
-        for pair in self._pairs:
-            first, second = pair
-            if found[first] is found[second] or any(
-                overlap(a, b) for a in arrays[first] for b in arrays[second]
-            ):
+        for pair in sorted(_sharing_memory(found)):
+            if not self._copied.isdisjoint(pair):
                 merged = frozenset().union(*(cluster_of.get(key, {key}) for key in pair))
                 cluster_of.update(dict.fromkeys(merged, merged))
         return tuple(dict.fromkeys(cluster_of.values()))
+
+
+def _sharing_memory(found: Mapping[Key, Any]) -> set[tuple[Key, Key]]:
+    """The pairs of leaves that are one object, or whose arrays overlap."""
+    same: dict[int, list[Key]] = {}
+    owners, views = [], []
+    for key, leaf in found.items():
+        same.setdefault(id(leaf), []).append(key)
+        for view in [leaf] if isinstance(leaf, np.ndarray) else all_real_views("", leaf).values():
+            owners.append(key)
+            views.append(view)
+    return {pair for keys in same.values() for pair in combinations(keys, 2)} | {
+        (owners[i], owners[j])
+        for i, j in overlapping_pairs(views)
+        if owners[i] != owners[j] and overlap(views[i], views[j])
+    }
 
 
 @intrinsic

@@ -68,13 +68,17 @@ class Operands:
                 return part
         return None
 
-    def pairs_to_compare(self) -> list[tuple[Key, Key]]:
-        """Those whose overlap the copies must keep."""
-        copied = self.copied()
+    def compared(self) -> list[Key]:
+        """The leaves that may overlap a copied one. The copies must keep such overlap."""
+        copied = set(self.copied())
         memory = [
             key for key, part in self.parts().items() if holds_memory(part.type) or key in copied
         ]
-        return [(a, b) for a, b in combinations(memory, 2) if a in copied or b in copied]
+        return memory if copied and len(memory) > 1 else []
+
+    def pairs_to_compare(self) -> list[tuple[Key, Key]]:
+        copied = set(self.copied())
+        return [pair for pair in combinations(self.compared(), 2) if not copied.isdisjoint(pair)]
 
 
 class Preparation:
