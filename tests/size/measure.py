@@ -70,6 +70,12 @@ def through_autodiff(source, mode, point, shadow):
     return returned if is_by_value or mode == "forward" else shadow
 
 
+def through_functions(source, mode, point, shadow):
+    if mode == "forward":
+        return rv.jvp(kernel_of(source), tuple(point), tuple(shadow))[1]
+    return rv.grad(kernel_of(source), tuple(range(len(point))))(*point)
+
+
 def check(shape, size, mode, route, stack=STACK_BYTES):
     source, point = getattr(large_kernels, shape)(size), point_for(shape, size)
     gradient, way = exact_gradient(source, point), np.cos(point) * (mode == "forward")
@@ -110,10 +116,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kernels", nargs="+", metavar="SHAPE:SIZE")
     parser.add_argument("--numba", action="store_true", help="lower with Numba, and use autodiff")
+    parser.add_argument("--functional", action="store_true", help="likewise, with grad and jvp")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--stack", type=int, default=STACK_BYTES // 1024, help="in KiB")
     options = parser.parse_args()
     route = through_autodiff if options.numba else without_numba
+    route = through_functions if options.functional else route
     check("loops", 2, "reverse", route)  # what a process does only once
     for kernel in options.kernels:
         shape, _, count = kernel.partition(":")
