@@ -46,7 +46,7 @@ class PythonCall:
                 raise no_vector(recipe)
             self.tangents = {0: given.pop(1)}
         self._given = given
-        self.values = [v.value if isinstance(v, dispatcher.OmittedArg) else v for v in given]
+        self.values = with_defaults(given)
         passed = max((i + 1 for i, v in enumerate(given) if v is self.values[i]), default=0)
         if operation is Operation.JVP:
             self.wanted = tuple(i for i, tangent in self.tangents.items() if tangent is not None)
@@ -98,6 +98,11 @@ class PythonCall:
         except (errors.NumbaError, RevertaseError):
             return False
         return True
+
+
+def with_defaults(args: Sequence[Any]) -> list[Any]:
+    """A dispatcher folds an omitted argument to a wrapper of its default."""
+    return [each.value if isinstance(each, dispatcher.OmittedArg) else each for each in args]
 
 
 def unpaired_tangents() -> ActivityError:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import types
-from numba.core import dispatcher, errors, registry
+from numba.core import errors, registry
 
 from revertase.errors import NotDifferentiableError
 from revertase.frontend.cache.entries import entry_for, fetch
 from revertase.frontend.collector import compiling
 from revertase.frontend.derived.assembly import interpreted
+from revertase.frontend.derived.calls import with_defaults
 from revertase.frontend.derived.dispatcher import bodies, derive, forget_derived, pose_and_watch
 from revertase.frontend.derived.problem import match_arguments
 from revertase.frontend.derived.recipe import Operation, Recipe
@@ -76,7 +77,7 @@ class _Ways:
         self._ways = ways
 
     def __call__(self, *args: Any) -> Any:
-        values = [each.value if isinstance(each, dispatcher.OmittedArg) else each for each in args]
+        values = with_defaults(args)
         refusals = []
         for way in self._ways:
             try:
