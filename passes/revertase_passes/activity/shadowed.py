@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from revertase_passes.activity.activity import Activity
 from revertase_passes.activity.interleaving import interleaved_objects
-from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, schedule_of
+from revertase_passes.analysis.adjoint_schedule import ZERO_SHADOW, AdjointSchedule, schedule_of
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import LoopForest
@@ -43,7 +43,8 @@ class Shadowed:
     def has_adjoint(self, instruction: Instruction) -> bool:
         """Whether the reverse sweep of its function has anything to do for it."""
         if self.activity.is_active(instruction):
-            return schedule_of(instruction) is not AdjointSchedule.AT_ONCE
+            is_done = schedule_of(instruction) is AdjointSchedule.AT_ONCE
+            return not is_done and ZERO_SHADOW not in instruction.metadata
         return instruction in self.recycled
 
     def has_shadow(self, value: Value) -> bool:

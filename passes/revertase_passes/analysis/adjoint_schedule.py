@@ -8,6 +8,12 @@ from enum import StrEnum
 
 from revertase_passes.ir.values import Instruction, Module
 
+# On a fill that stands for a fact: the shadow of that memory is zero here. It is never run.
+ZERO_SHADOW = "revertase.zero_shadow"
+# On the fill of the shadow that synthesis makes of it, which shows later analyses that the shadow
+# carries nothing from one iteration to the next. It changes no byte, so lowering may delete it.
+REDUNDANT = "revertase.redundant"
+
 
 class AdjointSchedule(StrEnum):
     # The callee's reverse sweep runs as soon as it returns, so the adjoints of what it writes must

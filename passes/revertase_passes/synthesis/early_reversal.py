@@ -4,7 +4,7 @@ The body of each such loop becomes a function that is reversed at once. In it, t
 constant and is seeded where it ends. After the loop, the sum depends on its initial value alone.
 """
 
-from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, set_schedule
+from revertase_passes.analysis.adjoint_schedule import ZERO_SHADOW, AdjointSchedule, set_schedule
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir import intrinsics
@@ -27,6 +27,7 @@ def reverse_early(program: Program, loops: IndependentLoops) -> None:
     """Needs canonical form, and keeps it."""
     module, entry, success = program.module, program.entry, program.request.success[0]
     cells: dict[Value | Sum, Value] = {}  # where the adjoints of deferred sums arrive
+    zeros = {loop: loops.zero_shadows(loop) for loop in loops.chosen if loop.parent is None}
     for plan in loops.chosen.values():
         for total in plan.seeds if plan.is_deferred else ():
             cells[total] = Builder(entry.entry, 0).alloca(total.phi.type, "seed")
@@ -37,8 +38,11 @@ def reverse_early(program: Program, loops: IndependentLoops) -> None:
         exit = plan.loop.exit
         call = outline_body(module, entry, plan.loop, success)
         set_schedule(module, call, AdjointSchedule.AT_ONCE)
+        before = Builder.before(call, {ZERO_SHADOW: module.add_metadata("!{}")})
+        facts = [intrinsics.clear(module, before, *each) for each in zeros.get(plan.loop, ())]
         if plan.is_deferred:
             _defer(program, plan.loop, call, Builder.after_phis(exit))
+            call.block.remove(facts)
 
 
 def _sloped(module: Module, builder: Builder, value: Value, model: Value) -> Instruction:

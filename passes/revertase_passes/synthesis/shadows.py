@@ -10,8 +10,10 @@ from itertools import product
 
 from revertase_passes.activity.restored_ranges import restored_ranges
 from revertase_passes.activity.shadowed import Shadowed
+from revertase_passes.analysis.adjoint_schedule import REDUNDANT, ZERO_SHADOW
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
+from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.locations import location_of_copy
@@ -24,6 +26,7 @@ from revertase_passes.ir.values import (
     Global,
     Instruction,
     Value,
+    constant,
     i64,
     int_of,
     zero,
@@ -124,8 +127,12 @@ class Shadows:
         for block in reverse_postorder(frame.function):
             originals, block.instructions = block.instructions, []
             for instruction in originals:
-                block.append(instruction)
                 builder = Builder(block, metadata=location_of_copy(instruction))
+                if ZERO_SHADOW in instruction.metadata:
+                    self._show_zero(builder, instruction)
+                    continue
+                # Since an earlier derivative marked it, LLVM may have come to rely on it.
+                block.append(instruction).metadata.pop(REDUNDANT, None)
                 if instruction.opcode == "call":
                     self._mirror_call(allocate, builder, instruction)
                 elif instruction.opcode == "store":
@@ -141,6 +148,14 @@ class Shadows:
             for lane, shadow in enumerate(self._lanes[phi]):
                 assert isinstance(shadow, Instruction)
                 shadow.operands = [self.of(operand)[lane] for operand in phi.operands]
+
+    def _show_zero(self, builder: Builder, fill: Instruction) -> None:
+        pointer, _, size = fill.operands[:3]
+        blocks, factor = self.blocks(pointer)
+        for each in blocks if self.shadowed.has_shadow(pointer) else ():
+            whole = builder.mul(size, constant(size.type, factor))
+            clear = intrinsics.clear(self.program.module, builder, each, whole)
+            clear.metadata[REDUNDANT] = fill.metadata[ZERO_SHADOW]
 
     def _repeat(self, builder: Builder, primal: Instruction) -> list[Value]:
         """The same instruction on the shadows of its pointers, once per lane."""

@@ -134,6 +134,18 @@ class IndependentLoops:
     def _written(self, instruction: Instruction) -> Iterator[Object]:
         return self._objects(self._program.calls.written_operands(instruction))
 
+    def _scratch_of(self, loop: Loop, body: list[Instruction]) -> dict[Object, None]:
+        """What is older than the loop, and has a shadow that it writes."""
+        # Shadows that hold pointers are written in the forward sweep, whatever is active.
+        effects = self._activity.effects
+        writes = (o for i in body for o in self._written(i) if i in effects or o.pointers)
+        return dict.fromkeys(each for each in writes if not _is_made_in(each, loop))
+
+    def zero_shadows(self, loop: Loop) -> list[tuple[Value, Value]]:
+        """The start and size of each array whose shadow is zero between a loop's iterations."""
+        plain = (each for each in self._scratch_of(loop, self._body(loop)) if not each.pointers)
+        return [found for each in plain if (found := self._scratch.extent(each, loop.preheader))]
+
     def _carried_in_memory(self, loop: Loop, body: list[Instruction]) -> str | None:
         """Why an adjoint may not reach memory early, or leave it early."""
         activity, calls = self._activity, self._program.calls
@@ -141,9 +153,7 @@ class IndependentLoops:
             return "it calls a function that is not inlined"
         if any(self._aliases.places(phi) for phi in (*loop.header.phis, *loop.exit.phis)):
             return "it hands an array on to the next iteration"
-        # Shadows that hold pointers are written in the forward sweep, whatever is active.
-        writes = (o for i in body for o in self._written(i) if i in activity.effects or o.pointers)
-        scratch = dict.fromkeys(each for each in writes if not _is_made_in(each, loop))
+        scratch = self._scratch_of(loop, body)
         for each in scratch:
             is_filled = self._scratch.is_local(each) and self._scratch.is_filled_first(
                 each, (loop.header, loop.exit), self._counts_as_read(each)
