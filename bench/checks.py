@@ -28,13 +28,20 @@ def assert_close(actual, expected, reference):
     )
 
 
-def verify_gradient(primal, arguments, gradients):
+def leaves(result):
+    """The numbers and arrays in nested tuples, in order, as arrays."""
+    if isinstance(result, tuple | list):
+        return [leaf for part in result for leaf in leaves(part)]
+    return [np.asarray(result)]
+
+
+def verify_gradient(primal, arguments, gradients, step=STEP):
     """Check the gradient in each leading argument along a direction of its own."""
     rng = np.random.default_rng(0)
     for position, gradient in enumerate(gradients):
         directions = [np.zeros_like(x) for x in arguments[:position]]
         # With the gradient's signs, no two terms cancel and hide the differences' accuracy.
         directions.append(np.copysign(rng.random(gradient.shape), gradient))
-        expected = slope(primal, arguments, directions)
+        expected = slope(primal, arguments, directions, step)
         actual = np.vdot(gradient, directions[-1])
         assert_close(actual, expected, f"finite differences in argument {position}")

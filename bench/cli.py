@@ -27,12 +27,14 @@ def main(argv=None):
         if options.load:
             results = Results.load(options.load)
         else:
-            names, options.peers = select(options.names), _choose_peers(options)
+            names, options.peers = select(options.names, options.quick), _choose_peers(options)
     except (ValueError, OSError) as error:
         parser.error(str(error))
     if (options.chart or options.docs) and not find_spec("matplotlib"):
         parser.error("the chart needs matplotlib, which the bench extra has")
 
+    if options.seconds is None:
+        options.seconds = 0.5 if options.quick else 2.0
     if not options.load:
         results = _measure(names, options)
     print(table.report(results))
@@ -46,12 +48,13 @@ def main(argv=None):
     return 1 if results.failures else 0
 
 
-def select(patterns):
+def select(patterns, peers_only=False):
     """The rows whose names contain any of the patterns; all of them if there are none."""
+    rows = [name for name in ROWS if name.startswith("peers/") or not peers_only]
     for pattern in patterns:
-        if not any(pattern in name for name in ROWS):
-            raise ValueError(f"no benchmark matches {pattern!r}; the names are {', '.join(ROWS)}")
-    return [name for name in ROWS if not patterns or any(p in name for p in patterns)]
+        if not any(pattern in name for name in rows):
+            raise ValueError(f"no benchmark matches {pattern!r}; the names are {', '.join(rows)}")
+    return [name for name in rows if not patterns or any(p in name for p in patterns)]
 
 
 def publish(results, page):
@@ -106,7 +109,12 @@ def _parser():
         default=os.environ.get("ENZYME_PLUGIN"),
         help="the path of LLVMEnzyme-15.so (default: $ENZYME_PLUGIN)",
     )
-    add("--seconds", type=float, default=2.0, help="time to spend timing each row")
+    add("--seconds", type=float, help="time to spend timing each row (default: 2, or 0.5 if quick)")
+    add(
+        "--quick",
+        action="store_true",
+        help="only rows of peers, briefly, and in processor time, which suits a busy machine",
+    )
     add("--tiny", action="store_true", help="tiny inputs, for checking only")
     add("--save", metavar="JSON", help="write the results to this file")
     add("--load", metavar="JSON", help="report a saved run, and measure nothing")

@@ -3,9 +3,7 @@
 from functools import partial
 from importlib import import_module
 
-import numpy as np
-
-from bench import processes, timing
+from bench import checks, processes, timing
 
 _call = None
 
@@ -16,19 +14,19 @@ def first_call(tool, settings, case, tiny):
     prepare, arguments = _preparer(tool, settings), case.inputs(tiny)
     compiling, _call = timing.timed(prepare, case, arguments)
     memory, (running, result) = processes.peak_growth(partial(timing.timed, _call))
-    return compiling + running, memory, None if tool == "primal" else _arrays(result)
+    return compiling + running, memory, None if tool == "primal" else checks.leaves(result)
 
 
 def tiny_result(tool, settings, case):
-    return _arrays(_preparer(tool, settings)(case, case.inputs(tiny=True))())
+    return checks.leaves(_preparer(tool, settings)(case, case.inputs(tiny=True))())
 
 
 def verify(case, tiny, result):
     case.verify(case.inputs(tiny), result)
 
 
-def burst():
-    return timing.burst(_call)
+def burst(clock):
+    return timing.burst(_call, clock=clock)
 
 
 def _preparer(tool, settings):
@@ -45,7 +43,3 @@ def _prepare_numba(name, case, arguments):
     function = getattr(case.module, name)
     function(*case.inputs(tiny=True))  # so that the compiler's memory is not counted as the call's
     return partial(function, *arguments)
-
-
-def _arrays(result):
-    return [np.asarray(part) for part in result]

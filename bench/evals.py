@@ -47,6 +47,11 @@ def _pair(names, decode, primal, derivative, encode=_flat):
     return dict(zip(names, functions, strict=True))
 
 
+def _gradient(kernel, arguments=1):
+    """In the leading arguments, and without the value, which GradBench does not ask for."""
+    return rv.grad(kernel.primal, tuple(range(arguments)))
+
+
 _adbench = partial(_pair, ("objective", "jacobian"))
 _cmpad = partial(_pair, ("primal", "gradient"))
 
@@ -104,7 +109,7 @@ def _compressed_rows(blocks, weight_slopes, pairs, n, m):
 
 
 def _ba_jacobian(cameras, points, weights, pairs, features):
-    entries = ba.derivative(cameras, points, weights, pairs, features)
+    _, entries = ba.derivative(cameras, points, weights, pairs, features)
     return _compressed_rows(*entries, pairs, len(cameras), len(points))
 
 
@@ -134,6 +139,10 @@ def _kmeans(given):
     return _floats(given, "centroids", "points")
 
 
+def _direction(result):
+    return _only(result[1])
+
+
 def _det(given):
     return (np.array(given["A"], dtype=float).reshape(given["ell"], given["ell"]),)
 
@@ -144,18 +153,18 @@ def _vector_and(key):
 
 MODULES = {
     "hello": _pair(("square", "double"), lambda x: (float(x),), square, rv.grad(square), _plain),
-    "gmm": _adbench(_gmm, gmm.primal, gmm.derivative, _gmm_gradient),
+    "gmm": _adbench(_gmm, gmm.primal, _gradient(gmm, 4), _gmm_gradient),
     "ba": {
         "objective": Function(_ba, ba.primal, _ba_errors),
         "jacobian": Function(_ba, _ba_jacobian, _ba_abridged),
     },
-    "ht": _adbench(_ht, ht.primal, ht.derivative, _only),
-    "lstm": _adbench(_lstm, lstm.primal, lstm.derivative),
-    "kmeans": _pair(("cost", "dir"), _kmeans, kmeans.primal, kmeans.derivative, _only),
-    "llsq": _cmpad(_vector_and("n"), llsq.primal, llsq.derivative),
-    "lse": _cmpad(lambda given: _floats(given, "x"), lse.primal, lse.derivative),
-    "ode": _cmpad(_vector_and("s"), ode.solve, ode.derivative),
-    "det": _cmpad(_det, det.primal, det.derivative),
+    "ht": _adbench(_ht, ht.primal, ht.jacobian, _plain),
+    "lstm": _adbench(_lstm, lstm.primal, _gradient(lstm, 2)),
+    "kmeans": _pair(("cost", "dir"), _kmeans, kmeans.primal, kmeans.derivative, _direction),
+    "llsq": _cmpad(_vector_and("n"), llsq.primal, _gradient(llsq)),
+    "lse": _cmpad(lambda given: _floats(given, "x"), lse.primal, _gradient(lse)),
+    "ode": _cmpad(_vector_and("s"), ode.solve, _gradient(ode)),
+    "det": _cmpad(_det, det.primal, _gradient(det)),
     "particle": _nested(particle, lambda given: (float(given["w"]),)),
     "saddle": _nested(saddle, lambda given: _floats(given, "start")),
 }

@@ -26,6 +26,7 @@ class Race:
     size: str
     is_gradient: bool
     tools: dict[str, Figures]
+    style: str = ""
 
     def against(self, *tools, figure="seconds"):
         """revertase's figure over the smallest of the tools', or None if none of them ran."""

@@ -2,9 +2,13 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
 from statistics import geometric_mean
+
+from bench.cases import ARRAYS, ITEMS, TIME
+from bench.results import Race
 
 TOOLS = {
     "primal": "Primal",
@@ -23,22 +27,52 @@ class Target:
     title: str
     tools: tuple[str, ...]
     mean: float | None
-    worst: float
+    worst: float | None
     figure: str = "seconds"
-    gradients_only: bool = False
-    unbounded: str = ""  # a kernel that counts in the mean only
+    covers: Callable[[Race], bool] = lambda _: True
+    unbounded: tuple[str, ...] = ()  # kernels that count in the mean only
 
     def ratios(self, races):
         pairs = ((race, race.against(*self.tools, figure=self.figure)) for race in races)
-        chosen = [pair for pair in pairs if pair[0].is_gradient or not self.gradients_only]
-        return [(race, ratio) for race, ratio in chosen if ratio is not None]
+        return [(race, ratio) for race, ratio in pairs if ratio is not None and self.covers(race)]
+
+
+def _of_style(style, tool, mean, worst):
+    title = f"{style} against {'the primal' if tool == 'primal' else TOOLS[tool]}"
+    return Target(title, (tool,), mean, worst, covers=lambda race: race.style == style)
 
 
 TARGETS = (
-    Target("time against Enzyme", ("enzyme",), 0.55, 1.2),
-    Target("time against the faster of JAX and PyTorch", ("jax", "torch"), 0.6, 1.5),
-    Target("gradient against primal", ("primal",), 2.5, 4.0, gradients_only=True, unbounded="det"),
+    Target("time against Enzyme", ("enzyme",), 0.5, 1.1, unbounded=("ode", "stencil")),
+    Target(
+        "time against the faster of JAX and PyTorch",
+        ("jax", "torch"),
+        0.5,
+        1.2,
+        unbounded=("ode", "stencil"),
+    ),
+    Target(
+        "gradient against primal",
+        ("primal",),
+        2.5,
+        4.0,
+        covers=lambda race: race.is_gradient,
+        unbounded=("det",),
+    ),
     Target("first call against the primal's", ("primal",), None, 3.0, figure="first_call"),
+    _of_style(ITEMS, "jax", 0.6, 0.9),
+    _of_style(ITEMS, "primal", 1.0, None),
+    _of_style(ARRAYS, "jax", 0.8, 1.1),
+    _of_style(TIME, "jax", None, 1.0),
+    _of_style(TIME, "enzyme", None, 1.2),
+    _of_style(TIME, "primal", None, 4.0),
+    Target(
+        "gmm at d=10 against the primal",
+        ("primal",),
+        None,
+        0.5,
+        covers=lambda race: race.name == "gmm_d10",
+    ),
 )
 
 
@@ -69,10 +103,10 @@ def _summary(races, targets):
         if not (pairs := target.ratios(races)):
             continue
         mean, count = mean_over_kernels(pairs)
-        bounded = {race.name: ratio for race, ratio in pairs if race.kernel != target.unbounded}
+        bounded = {race.name: ratio for race, ratio in pairs if race.kernel not in target.unbounded}
         worst = max(bounded, key=bounded.get, default=None)
         misses = ["the mean"] if mean > (target.mean or math.inf) else []
-        misses += [name for name, ratio in bounded.items() if ratio > target.worst]
+        misses += [name for name, ratio in bounded.items() if ratio > (target.worst or math.inf)]
         rows.append(
             [
                 target.title,
@@ -80,8 +114,8 @@ def _summary(races, targets):
                 _times_as(mean),
                 f"{target.mean:g}x" if target.mean else "",
                 f"{_times_as(bounded[worst])} ({worst})" if worst else "",
-                f"{target.worst:g}x"
-                + (f", but for {target.unbounded}" if target.unbounded else ""),
+                (f"{target.worst:g}x" if target.worst else "")
+                + (f", but for {' and '.join(target.unbounded)}" if target.unbounded else ""),
                 "MISSED: " + ", ".join(misses) if misses else "met",
             ]
         )

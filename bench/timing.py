@@ -8,20 +8,20 @@ BURST_SECONDS = 0.03
 MIN_ROUNDS = 3
 
 
-def timed(call, *arguments):
+def timed(call, *arguments, clock=time.perf_counter):
     """The seconds that one call takes, and its result."""
-    start = time.perf_counter()
+    start = clock()
     result = call(*arguments)
-    return time.perf_counter() - start, result
+    return clock() - start, result
 
 
-def burst(call, reset=lambda: None):
+def burst(call, reset=lambda: None, clock=time.perf_counter):
     """The fastest of a few calls in a row. `reset` runs before each, off the clock."""
     times = []
     # The first call refills the cache that others displaced, which only a long call can ignore.
     while sum(times) < BURST_SECONDS * (5 if len(times) < 2 else 1):
         reset()
-        times.append(timed(call)[0])
+        times.append(timed(call, clock=clock)[0])
     return min(times)
 
 

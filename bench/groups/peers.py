@@ -1,5 +1,6 @@
 """revertase against the primal and each peer: time, peak memory and first call."""
 
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -18,7 +19,8 @@ def race(case, options):
             for pool, entry in zip(pools, entries, strict=True)
         ]
         _check(case, options.tiny, entries, pools, [result for *_, result in firsts])
-        bursts = [partial(_ask, pool, contestant.burst) for pool in pools]
+        clock = time.process_time if options.quick else time.perf_counter
+        bursts = [partial(_ask, pool, contestant.burst, clock) for pool in pools]
         times = timing.take_turns(bursts, options.seconds)
         if case.vanishes:
             derivatives = [
@@ -31,7 +33,8 @@ def race(case, options):
     for (tool, _), seconds, (first_call, memory, _) in zip(entries, times, firsts, strict=True):
         if tool not in tools or seconds < tools[tool].seconds:
             tools[tool] = Figures(seconds, memory, first_call)
-    return [Race(case.name, case.kernel, case.size(options.tiny), case.active > 0, tools)]
+    size = case.size(options.tiny)
+    return [Race(case.name, case.kernel, size, case.active > 0, tools, case.style)]
 
 
 def _entries(case, options):

@@ -49,6 +49,9 @@ def weight_error(weight):
     return 1.0 - weight * weight
 
 
+weight_error_and_slope = rv.value_and_grad(weight_error)
+
+
 @njit
 def primal(cameras, points, weights, pairs, features):
     errors, weight_errors = np.empty((len(pairs), 2)), np.empty(len(pairs))
@@ -62,7 +65,8 @@ def primal(cameras, points, weights, pairs, features):
 def derivative(cameras, points, weights, pairs, features):
     """A 2 x BLOCK block for each observation, by one reverse sweep with a lane for each row."""
     blocks, weight_slopes = np.zeros((len(pairs), 2, BLOCK)), np.empty(len(pairs))
-    error, first_seed, second_seed = np.empty(2), np.zeros(2), np.zeros(2)
+    errors, weight_errors = np.empty((len(pairs), 2)), np.empty(len(pairs))
+    first_seed, second_seed = np.zeros(2), np.zeros(2)
     for i in range(len(pairs)):
         first, second = blocks[i, 0], blocks[i, 1]
         first_seed[0] = second_seed[1] = 1.0  # the sweep leaves both at zero
@@ -73,11 +77,11 @@ def derivative(cameras, points, weights, pairs, features):
             rv.BatchDuplicated(points[pairs[i, 1]], (first[CAMERA:-1], second[CAMERA:-1])),
             rv.Active(weights[i]),
             features[i],
-            rv.BatchDuplicated(error, (first_seed, second_seed)),
+            rv.BatchDuplicated(errors[i], (first_seed, second_seed)),
         )
         first[-1], second[-1] = slopes[2]
-        weight_slopes[i] = rv.autodiff(rv.Reverse, weight_error, rv.Active(weights[i]))[0]
-    return blocks, weight_slopes
+        weight_errors[i], weight_slopes[i] = weight_error_and_slope(weights[i])
+    return (errors, weight_errors), (blocks, weight_slopes)
 
 
 def observation_pairs(n, m, p):

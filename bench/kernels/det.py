@@ -33,7 +33,7 @@ def primal(a):
     return minor(a, 0, following)
 
 
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n):

@@ -5,7 +5,7 @@ from examples import gaussian_mixture
 import revertase as rv
 
 primal = gaussian_mixture.log_posterior
-derivative = rv.grad(primal, (0, 1, 2, 3))
+derivative = rv.value_and_grad(primal, (0, 1, 2, 3))
 
 
 def inputs(rng, d, k, n):

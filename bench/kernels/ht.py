@@ -127,13 +127,17 @@ def shifted(variables, us, hand, matches, points):
     return primal(variables[-POSE:], moved, hand, matches, points)
 
 
-jacobian = rv.jacobian(shifted)
+shifted_jacobian = rv.jacobian(shifted)
 
 
-def derivative(theta, us, hand, matches, points):
+def jacobian(theta, us, hand, matches, points):
     """A row for each residual: two columns for its own row of `us`, if any, then `theta`'s."""
     variables = np.concatenate([np.zeros(2 if len(us) else 0), theta])
-    return (jacobian(variables, us, hand, matches, points),)
+    return shifted_jacobian(variables, us, hand, matches, points)
+
+
+def derivative(*arguments):
+    return primal(*arguments), (jacobian(*arguments),)
 
 
 def inputs(rng, vertices, n):

@@ -70,7 +70,7 @@ def primal(transition, loadings, state_noise, observation_noise, observations):
     return total
 
 
-derivative = rv.grad(primal, (0, 1, 2, 3))
+derivative = rv.value_and_grad(primal, (0, 1, 2, 3))
 
 
 def inputs(rng, d, m, steps):

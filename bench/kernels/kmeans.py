@@ -22,13 +22,14 @@ def primal(centroids, points):
     return total
 
 
-gradient = rv.grad(primal)
+cost_and_gradient = rv.value_and_grad(primal)
 
 
 def derivative(centroids, points):
-    # This is `hvp`, spelled so that the same sweep gives the gradient too.
-    slope, curvature = rv.jvp(gradient, (centroids, points), (np.ones_like(centroids), None))
-    return (slope / curvature,)
+    # This is `hvp`, spelled so that the same sweep gives the cost and the gradient too.
+    tangents = np.ones_like(centroids), None
+    (cost, slope), (_, curvature) = rv.jvp(cost_and_gradient, (centroids, points), tangents)
+    return cost, (slope / curvature,)
 
 
 def inputs(rng, k, n, d):

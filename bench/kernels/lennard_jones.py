@@ -29,7 +29,7 @@ def primal(positions, cutoff):
     return total
 
 
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n):

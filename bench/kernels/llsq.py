@@ -20,7 +20,7 @@ def primal(x, n):
     return 0.5 * total
 
 
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n, m):

@@ -5,7 +5,7 @@ from examples import gaussian_mixture
 import revertase as rv
 
 primal = gaussian_mixture.logsumexp
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n):

@@ -53,7 +53,7 @@ def primal(main, extra, initial_state, sequence):
     return -total / ((length - 1) * b)
 
 
-derivative = rv.grad(primal, (0, 1))
+derivative = rv.value_and_grad(primal, (0, 1))
 
 
 def inputs(rng, layers, n, bits):

@@ -45,7 +45,7 @@ def primal(x, steps):
     return solve(x, steps)[-1]
 
 
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n, steps):

@@ -26,7 +26,7 @@ def primal(initial, target, diffusion, reaction, steps):
     return total
 
 
-derivative = rv.grad(primal, (0,))
+derivative = rv.value_and_grad(primal, (0,))
 
 
 def inputs(rng, n, steps):

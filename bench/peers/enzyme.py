@@ -19,9 +19,9 @@ INPUT_FLAGS = {
 FLAGS = ["-march=native", "-fno-math-errno", "-fPIC"]
 
 RESULT_SHAPES = {
-    "ba": lambda cameras, points, weights, *_: [(len(weights), 2, BLOCK), weights.shape],
-    "ht": lambda theta, us, *_: [(3 * len(us), 2 + len(theta))],
-    "kmeans": lambda centroids, _: [centroids.shape],
+    "ba": lambda cameras, points, w, *_: [(len(w), 2), w.shape, (len(w), 2, BLOCK), w.shape],
+    "ht": lambda theta, us, *_: [(3 * len(us),), (3 * len(us), 2 + len(theta))],
+    "kmeans": lambda centroids, _: [(), centroids.shape],
     "particle": lambda *_: [()],
     "saddle": lambda *_: [(4,)],
 }
@@ -36,7 +36,7 @@ class Array(ctypes.Structure):
 def prepare(case, arguments, plugin, optimisation):
     library = _build(SOURCES / f"{case.kernel}.c", Path(plugin), INPUT_FLAGS[optimisation])
     if case.active:
-        shapes = [x.shape for x in arguments[: case.active]]
+        shapes = [(), *(x.shape for x in arguments[: case.active])]
     else:
         shapes = RESULT_SHAPES[case.kernel](*arguments)
     arrays = list(_arrays(arguments))

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import logsumexp
+from jax.scipy.special import logsumexp, multigammaln
 
 from bench.kernels import descent
 from bench.kernels.ht import FINGERS
 from bench.kernels.ode import DURATION
 from bench.kernels.particle import STEP
+from bench.peers import jax_models
+from bench.peers.jax_models import recomputed
 
 # The second has XLA compile a small loop whole, which makes scalar loops several times faster.
 os.environ["XLA_FLAGS"] = (
@@ -26,18 +28,15 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 # Reverse mode needs a loop of fixed length. No path that the descent tries is longer than this.
 PARTICLE_STEPS = 400
 
-# Where a step is cheap, doing it again is faster than storing what it computed.
-recomputed = partial(jax.checkpoint, prevent_cse=False)
-
 
 def warm_up():
     jax.jit(jax.grad(jnp.sin))(1.0).block_until_ready()
 
 
 def prepare(case, arguments):
-    function = globals()[case.kernel]
+    function = getattr(jax_models, case.kernel, None) or globals()[case.kernel]
     if case.active:
-        function = jax.grad(function, tuple(range(case.active)))
+        function = jax.value_and_grad(function, tuple(range(case.active)))
     static = [i for i, x in enumerate(arguments) if isinstance(x, int | str)]
     compiled = jax.jit(function, static_argnums=static).lower(*arguments).compile()
     arrays = jax.device_put([x for i, x in enumerate(arguments) if i not in static])
@@ -54,7 +53,9 @@ def gmm(alpha, mu, q, lower, points, gamma, m):
     whitened -= jnp.einsum("kij,kj->ki", factors, mu)
     terms = alpha + q.sum(1) - 0.5 * (whitened**2).sum(2)
     prior = m * q.sum() - 0.5 * gamma**2 * (factors**2).sum()
-    return logsumexp(terms, 1).sum() - n * logsumexp(alpha) + prior
+    freedom = d + m + 1
+    prior += k * (freedom * d * jnp.log(gamma / np.sqrt(2)) - multigammaln(0.5 * freedom, d))
+    return logsumexp(terms, 1).sum() - n * (logsumexp(alpha) + 0.5 * d * np.log(2 * np.pi)) + prior
 
 
 def lse(x):
@@ -157,8 +158,9 @@ def kmeans(centroids, points):
         nearest = ((centroids**2).sum(1) - 2 * points @ centroids.T).argmin(1)
         return ((points - centroids[nearest]) ** 2).sum()
 
-    slope, curvature = jax.jvp(jax.grad(cost), (centroids,), (jnp.ones_like(centroids),))
-    return (slope / curvature,)
+    ones = jnp.ones_like(centroids)
+    (value, slope), (_, curvature) = jax.jvp(jax.value_and_grad(cost), (centroids,), (ones,))
+    return value, slope / curvature
 
 
 def _rotate(vector, x):
@@ -180,8 +182,10 @@ def ba(cameras, points, weights, pairs, features):
         return weight * (flat[row] * scale + camera[7 + row] - feature[row])
 
     variables = [*cameras.T[:, pairs[:, 0]], *points.T[:, pairs[:, 1]], weights]
-    rows = [jax.vmap(jax.grad(partial(error, row)))(variables, features) for row in range(2)]
-    return jnp.array(rows).transpose(2, 0, 1), jax.vmap(jax.grad(lambda w: 1 - w * w))(weights)
+    sweeps = [jax.vmap(jax.value_and_grad(partial(error, row))) for row in range(2)]
+    errors, rows = zip(*(sweep(variables, features) for sweep in sweeps), strict=True)
+    weight_errors, slopes = jax.vmap(jax.value_and_grad(lambda w: 1 - w * w))(weights)
+    return jnp.array(errors).T, weight_errors, jnp.array(rows).transpose(2, 0, 1), slopes
 
 
 def _bone_transforms(theta, hand):
@@ -217,9 +221,10 @@ def ht(theta, us, hand, matches, points):
         positions = weighted @ (transforms @ jnp.array(_rotate(theta[:3], jnp.eye(3))).T)
         a, b, c = positions[hand.triangles[matches].T] + theta[3:6]
         u, v = (us + shift).T[:, :, None]
-        return (points - (u * a + v * b + (1 - u - v) * c)).ravel()
+        errors = (points - (u * a + v * b + (1 - u - v) * c)).ravel()
+        return errors, errors
 
-    return (jax.jacfwd(residuals)(jnp.concatenate([jnp.zeros(2), theta])),)
+    return jax.jacfwd(residuals, has_aux=True)(jnp.concatenate([jnp.zeros(2), theta]))[::-1]
 
 
 GRADIENTS = {"f": jax.jacfwd, "r": jax.grad}

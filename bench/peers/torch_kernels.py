@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.special import multigammaln
 
 from bench.kernels.ht import FINGERS
 from bench.kernels.ode import DURATION
@@ -19,7 +20,12 @@ def prepare(case, arguments):
     if not case.active:
         return lambda: function(*tensors)
     active = [x.requires_grad_() for x in tensors[: case.active]]
-    return lambda: torch.autograd.grad(function(*tensors), active)
+
+    def call():
+        value = function(*tensors)
+        return value.detach(), torch.autograd.grad(value, active)
+
+    return call
 
 
 def _convert(x):
@@ -38,7 +44,10 @@ def gmm(alpha, mu, q, lower, points, gamma, m):
     whitened = torch.addmm(-centres, points, factors.reshape(k * d, d).T).reshape(n, k, d)
     terms = alpha + q.sum(1) - 0.5 * torch.linalg.vector_norm(whitened, dim=2) ** 2
     prior = m * q.sum() - 0.5 * gamma**2 * factors.square().sum()
-    return terms.logsumexp(1).sum() - n * alpha.logsumexp(0) + prior
+    freedom = d + m + 1
+    constant = k * (freedom * d * np.log(gamma / np.sqrt(2)) - multigammaln(0.5 * freedom, d))
+    constant -= 0.5 * n * d * np.log(2 * np.pi)
+    return terms.logsumexp(1).sum() - n * alpha.logsumexp(0) + prior + constant
 
 
 def lse(x):
@@ -125,7 +134,7 @@ def kalman(transition, loadings, state_noise, observation_noise, observations):
         covariance = torch.addmm(covariance, gain, cross.T, alpha=-1)
     innovations, variances = torch.stack(innovations), torch.stack(variances)
     squares = innovations * torch.linalg.solve(variances, innovations[:, :, None])[:, :, 0]
-    return -0.5 * (variances.logdet().sum() + squares.sum())
+    return -0.5 * (variances.logdet().sum() + squares.sum() + squares.numel() * np.log(2 * np.pi))
 
 
 def kmeans(centroids, points):
@@ -135,7 +144,7 @@ def kmeans(centroids, points):
     cost = (points - centroids.index_select(0, scores.min(1).indices)).square().sum()
     (slope,) = torch.autograd.grad(cost, centroids, create_graph=True)
     (curvature,) = torch.autograd.grad(slope.sum(), centroids)
-    return (slope.detach() / curvature,)
+    return cost.detach(), slope.detach() / curvature
 
 
 def _rotate(vector, x):
@@ -155,10 +164,15 @@ def ba(cameras, points, weights, pairs, features):
     flat = flat / depth
     radius_squared = flat.square().sum(0)
     scale = focal * (1 + radius_squared * (k1 + k2 * radius_squared))
-    errors = (weight * (flat * scale + principal - features.T)).sum(1)
-    rows = [torch.cat(torch.autograd.grad(e, variables, retain_graph=True)) for e in errors]
-    (slopes,) = torch.autograd.grad((1 - weight * weight).sum(), weight)
-    return torch.stack(rows).permute(2, 0, 1), slopes[0]
+    errors, weight_errors = weight * (flat * scale + principal - features.T), 1 - weight * weight
+    rows = [torch.cat(torch.autograd.grad(e, variables, retain_graph=True)) for e in errors.sum(1)]
+    (slopes,) = torch.autograd.grad(weight_errors.sum(), weight)
+    return (
+        errors.detach().T,
+        weight_errors.detach()[0],
+        torch.stack(rows).permute(2, 0, 1),
+        slopes[0],
+    )
 
 
 def _bone_transforms(theta, hand):
@@ -187,6 +201,7 @@ def ht(theta, us, hand, matches, points):
         positions = (rotation @ transforms) @ weighted.T + theta[3:6, None]
         a, b, c = (positions.index_select(1, corner) for corner in hand.triangles[matches].T)
         u, v = us.T + shift[:, None]
-        return (points.T - (u * a + v * b + (1 - u - v) * c)).T.ravel()
+        errors = (points.T - (u * a + v * b + (1 - u - v) * c)).T.ravel()
+        return errors, errors
 
-    return (torch.func.jacfwd(residuals)(torch.cat([torch.zeros(2), theta])),)
+    return torch.func.jacfwd(residuals, has_aux=True)(torch.cat([torch.zeros(2), theta]))[::-1]

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from bench import checks
 from bench.cases import BY_NAME
-from bench.kernels import kalman, kmeans, lennard_jones, ode, stencil
+from bench.kernels import barrier, kalman, kmeans, lennard_jones, ode, stencil
 from scipy import ndimage, stats
 from scipy.spatial.distance import cdist, pdist
 
@@ -57,11 +58,28 @@ def test_the_kmeans_cost_is_to_the_nearest_centroid():
     assert kmeans.primal.py_func(centroids, points) == pytest.approx(expected)
 
 
+def test_some_of_the_barriers_paths_end_early_and_are_not_read_again():
+    model, normals, *terms = barrier.inputs(np.random.default_rng(0), 60, 20)
+    normals[:, -1] = np.nan
+    prices = [barrier.primal.py_func(model, path[None], *terms) for path in normals]
+    assert 15 < np.isfinite(prices).sum() < 45
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name, case in BY_NAME.items() if case.style])
+def test_a_value_and_gradient_pass_their_check_and_a_skewed_value_fails(name):
+    case, arguments = BY_NAME[name], tiny(name)
+    value, gradients = case.module.derivative(*arguments)
+    case.verify(arguments, (value, gradients))
+    with pytest.raises(AssertionError, match="revertase disagrees with the primal"):
+        case.verify(arguments, (1.001 * value, gradients))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["kmeans", "particle_rf", "saddle_fr"])
 def test_a_second_derivative_passes_its_check_and_a_skewed_one_fails(name):
     case, arguments = BY_NAME[name], tiny(name)
-    (result,) = case.module.derivative(*arguments)
-    case.verify(arguments, [result])
+    *values, result = checks.leaves(case.module.derivative(*arguments))
+    case.verify(arguments, [*values, result])
     with pytest.raises(AssertionError, match="revertase disagrees with"):
-        case.verify(arguments, [1.001 * result])
+        case.verify(arguments, [*values, 1.001 * result])

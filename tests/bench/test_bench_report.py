@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
-from bench import cli, processes, table, timing
+from bench import cases, cli, processes, table, timing
 from bench.results import Figures, Race, Ratio, Results
 
 ROOT = Path(__file__).parents[2]
@@ -40,8 +41,14 @@ def cells(report, start):
     ("start", "expected"),
     [
         # The two sizes of gmm count as one kernel at 0.25.
-        ("time against Enzyme", "2;1.00x;0.55x;4.00x (det);1.2x;MISSED: the mean, det"),
-        ("time against the faster", "2;0.50x;0.6x;0.50x (gmm_small);1.5x;met"),
+        (
+            "time against Enzyme",
+            "2;1.00x;0.5x;4.00x (det);1.1x, but for ode and stencil;MISSED: the mean, det",
+        ),
+        (
+            "time against the faster",
+            "2;0.50x;0.5x;0.50x (gmm_small);1.2x, but for ode and stencil;met",
+        ),
         # det counts in the mean but not in the largest, and ba in neither.
         ("gradient against", "2;4.00x;2.5x;2.00x (gmm_small);4x, but for det;MISSED: the mean"),
         ("first call against", "3;6.84x;;20.00x (ba);3x;MISSED: det, ba"),
@@ -51,6 +58,23 @@ def cells(report, start):
 )
 def test_the_tables_arithmetic(start, expected):
     assert cells(table.report(RESULTS), start) == expected.split(";")
+
+
+def test_a_style_has_targets_of_its_own_and_two_kernels_are_exempt_from_the_others():
+    races = [
+        replace(race("hmm", revertase=1.0, primal=2.0, jax=1.0), style=cases.ITEMS),
+        replace(race("ode", revertase=9.0, primal=3.0, jax=6.0), style=cases.TIME),
+    ]
+    report = table.report(Results("A machine.", races))
+    assert cells(report, "independent items against JAX")[-1] == "MISSED: the mean, hmm"
+    assert cells(report, "independent items against the primal")[-1] == "met"
+    assert cells(report, "time loops against JAX")[-3:] == ["1.50x (ode)", "1x", "MISSED: ode"]
+    assert cells(report, "time against the faster")[-1] == "MISSED: the mean"
+    assert "array expressions" not in report
+
+
+def test_a_quick_run_selects_only_among_the_peers():
+    assert cli.select(["ode"], peers_only=True) == ["peers/ode"]
 
 
 def test_a_bound_may_be_from_below_and_a_baseline_may_be_zero():
@@ -85,7 +109,7 @@ def test_the_chart_is_drawn(tmp_path):
 
 def test_calls_take_turns_and_are_reset_off_the_clock(monkeypatch):
     events = []
-    monkeypatch.setattr(timing, "timed", lambda call: (timing.BURST_SECONDS, call()))
+    monkeypatch.setattr(timing, "timed", lambda call, **_: (timing.BURST_SECONDS, call()))
     calls = [lambda: events.append("a"), lambda: events.append("b")]
     timing.best_times(calls, seconds=0.0, reset=lambda: events.append("-"))
     assert "".join(events) == "-a-a-b-b" * timing.MIN_ROUNDS

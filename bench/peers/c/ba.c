@@ -29,17 +29,18 @@ static void reproject(In camera, In point, In weight, In feature, Out out) {
 
 static double weight_error(double weight) { return 1 - weight * weight; }
 
-void derivative(const Array *in, Out blocks, Out weight_slopes) {
+void derivative(const Array *in, Out errors, Out weight_errors, Out blocks, Out weight_slopes) {
     In cameras = in[0].data, points = in[1].data, weights = in[2].data, features = in[4].data;
     const long *pairs = in[3].data;
     for (long i = 0; i < in[2].shape[0]; i++) {
         double *first = blocks + 2 * i * BLOCK, *second = first + BLOCK;
-        double error[2], first_seed[2] = {1, 0}, second_seed[2] = {0, 1};
+        double first_seed[2] = {1, 0}, second_seed[2] = {0, 1};
         __enzyme_autodiff(reproject, enzyme_width, 2,
                           enzyme_dup, cameras + CAMERA * pairs[2 * i], first, second,
                           enzyme_dup, points + POINT * pairs[2 * i + 1], first + CAMERA, second + CAMERA,
                           enzyme_dup, weights + i, first + BLOCK - 1, second + BLOCK - 1,
-                          CONST(features + 2 * i), enzyme_dupnoneed, error, first_seed, second_seed);
+                          CONST(features + 2 * i), enzyme_dup, errors + 2 * i, first_seed, second_seed);
+        weight_errors[i] = weight_error(weights[i]);
         weight_slopes[i] = __enzyme_autodiff(weight_error, weights[i]);
     }
 }

@@ -1,5 +1,6 @@
 /* Each file here follows the Numba kernel of the same name, loop for loop, and exports
- * derivative(in, results...): `in` holds the kernel's arguments, and the results start as zeros. */
+ * derivative(in, results...): `in` holds the kernel's arguments, and the results start as zeros.
+ * The kernel's own results come first. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,12 +18,13 @@ typedef double *restrict Out;
 #define EMPTY(n) ((double *)malloc((n) * sizeof(double)))
 #define ZEROS(n) ((double *)calloc((n), sizeof(double)))
 
-extern int enzyme_const, enzyme_dup, enzyme_dupnoneed, enzyme_out, enzyme_width;
+extern int enzyme_const, enzyme_dup, enzyme_out, enzyme_primal_return, enzyme_width;
 double __enzyme_autodiff(void *, ...);
 double __enzyme_fwddiff(void *, ...);
 
 #define CONST(x) enzyme_const, (x)
 #define DUP(x, shadow) enzyme_dup, (x), (shadow)
+#define VALUE_AND_GRAD(f, ...) __enzyme_autodiff(f, enzyme_primal_return, __VA_ARGS__)
 
 static inline double square(double x) { return x * x; }
 

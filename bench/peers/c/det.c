@@ -14,9 +14,9 @@ static double minor(In a, long n, long row, long *restrict following) {
     return total;
 }
 
-void derivative(const Array *in, Out da) {
+void derivative(const Array *in, Out value, Out da) {
     long n = in[0].shape[0], *following = malloc((n + 1) * sizeof(long));
     for (long i = 0; i <= n; i++) following[i] = i < n ? i + 1 : 0;
-    __enzyme_autodiff(minor, DUP(in[0].data, da), CONST(n), CONST(0L), CONST(following));
+    *value = VALUE_AND_GRAD(minor, DUP(in[0].data, da), CONST(n), CONST(0L), CONST(following));
     free(following);
 }

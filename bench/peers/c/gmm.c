@@ -1,6 +1,6 @@
 #include "common.h"
 
-/* Without the prior's constant term, which a gradient drops. */
+/* Without the prior's constant term, which `derivative` adds. */
 static double primal(In alpha, In mu, In q, In lower, In points, double gamma, long m, long n, long d,
                      long k) {
     long entries = d * (d - 1) / 2;
@@ -42,9 +42,13 @@ static double primal(In alpha, In mu, In q, In lower, In points, double gamma, l
     return total;
 }
 
-void derivative(const Array *in, Out dalpha, Out dmu, Out dq, Out dlower) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dalpha), DUP(in[1].data, dmu), DUP(in[2].data, dq),
-                      DUP(in[3].data, dlower), CONST(in[4].data), CONST(REAL(in[5])),
-                      CONST(INTEGER(in[6])), CONST(in[4].shape[0]), CONST(in[4].shape[1]),
-                      CONST(in[0].shape[0]));
+void derivative(const Array *in, Out value, Out dalpha, Out dmu, Out dq, Out dlower) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dalpha), DUP(in[1].data, dmu), DUP(in[2].data, dq),
+                            DUP(in[3].data, dlower), CONST(in[4].data), CONST(REAL(in[5])),
+                            CONST(INTEGER(in[6])), CONST(in[4].shape[0]), CONST(in[4].shape[1]),
+                            CONST(in[0].shape[0]));
+    long k = in[0].shape[0], d = in[4].shape[1], freedom = d + INTEGER(in[6]) + 1;
+    double log_multigamma = 0.25 * d * (d - 1) * log(M_PI);
+    for (long j = 0; j < d; j++) log_multigamma += lgamma(0.5 * (freedom - j));
+    *value += k * (freedom * d * log(REAL(in[5]) / sqrt(2)) - log_multigamma);
 }

@@ -91,9 +91,9 @@ static void shifted(In variables, const Data *restrict data, Out errors) {
     free(positions);
 }
 
-extern int enzyme_dupv, enzyme_dupnoneedv;
+extern int enzyme_dupv;
 
-void derivative(const Array *in, Out jacobian) {
+void derivative(const Array *in, Out errors, Out jacobian) {
     Data data = {.us = in[1].data, .parents = in[2].data, .relatives = in[3].data,
                  .inverse_absolutes = in[4].data, .vertices = in[5].data, .weights = in[6].data,
                  .triangles = in[7].data, .mirrored = *(char *)in[8].data, .matches = in[9].data,
@@ -101,16 +101,16 @@ void derivative(const Array *in, Out jacobian) {
                  .n = in[9].shape[0]};
     long rows = 3 * data.n;
     double variables[COLUMNS] = {0}, seeds[COLUMNS][COLUMNS] = {0};
-    double *errors = EMPTY(rows), *tangents = EMPTY(LANES * rows);
+    double *tangents = EMPTY(LANES * rows);
     memcpy(variables + 2, in[0].data, (COLUMNS - 2) * sizeof(double));
     for (int i = 0; i < COLUMNS; i++) seeds[i][i] = 1;
     for (int first = 0; first < COLUMNS; first += LANES) {
         __enzyme_fwddiff(shifted, enzyme_width, LANES, enzyme_dupv, sizeof seeds[0], variables,
-                         seeds[first], CONST(&data), enzyme_dupnoneedv, rows * sizeof(double), errors,
+                         seeds[first], CONST(&data), enzyme_dupv, rows * sizeof(double), errors,
                          tangents);
         for (long row = 0; row < rows; row++)
             for (int lane = 0; lane < LANES; lane++)
                 jacobian[row * COLUMNS + first + lane] = tangents[lane * rows + row];
     }
-    free(errors), free(tangents);
+    free(tangents);
 }

@@ -51,8 +51,8 @@ static double primal(In transition, In loadings, In state_noise, In observation_
     return total;
 }
 
-void derivative(const Array *in, Out dtransition, Out dloadings, Out dstate, Out dobservation) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dtransition), DUP(in[1].data, dloadings),
-                      DUP(in[2].data, dstate), DUP(in[3].data, dobservation), CONST(in[4].data),
-                      CONST(in[0].shape[0]), CONST(in[1].shape[0]), CONST(in[4].shape[0]));
+void derivative(const Array *in, Out value, Out dtransition, Out dloadings, Out dstate, Out dobservation) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dtransition), DUP(in[1].data, dloadings),
+                            DUP(in[2].data, dstate), DUP(in[3].data, dobservation), CONST(in[4].data),
+                            CONST(in[0].shape[0]), CONST(in[1].shape[0]), CONST(in[4].shape[0]));
 }

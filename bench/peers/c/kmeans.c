@@ -14,16 +14,16 @@ static double primal(In centroids, In points, long k, long n, long d) {
     return total;
 }
 
-static void gradient(In centroids, Out slope, In points, long k, long n, long d) {
-    __enzyme_autodiff(primal, DUP(centroids, slope), CONST(points), CONST(k), CONST(n), CONST(d));
+static void gradient(In centroids, Out value, Out slope, In points, long k, long n, long d) {
+    *value = VALUE_AND_GRAD(primal, DUP(centroids, slope), CONST(points), CONST(k), CONST(n), CONST(d));
 }
 
-void derivative(const Array *in, Out direction) {
+void derivative(const Array *in, Out value, Out direction) {
     long k = in[0].shape[0], d = in[0].shape[1];
     Out ones = EMPTY(k * d), curvature = ZEROS(k * d);
     for (long i = 0; i < k * d; i++) ones[i] = 1;
-    __enzyme_fwddiff(gradient, DUP(in[0].data, ones), DUP(direction, curvature), CONST(in[1].data),
-                     CONST(k), CONST(in[1].shape[0]), CONST(d));
+    __enzyme_fwddiff(gradient, DUP(in[0].data, ones), CONST(value), DUP(direction, curvature),
+                     CONST(in[1].data), CONST(k), CONST(in[1].shape[0]), CONST(d));
     for (long i = 0; i < k * d; i++) direction[i] /= curvature[i];
     free(ones), free(curvature);
 }

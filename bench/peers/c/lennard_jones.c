@@ -18,6 +18,6 @@ static double primal(In positions, double cutoff, long n) {
     return total;
 }
 
-void derivative(const Array *in, Out dpositions) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dpositions), CONST(REAL(in[1])), CONST(in[0].shape[0]));
+void derivative(const Array *in, Out value, Out dpositions) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dpositions), CONST(REAL(in[1])), CONST(in[0].shape[0]));
 }

@@ -34,8 +34,8 @@ static double primal(In main, In extra, In initial, In sequence, long rows, long
     return -total / ((length - 1) * b);
 }
 
-void derivative(const Array *in, Out dmain, Out dextra) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dmain), DUP(in[1].data, dextra), CONST(in[2].data),
-                      CONST(in[3].data), CONST(in[0].shape[0]), CONST(in[3].shape[0]),
-                      CONST(in[3].shape[1]));
+void derivative(const Array *in, Out value, Out dmain, Out dextra) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dmain), DUP(in[1].data, dextra), CONST(in[2].data),
+                            CONST(in[3].data), CONST(in[0].shape[0]), CONST(in[3].shape[0]),
+                            CONST(in[3].shape[1]));
 }

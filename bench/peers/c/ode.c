@@ -27,6 +27,6 @@ static double primal(In x, long n, long steps) {
     return last;
 }
 
-void derivative(const Array *in, Out dx) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dx), CONST(in[0].shape[0]), CONST(INTEGER(in[1])));
+void derivative(const Array *in, Out value, Out dx) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dx), CONST(in[0].shape[0]), CONST(INTEGER(in[1])));
 }

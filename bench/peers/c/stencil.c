@@ -25,8 +25,8 @@ static double primal(In initial, In target, double diffusion, double reaction, l
     return total;
 }
 
-void derivative(const Array *in, Out dinitial) {
-    __enzyme_autodiff(primal, DUP(in[0].data, dinitial), CONST(in[1].data), CONST(REAL(in[2])),
-                      CONST(REAL(in[3])), CONST(INTEGER(in[4])), CONST(in[0].shape[0]),
-                      CONST(in[0].shape[1]));
+void derivative(const Array *in, Out value, Out dinitial) {
+    *value = VALUE_AND_GRAD(primal, DUP(in[0].data, dinitial), CONST(in[1].data), CONST(REAL(in[2])),
+                            CONST(REAL(in[3])), CONST(INTEGER(in[4])), CONST(in[0].shape[0]),
+                            CONST(in[0].shape[1]));
 }
