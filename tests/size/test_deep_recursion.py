@@ -81,6 +81,23 @@ for derivative in rv.grad(endless), lambda a, n: rv.jvp(endless, (a, n), (1.0, N
         raise AssertionError
     assert np.isclose(derivative(1.0, 1), np.sin(1) + np.cos(1))
 """,
+    "without end in a rule": """
+@njit
+def factor(n):
+    return 1.0 if n == 0 else np.sin(factor(n - 1))
+
+same = njit(lambda a, n: a)
+rv.define_jvp(same, lambda p, t: (p[0], t[0] * factor(p[1])))
+rv.define_vjp(same, lambda a, n: (a, n), lambda n, seed: (seed * factor(n), None))
+for derivative in rv.grad(same), lambda a, n: rv.jvp(same, (a, n), (1.0, None))[1]:
+    try:
+        derivative(1.0, -1)
+    except RecursionError as error:
+        assert "[deep-recursion]" in str(error)
+    else:
+        raise AssertionError
+    assert derivative(1.0, 1) == np.sin(1)
+""",
 }
 
 

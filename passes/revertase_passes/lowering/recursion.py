@@ -7,7 +7,6 @@ of a tape. The limit's low bits count the segments in use.
 
 from revertase_passes.analysis.program import recursive_groups
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.intrinsics import PURE
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR, VOID
 from revertase_passes.ir.values import (
     Argument,
@@ -19,11 +18,10 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.prepare.stack_checks import IS_EXHAUSTED, when_exhausted
 from revertase_passes.request import TOO_DEEP
 from revertase_passes.utils.cfg_edits import split_block
 from revertase_passes.utils.clone import clone_function
-
-_IS_EXHAUSTED = "revertase_stack_is_exhausted"  # a placeholder, which is true only in that copy
 
 _BORROWED = 16 << 10  # of the caller's stack, whose size is not known
 _SEGMENT = 16 << 20  # only the pages that are touched take memory
@@ -34,18 +32,15 @@ _COUNT = 255  # the bits of a limit that count segments
 
 def fail_when_exhausted(module: Module) -> None:
     """Must come before LLVM, which would drop a failure cell that nothing writes."""
-    is_exhausted = module.declare(_IS_EXHAUSTED, I1, (), PURE)
     for function in (each for group in recursive_groups(module) for each in group):
         if cells := [each for each in function.arguments if each.name == "failure"]:
-            builder, body = _prologue(function)
-            failed = Builder(function.add_block("too.deep"))
-            builder.branch(builder.call(is_exhausted, ()), failed.block, body.block)
+            failed = when_exhausted(module, function)
             failed.store(constant(I32, TOO_DEEP), cells[-1])  # earlier ones are of lower orders
             failed.ret(None if function.result is VOID else zero(function.result))
 
 
 def has_stack_checks(module: Module) -> bool:
-    return _IS_EXHAUSTED in module.functions or bool(recursive_groups(module))
+    return IS_EXHAUSTED in module.functions or bool(recursive_groups(module))
 
 
 def grow_stacks(module: Module) -> None:
@@ -60,21 +55,11 @@ def grow_stacks(module: Module) -> None:
                     _check_limit(module, function, call, moved[callee])
     for function in module.definitions():
         _answer(function, constant(I1, 0))
-    module.functions.pop(_IS_EXHAUSTED, None)
-
-
-def _prologue(function: Function) -> tuple[Builder, Builder]:
-    """The entry block, with only its slots and no terminator, and the block with the rest."""
-    entry = function.entry
-    slots = [each for each in entry.instructions if each.opcode == "alloca" and not each.operands]
-    entry.remove(set(slots))
-    body = split_block(function, entry, 0)
-    entry.instructions = slots
-    return Builder(entry), Builder(body, 0)
+    module.functions.pop(IS_EXHAUSTED, None)
 
 
 def _answer(function: Function, is_exhausted: Value) -> None:
-    asking = (each for each in function.instructions() if each.callee_name == _IS_EXHAUSTED)
+    asking = (each for each in function.instructions() if each.callee_name == IS_EXHAUSTED)
     function.replace(dict.fromkeys(asking, is_exhausted))
 
 

@@ -19,6 +19,7 @@ from revertase_passes.prepare.comparisons import (
     restore_comparisons,
 )
 from revertase_passes.prepare.inlining import internalise, plan_inlining
+from revertase_passes.prepare.stack_checks import fail_by_status
 from revertase_passes.prepare.unrolling import unroll_bit_loops
 from revertase_passes.utils.cfg_edits import split_block
 from revertase_passes.utils.dead_code import remove_dead_code, remove_dead_globals
@@ -43,6 +44,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     remove_dead_globals(module)
     for fn in module.definitions():
         recover_addresses(fn)
+    fail_by_status(module, keep)
     plan_inlining(module)
     module = _optimised(module, 2)
     if _finish_inlining(module):
