@@ -16,7 +16,7 @@ from revertase_passes.ir.verifier import verify_module
 from revertase_passes.lowering.prefetch import may_prefetch
 from revertase_passes.notes import Remark
 from revertase_passes.passes import CONDITIONS, PASSES, PREREQUISITES
-from revertase_passes.prepare.overflow import has_hashes
+from revertase_passes.prepare.overflow import checked_lines, has_hashes
 from revertase_passes.prepare.raising import mark_raising_returns
 from revertase_passes.request import Derivative, Mode, Request
 from revertase_passes.unit import Unit
@@ -106,6 +106,7 @@ def differentiate(
     run_on(unit, order.analysis, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
     needs_shadow = unit.shadowed.private_regions()
+    overflows = checked_lines(unit.aliases.program)
     run_on(unit, [*order.reordering, *order.synthesis], observe)
     ir = unit.ir
     run_on(unit, order.lowering, observe)
@@ -114,7 +115,7 @@ def differentiate(
         llvm.verify(lowered)
     except InvalidIRError as error:
         raise PassFailedError(order.lowering[-1], ir, str(error)) from error
-    return Derivative(ir, lowered, written, rearranged, needs_shadow)
+    return Derivative(ir, lowered, written, rearranged, needs_shadow, overflows)
 
 
 def after_optimiser(ir: str) -> str | None:

@@ -28,7 +28,9 @@ NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocat
 DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
 UNREPEATED = -103  # in such a replay, a `Watched` function gave another answer
 TOO_DEEP = -104  # a recursive function could have no more stack
+OVERFLOWED = -105  # a hash overflowed where what the kernel then does cannot be followed
 
+FAIL = "revertase.fail"  # `void (i32 status)`: unless that is 0, the derivative returns it at once
 LIVE_GLOBAL = "revertase.global."  # prefixes a variable that only code outside the entry writes
 
 
@@ -224,3 +226,4 @@ class Derivative:
     written: frozenset[int]  # regions that the entry may write
     rearranged: frozenset[int]  # those of them in which it may replace a pointer, or add a slot
     needs_shadow: frozenset[int]  # CONST regions that must be given a zeroed shadow
+    overflows: tuple[str, ...] = ()  # the lines at which it may fail with `OVERFLOWED`

@@ -250,7 +250,17 @@ def in_a_nest(x, seed):
     return total
 
 
-HASHES = [fnv, random_signs, random_places, weyl, state_in_memory, with_a_comparison, in_a_nest]
+@njit
+def sign_as_index(x, seed):
+    total = 0.0
+    for i in range(len(x)):
+        seed = (seed ^ i) * 1099511628211
+        total += x[1 if seed < 0 else 0] * (i + 1)
+    return total
+
+
+HASHES = [sign_as_index, fnv, random_signs, random_places, weyl, state_in_memory, with_a_comparison]
+HASHES += [in_a_nest]
 
 
 @pytest.mark.parametrize("kernel", HASHES)
@@ -270,13 +280,13 @@ def test_a_hash_overflows_as_in_the_kernel_at_second_order():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 2])
-def test_what_llvm_infers_from_a_square_depends_on_the_layout(step):
+def test_a_hash_overflows_as_in_the_kernel_for_that_layout(step):
     @njit
     def kernel(x):
         total, h = 0.0, 5
         for i in range(len(x) - 1):
-            h = h * h + 2654435761
-            total += x[(h >> 62) + 2] * 10.0**i
+            h = (h ^ i) * 6364136223846793005
+            total += x[3 if h < 0 else 0] * (i + 1)
         return total
 
     def spaced(values):
@@ -288,6 +298,67 @@ def test_what_llvm_infers_from_a_square_depends_on_the_layout(step):
     for gradient in pullback(1.0)[0], rv.grad(kernel)(x), rv.jacobian(kernel)(x):
         np.testing.assert_array_equal(gradient, slope)
     np.testing.assert_array_equal(rv.hessian(kernel)(x), np.zeros((6, 6)))
+
+
+def test_the_sign_of_a_product_in_an_outer_loop_must_not_change():
+    @njit
+    def kernel(x):
+        total, h = 0.0, 5
+        for i in range(len(x) - 1):
+            h = (h ^ i) * 1099511628211
+            total += x[1 if h < 0 else 0] * 10.0**i
+        return total
+
+    assert list(rv.grad(kernel)(np.ones(2))) == [1, 0]
+    with pytest.raises(rv.NotDifferentiableError, match="int-overflow"):
+        rv.grad(kernel)(np.ones(37))
+
+
+def with_a_hash(step, weight):
+    step, weight = njit(step), njit(weight)
+
+    @njit
+    def kernel(x):
+        total, h = 0.0, 5
+        for i in range(len(x)):
+            h = step(h)
+            total += x[i] * weight(h)
+        return total
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("step", "weight"),
+    [
+        (lambda h: h * h + 2654435761, lambda h: h >> 62),
+        (lambda h: (h * 636413622384679303 + 1) & (2**63 - 1), lambda h: h / 2.0**63),
+    ],
+    ids=["square", "mask"],
+)
+def test_a_hash_that_llvm_takes_to_be_positive_must_be(step, weight):
+    kernel, x = with_a_hash(step, weight), np.ones(37)
+    assert rv.grad(kernel)(x[:1]) == weight(step(5))
+    line = step.__code__.co_firstlineno
+    for derivative in rv.grad(kernel), lambda x: rv.jvp(kernel, (x,), (x,)):
+        with pytest.raises(rv.NotDifferentiableError, match=rf"(?s)py:{line} .*int-overflow"):
+            derivative(x)
+
+
+@pytest.mark.parametrize(
+    ("step", "weight"),
+    [
+        (lambda h: h * h + 2654435761, lambda h: h & 1023),
+        (lambda h: (h * 25214903917 + 11) & (2**48 - 1), lambda h: h >> 17),
+    ],
+    ids=["square", "mask"],
+)
+def test_the_low_bits_of_a_hash_are_certain(step, weight):
+    states = [5]
+    for _ in range(37):
+        states.append(step(states[-1]) % 2**64)
+    gradient = rv.grad(with_a_hash(step, weight))(np.ones(37))
+    assert list(gradient) == list(map(weight, states[1:]))
 
 
 def with_scratch(size):

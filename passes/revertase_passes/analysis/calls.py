@@ -6,7 +6,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.marks import views
-from revertase_passes.request import CustomRule, External, Request, Role
+from revertase_passes.request import FAIL, CustomRule, External, Request, Role
 from revertase_passes.rules.lookup import function_rule, rule_for
 from revertase_passes.rules.rule import Rule
 
@@ -45,6 +45,7 @@ _BY_PREFIX = {
     "llvm.stackrestore": Call.INERT,
     "llvm.trap": Call.INERT,
     views.PREFIX: Call.INERT,
+    FAIL: Call.INERT,
     intrinsics.ACCUMULATE: Call.ACCUMULATE,
     intrinsics.TAPE_OPEN: Call.TAPE_OPEN,
     intrinsics.TAPE_ALLOC: Call.TAPE_ALLOC,

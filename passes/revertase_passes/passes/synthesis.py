@@ -6,7 +6,7 @@ from revertase_passes.errors import PassError
 from revertase_passes.lowering.carries import mark_carried
 from revertase_passes.parallel import bodies
 from revertase_passes.passes.registry import edit_each, named, rule_functions
-from revertase_passes.request import Mode
+from revertase_passes.request import FAIL, Mode
 from revertase_passes.synthesis import entry_points
 from revertase_passes.synthesis.adjoint import synthesise_adjoints
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
@@ -143,5 +143,7 @@ def _finish(unit: Unit, shadows: Shadows) -> None:
         if name in unit.module.functions:
             unit.module.functions[name].linkage = "internal"
             unwind_rule(unit.module, unit.module.functions[name], shadows.program.calls)
+    for function in unit.module.definitions() if FAIL in unit.module.functions else ():
+        function.remove({each for each in function.instructions() if each.calls(FAIL)})  # no cell
     mark_carried(unit.module, shadows.carried)
     unit.forget()

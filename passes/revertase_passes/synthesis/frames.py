@@ -24,7 +24,7 @@ from revertase_passes.ir.values import (
     constant,
     zero,
 )
-from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
+from revertase_passes.request import FAIL, NO_SHADOW_MEMORY, OUT_OF_MEMORY
 from revertase_passes.synthesis.unwinding import branches_that_raise, release, unwind
 from revertase_passes.utils.cfg_edits import split_block
 
@@ -69,6 +69,10 @@ class Frame:
     def insert_checks(self, calls: Calls | None = None) -> None:
         """Given `calls`, which tells what counts references, it releases its own on any error."""
         statuses: dict[Instruction, int | None] = dict.fromkeys(self._calls)
+        for call in (each for each in self.function.instructions() if each.calls(FAIL)):
+            call.opcode, call.callee, call.call, call.align = "store", None, None, I32.align
+            call.operands.append(self.failure)
+            statuses[call] = None
         for call in self._allocations:
             is_of_tape = call.calls(*_TAPE_PREFIXES)
             statuses[call] = OUT_OF_MEMORY if is_of_tape else NO_SHADOW_MEMORY

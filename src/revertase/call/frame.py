@@ -41,7 +41,14 @@ from revertase.runtime.tape.exhaustion import TapeMemoryError
 from revertase.target.checkpoint_marks import CHANGED_ANSWER, DIVERGENCE
 from revertase.target.context import RawContext
 from revertase.target.exceptions import RawConvention
-from revertase_passes.request import DIVERGED, NO_SHADOW_MEMORY, OUT_OF_MEMORY, TOO_DEEP, UNREPEATED
+from revertase_passes.request import (
+    DIVERGED,
+    NO_SHADOW_MEMORY,
+    OUT_OF_MEMORY,
+    OVERFLOWED,
+    TOO_DEEP,
+    UNREPEATED,
+)
 
 POINTER = cgutils.voidptr_t
 WORD = cgutils.intp_t
@@ -240,8 +247,9 @@ class Frame:
 class Outcome:
     """The status of a call so far. After a failure the later steps are skipped."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, plan: Plan) -> None:
         self._builder = builder
+        lines = " or ".join(plan.separate.derivative.overflows) or "a line of the kernel"
         self._status = cgutils.alloca_once(builder, STATUS)
         self._errors: dict[int, Exception] = {
             OUT_OF_MEMORY: TapeMemoryError.unexplained(),
@@ -251,6 +259,11 @@ class Outcome:
             TOO_DEEP: RecursionError(
                 "the derivative's recursion needs more stack than it can have, which is 1 GiB at "
                 "most.\n  Fix: check that it ends, or write it as a loop. [deep-recursion]"
+            ),
+            OVERFLOWED: NotDifferentiableError(
+                f"an int64 overflows at {lines}, where Numba assumes that it stays positive. The "
+                "kernel then neither wraps nor takes a path that its derivative can follow.\n"
+                "  Fix: compute it in `np.uint64`, which wraps. [int-overflow]"
             ),
         }
         self.set(STATUS(0))

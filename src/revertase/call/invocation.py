@@ -80,7 +80,7 @@ class _Invocation:
     def __init__(self, frame: Frame, values: Sequence[IRValue], from_python: bool) -> None:
         self.frame, self.values, self.from_python = frame, dict(enumerate(values)), from_python
         self.context, self.builder, self.plan = frame.context, frame.builder, frame.plan
-        self.outcome = Outcome(self.builder)
+        self.outcome = Outcome(self.builder, self.plan)
         self.parameters = Parameters(frame, self.values)
         self.returned = cgutils.alloca_once_value(
             self.builder, self.context.get_constant_null(return_type(self.plan))

@@ -83,7 +83,7 @@ def _error(part: Part, problem: str) -> ActivityError:
 def emit_pullback(
     context: TargetContext, builder: Builder, plan: Plan, handle: IRValue, seeds: Sequence[Typed]
 ) -> IRValue:
-    frame, outcome = Frame(context, builder, plan), Outcome(builder)
+    frame, outcome = Frame(context, builder, plan), Outcome(builder, plan)
     frame.place_at(context.make_array(FRAME_HANDLE)(context, builder, handle).data)
     returned_type = outputs.gradients_type(plan)
     returned = cgutils.alloca_once_value(builder, context.get_constant_null(returned_type))
