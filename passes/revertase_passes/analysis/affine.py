@@ -7,7 +7,10 @@ its value modulo 2**bits, so two values of one type with equal forms are equal, 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from operator import mul
 
 from revertase_passes.ir.values import Instruction, Value, int_of
 
@@ -66,6 +69,30 @@ class Affine:
     def without(self, atom: Value) -> Affine:
         """This form with `atom` set to zero."""
         return Affine(term for term in self.terms.items() if atom not in term[0])
+
+    @property
+    def sign(self) -> int:
+        """That of its term of highest degree: a guess at its own, as most atoms are positive."""
+        return -1 if self.terms and self.terms[max(self.terms, key=len)] < 0 else 1
+
+    def substituted(self, form_of: Callable[[Value], Affine]) -> Affine:
+        """This form with the form of each atom in its place."""
+        products = (
+            reduce(mul, map(form_of, monomial), Affine.number(factor))
+            for monomial, factor in self.terms.items()
+        )
+        return Affine(term for product in products for term in product.terms.items())
+
+    def divided(self, divisor: Affine) -> tuple[Affine, Affine]:
+        """A quotient and a remainder. Only a divisor of one term gives a quotient but zero."""
+        quotient = []
+        for atoms, size in divisor.terms.items() if len(divisor.terms) == 1 else ():
+            for monomial, factor in self.terms.items():
+                left = Counter(monomial)
+                left.subtract(atoms)
+                if min(left.values(), default=0) >= 0 and not (monomial and factor % size):
+                    quotient.append((tuple(left.elements()), factor // size))
+        return Affine(quotient), self - Affine(quotient) * divisor
 
     def __add__(self, other: Affine | int) -> Affine:
         return Affine([*self.terms.items(), *_form(other).terms.items()])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from revertase_passes.ir.integers import INVERSE, compare
+from revertase_passes.ir.types import I64
 from revertase_passes.ir.values import Instruction, Value, int_of
 
 SEARCH_LIMIT = 128  # instructions looked at to make sense of one condition
@@ -44,6 +45,16 @@ def not_positive(test: Instruction, holds: bool) -> Value | None:
     predicate = test.predicate if holds else INVERSE[test.predicate]
     bounds = (("sle", 0), ("slt", 1), ("slt", 0), ("eq", 0), ("ult", 1))
     return test.operands[0] if (predicate, int_of(test.operands[1])) in bounds else None
+
+
+def wrapped_index(each: Instruction) -> tuple[Value, Value] | None:
+    """For a select on the sign of an index: the index, and the result unless that is negative."""
+    test = each.operands[0] if each.opcode == "select" and each.type is I64 else None
+    if isinstance(test, Instruction) and test.opcode == "icmp" and test.operands[0].type is I64:
+        question = test.predicate, int_of(test.operands[1])
+        if question in (("slt", 0), ("sgt", -1)):
+            return test.operands[0], each.operands[2 if question[1] == 0 else 1]
+    return None
 
 
 def floored(instruction: Instruction) -> Value | None:

@@ -3,12 +3,10 @@
 LLVM misses most of these, and with one in it a loop's addresses are not affine.
 """
 
-from collections.abc import Iterator
-
 from revertase_passes.analysis.affine import AffineForms
+from revertase_passes.analysis.signs import wrapped_index
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.types import I64
-from revertase_passes.ir.values import Function, Instruction, Value, i64, int_of
+from revertase_passes.ir.values import Function, Instruction, Value, i64
 from revertase_passes.loops.index_signs import IndexSigns
 from revertase_passes.utils.rewriter import Uses
 
@@ -17,7 +15,7 @@ _SCALING = ("add", "mul", "shl")
 
 def drop_index_wraps(fn: Function) -> bool:
     """Needs canonical form, and keeps it. Returns whether `fn` changed."""
-    wraps = [found for each in fn.instructions() for found in _wraps(each)]
+    wraps = [(each, *found) for each in fn.instructions() if (found := wrapped_index(each))]
     if not wraps:
         return False
     signs, uses, forms, plain = IndexSigns(fn), Uses(fn), AffineForms(), dict[Value, Value]()
@@ -31,15 +29,6 @@ def drop_index_wraps(fn: Function) -> bool:
     # Only these go: a counter that nothing reads is dead too, but canonical form needs it.
     fn.replace(plain)
     return bool(plain)
-
-
-def _wraps(each: Instruction) -> Iterator[tuple[Instruction, Value, Value]]:
-    """The instruction, the index that it tests, and what it gives unless that is negative."""
-    test = each.operands[0] if each.opcode == "select" and each.type is I64 else None
-    if isinstance(test, Instruction) and test.opcode == "icmp" and test.operands[0].type is I64:
-        question = test.predicate, int_of(test.operands[1])
-        if question in (("slt", 0), ("sgt", -1)):
-            yield each, test.operands[0], each.operands[2 if question[1] == 0 else 1]
 
 
 def _is_index(

@@ -1,0 +1,101 @@
+"""Emit, before a loop, the tests on which the independence of its iterations rests."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+from revertase_passes.analysis.affine import Affine
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.nests.conditions import Condition
+from revertase_passes.analysis.nests.facts import Code
+from revertase_passes.analysis.nests.iterations import Independence, Sharing
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.types import I1, I8, I64, PTR
+from revertase_passes.ir.values import Argument, Function, Instruction, Module, Value, constant, i64
+
+_IS_ZEROS = "revertase_is_zeros"
+
+
+class RunTimeTests:
+    """Emits at the end of the loop's preheader. It adds no block, so the analysis stays true."""
+
+    def __init__(self, module: Module, code: Code, loop: Loop) -> None:
+        self._module, self._code, self._loop = module, code, loop
+        self._builder = Builder.before_terminator(loop.preheader)
+        self._hoisted: dict[Value, Value] = {}
+        self._words: dict[Value, Value] = {}
+        self._tests: dict[Affine, Value] = {}
+
+    def passes(self, found: Independence) -> Value:
+        """An `i1`: whether every condition holds, and each cleared object starts as zeros."""
+        builder, passed = self._builder, self.holds(found.condition)
+        for use in found.uses.values():
+            if use.sharing is Sharing.CLEARED and use.extent:
+                length = builder.select(passed, self.number(use.extent.length), i64(0))
+                arguments = self.address(use.extent.start), length
+                is_clear = builder.call(_is_zeros(self._module), arguments)
+                passed = builder.binary("and", passed, is_clear)
+        return passed
+
+    def holds(self, condition: Condition | Affine) -> Value:
+        builder = self._builder
+        if isinstance(condition, Affine):
+            if condition not in self._tests:
+                self._tests[condition] = builder.icmp("sge", self.number(condition), i64(0))
+            return self._tests[condition]
+        parts = list(map(self.holds, condition.parts)) or [constant(I1, not condition.is_any)]
+        return reduce(lambda a, b: builder.binary("or" if condition.is_any else "and", a, b), parts)
+
+    def number(self, form: Affine) -> Value:
+        builder, position = self._builder, self._code.position
+        total: Value = i64(0)
+        for monomial, factor in form.terms.items():
+            atoms = sorted(monomial, key=lambda atom: position.get(atom, -1))
+            factors = [*map(self._word, atoms), i64(factor)]
+            total = builder.add(total, reduce(builder.mul, factors))
+        return total
+
+    def address(self, form: Affine) -> Value:
+        base = form.base
+        assert base is not None
+        return self._builder.offset(self._before(base), self.number(form.without(base)))
+
+    def _word(self, atom: Value) -> Value:
+        """What only a skipped inner loop would have used may be poison."""
+        if atom not in self._words:
+            widening = "ptrtoint" if atom.type.is_pointer else "zext" if atom.type is I1 else "sext"
+            word = self._builder.cast(widening, self._before(atom), I64)
+            self._words[atom] = self._builder.emit(Instruction("freeze", I64, [word], atom.name))
+        return self._words[atom]
+
+    def _before(self, value: Value) -> Value:
+        hoisted = self._hoisted
+
+        def inputs(each: Value) -> Sequence[Value]:
+            is_inside = self._loop.defines(each) and each not in hoisted
+            return self._code.inputs(each) if is_inside and isinstance(each, Instruction) else ()
+
+        for each in postorder([value], inputs):
+            if (parts := inputs(each)) and isinstance(each, Instruction):
+                copy = Instruction("select", each.type, parts) if each.opcode == "phi" else each
+                hoisted[each] = self._builder.emit(copy.copy(hoisted))
+        return hoisted.get(value, value)
+
+
+def _is_zeros(module: Module) -> Function:
+    """`i1 (ptr start, i64 bytes)`."""
+    if _IS_ZEROS in module.functions:
+        return module.functions[_IS_ZEROS]
+    start, size = Argument(PTR, "start"), Argument(I64, "size")
+    attributes = "noinline nounwind willreturn memory(argmem: read)"
+    function = Function(_IS_ZEROS, I1, [start, size], linkage="internal", attributes=attributes)
+    entry, test, step, done = (Builder(function.add_block()) for _ in range(4))
+    entry.jump(test.block)
+    at = test.phi(I64, "at", (i64(0), entry.block))
+    bits = test.phi(I8, "bits", (constant(I8, 0), entry.block))
+    test.branch(test.icmp("slt", at, size), step.block, done.block)
+    bits.add_incoming(step.binary("or", bits, step.load(I8, step.offset(start, at))), step.block)
+    at.add_incoming(step.add(at, i64(1)), step.block)
+    step.jump(test.block)
+    done.ret(done.icmp("eq", bits, constant(I8, 0)))
+    return module.add(function)
