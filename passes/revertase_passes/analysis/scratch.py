@@ -111,17 +111,6 @@ class Scratch:
             )
         )
 
-    def extent(self, each: Object, block: Block) -> tuple[Value, Value] | None:
-        """The start and the size in bytes of a local array, if both are known in `block`."""
-        site, calls = each.site, self._program.calls
-        assert isinstance(site, Instruction)
-        if site.opcode == "alloca":
-            return None if site.operands else (site, i64(site.element.size))
-        payloads = (i for i in self._program.users.get(site, ()) if calls.kind(i) is Call.PAYLOAD)
-        starts = payloads if each.whole else [site]
-        start = next((i for i in starts if self._dominators.dominates(i.block, block)), None)
-        return start and (start, calls.allocated_size(site))
-
     def is_filled_first(
         self, each: Object, starts: Iterable[Block], counts: Callable[[Instruction], bool]
     ) -> bool:

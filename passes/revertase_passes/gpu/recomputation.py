@@ -7,7 +7,7 @@ from functools import cached_property
 from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.analysis.scratch import Scratch
+from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.gpu import nvvm
 from revertase_passes.gpu.restoring import RESTORED
 from revertase_passes.ir.builder import Builder
@@ -71,21 +71,17 @@ class Map:
 
 def find_maps(activity: Activity) -> Iterator[Map]:
     """Those that would have a tape. Needs canonical form."""
-    program, dominators = activity.program, Dominators(activity.program.entry)
-    forest = LoopForest(program.entry, dominators)
-    taped = _taped_depths(activity, forest, dominators)
-    scratch = Scratch(activity.aliases, forest, dominators)
-    for loop in forest.roots:
+    nests = Nests(activity.aliases, activity.program.entry)
+    taped = _taped_depths(activity, nests.forest, nests.code.dominators)
+    for loop in nests.forest.roots:
         phis = (*loop.header.phis, *loop.exit.phis)
         if taped[loop] and not any(phi in activity.values or phi.type.is_pointer for phi in phis):
-            accesses = _stored_arrays(loop, activity, scratch)
+            accesses = _stored_arrays(loop, activity, nests)
             if accesses is not None:
                 yield Map(loop.header, loop.counter, accesses)
 
 
-def _stored_arrays(
-    loop: Loop, activity: Activity, scratch: Scratch
-) -> list[list[Instruction]] | None:
+def _stored_arrays(loop: Loop, activity: Activity, nests: Nests) -> list[list[Instruction]] | None:
     program, aliases = activity.program, activity.aliases
     inside: dict[Object, list[Instruction]] = {}
     later: dict[Object, list[Instruction]] = {}
@@ -100,11 +96,7 @@ def _stored_arrays(
     for target, accesses in inside.items():
         is_written = not activity.effects.isdisjoint(accesses)
         if is_written and target.origin is Origin.STACK:
-            ends = (loop.header, loop.exit)
-            if not (
-                scratch.is_local(target)
-                and scratch.is_filled_first(target, ends, activity.is_active)
-            ):
+            if not nests.is_private(loop, target, activity.is_active):
                 return None
         elif any(is_written or each in activity.effects for each in later.get(target, ())):
             return None

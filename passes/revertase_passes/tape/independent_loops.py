@@ -13,11 +13,11 @@ from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.adjoint_schedule import schedule_of
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
-from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.nests.iterations import Nests, name_of
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.analysis.reachability import Blocks, Reachability
-from revertase_passes.analysis.scratch import Scratch
-from revertase_passes.ir.graph import Dominators, postorder
+from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Block, Instruction, Value
 from revertase_passes.request import Mode
 from revertase_passes.tape.forecast import taped_depths
@@ -46,11 +46,10 @@ class IndependentLoops:
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
         self._aliases, self._program = activity.aliases, activity.program
-        self.dominators = Dominators(self._program.entry)
-        self._forest = LoopForest(self._program.entry, self.dominators)
+        self._nests = Nests(self._aliases, self._program.entry)
+        self.dominators, self._forest = self._nests.code.dominators, self._nests.forest
         self._reachability = Reachability(self._program, self.dominators)
         self._sums = Sums(activity, self._forest, self._reachability)
-        self._scratch = Scratch(self._aliases, self._forest, self.dominators)
         self.chosen: dict[Loop, Independent] = {}
         self.passed_over: dict[Loop, str] = {}
         for loop in self._forest.loops if self._program.request.mode is Mode.REVERSE else ():
@@ -144,7 +143,7 @@ class IndependentLoops:
     def zero_shadows(self, loop: Loop) -> list[tuple[Value, Value]]:
         """The start and size of each array whose shadow is zero between a loop's iterations."""
         plain = (each for each in self._scratch_of(loop, self._body(loop)) if not each.pointers)
-        return [found for each in plain if (found := self._scratch.extent(each, loop.preheader))]
+        return [found for each in plain if (found := self._nests.allocation(each, loop.preheader))]
 
     def _carried_in_memory(self, loop: Loop, body: list[Instruction]) -> str | None:
         """Why an adjoint may not reach memory early, or leave it early."""
@@ -155,11 +154,8 @@ class IndependentLoops:
             return "it hands an array on to the next iteration"
         scratch = self._scratch_of(loop, body)
         for each in scratch:
-            is_filled = self._scratch.is_local(each) and self._scratch.is_filled_first(
-                each, (loop.header, loop.exit), self._counts_as_read(each)
-            )
-            if not is_filled:
-                return f"`{_name(each)}` may carry values out of an iteration"
+            if not self._nests.is_private(loop, each, self._counts_as_read(each)):
+                return f"{name_of(each)} may carry values out of an iteration"
         if any(calls.kind(each) in (Call.RESHAPE, Call.UNKNOWN) for each in body):
             return "it changes a container, or calls external code"
 
@@ -170,7 +166,7 @@ class IndependentLoops:
             return "a call that follows it may overwrite what it reads"
         for each in read:
             if later & self._active_writes.get(each, 0) and each not in scratch:
-                return f"`{_name(each)}` is overwritten after it"
+                return f"{name_of(each)} is overwritten after it"
         return None
 
     @cached_property
@@ -202,8 +198,7 @@ class IndependentLoops:
             return False
         written = dict.fromkeys(o for each in body for o in self._written(each))
         for each in (each for each in written if not _is_made_in(each, loop)):
-            is_heap = each.origin is Origin.HEAP and self._scratch.is_local(each)
-            if not is_heap or not self._scratch.is_filled_first(each, [loop.header], bool):
+            if each.origin is not Origin.HEAP or not self._nests.is_scratch(loop, each):
                 return False
         for read in body:
             is_copy = self._program.calls.kind(read) is Call.COPY
@@ -218,7 +213,3 @@ class IndependentLoops:
 
 def _is_made_in(each: Object, loop: Loop) -> bool:
     return each.origin is not Origin.STACK and each.site is not None and loop.defines(each.site)
-
-
-def _name(each: Object) -> str:
-    return each.region.name if each.region else "a local array"

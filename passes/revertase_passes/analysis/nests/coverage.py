@@ -75,7 +75,7 @@ class Coverage:
         extent = Extent(*(each.substituted(facts.widened) for each in extent))
         if (base := extent.start.base) is None:
             return FALSE
-        if self._is_other(base):
+        if self._is_other(base) or facts.is_impossible:
             return TRUE
 
         def ways() -> Iterator[Condition]:
@@ -85,6 +85,9 @@ class Coverage:
                         yield contains(each, extent, facts, self._prover)
             if depth < _MOST_SPLITS and (cases := self._cases(base, at, facts)):
                 yield all_of(self.covers_extent(extent, at, case, depth + 1) for case in cases)
+            if depth < _MOST_SPLITS and (sides := self._sides(at.block)):
+                ends = ((each.terminator, facts.merged(self._code.at(each))) for each in sides)
+                yield all_of(self.covers_extent(extent, *end, depth + 1) for end in ends)
 
         return any_of(ways())
 
@@ -95,6 +98,20 @@ class Coverage:
             if loop.defines(base) and counter.atoms and not facts.shows(counter - 1):
                 return [facts.setting(loop.counter, Affine()), facts.knowing(counter - 1)]
         return facts.cases(base)
+
+    def _sides(self, place: Block) -> list[Block]:
+        """The ways into the latest join before `place` that has a write on each of them."""
+        code, join = self._code, place
+        while not self._is_backward and (fork := code.dominators.idom[join]):
+            if fork not in self._leading_to(place):
+                break
+            loop, sides = code.forest.loop_of(join), code.sources[join]
+            if len(sides) > 1 and (not loop or (loop.contains(place) and join is not loop.header)):
+                between = [each for each in self._writes if each not in self._leading_to(fork)]
+                if all(any(each in self._leading_to(side) for each in between) for side in sides):
+                    return sides
+            join = fork
+        return []
 
     def _inner(self, block: Block) -> list[Loop]:
         return self._code.around(block)[: -self._scope.depth if self._scope else None]

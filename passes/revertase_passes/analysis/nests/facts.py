@@ -110,7 +110,9 @@ class Facts(AffineForms):
         self._is_nested = False  # in the question of another's `_clamp`
 
     def knowing(self, *forms: Affine) -> Facts:
-        news = (each for each in map(_tightened, forms) if not self._is_evident(each))
+        news = [each for each in map(_tightened, forms) if not self._is_evident(each)]
+        if any(self.shows(-each - 1) for each in news):
+            news = [Affine.number(-1)]
         return Facts(self.code, [*self.known, *news], self.given)
 
     def setting(self, value: Value, form: Affine) -> Facts:
@@ -180,7 +182,7 @@ class Facts(AffineForms):
 
     def shows(self, form: Affine) -> bool:
         """Whether it follows at a glance that `form` is not negative."""
-        if self._is_evident(form) or self._is_impossible:
+        if self._is_evident(form) or self.is_impossible:
             return True
         for fact in self.known:
             for monomial, factor in fact.terms.items():
@@ -190,7 +192,7 @@ class Facts(AffineForms):
         return False
 
     @cached_property
-    def _is_impossible(self) -> bool:
+    def is_impossible(self) -> bool:
         return any((each.constant or 0) < 0 for each in self.known)
 
     @cached_property

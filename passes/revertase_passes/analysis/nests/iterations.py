@@ -24,8 +24,10 @@ from revertase_passes.analysis.nests.dependences import are_apart
 from revertase_passes.analysis.nests.facts import Code
 from revertase_passes.analysis.nests.proofs import Prover
 from revertase_passes.analysis.nests.scratch import Scratch
+from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Function, Instruction, Value
+from revertase_passes.ir.types import PTR
+from revertase_passes.ir.values import Block, Function, Instruction, Value, i64, int_of, undef
 from revertase_passes.marks.checkpoints import pool_key
 
 
@@ -80,6 +82,7 @@ class Nests:
         given = zip(function.arguments, request.parameters if is_entry else (), strict=False)
         self.code = Code(function, [each for each, parameter in given if parameter.is_length])
         self.forest = self.code.forest
+        self._prover = Prover(self.code, None)
 
     def independence(
         self,
@@ -149,38 +152,68 @@ class Nests:
         """A base plus a polynomial in the counters of loops and in other values."""
         return self.code.at(access.instruction.block).of(access.pointer)
 
+    def is_scratch(
+        self, loop: Loop, target: Object, counts: Callable[[Instruction], bool] = bool
+    ) -> bool:
+        """Whether it is a local array, and each read of it in `loop` that `counts` is sure to see
+        what its own iteration wrote.
+        """
+        if not self._is_local(target) or target.origin is Origin.TAPE:
+            return False
+        accesses = [each for each in self._accesses_to(target) if loop.defines(each.instruction)]
+        scratch = Scratch(self.aliases, self._prover, target, accesses, counts)
+        return scratch.is_written_first(loop) is TRUE
+
     def is_read_after(
         self, loop: Loop, target: Object, counts: Callable[[Instruction], bool] = bool
     ) -> bool:
         """Whether a read that `counts`, outside `loop`, may see what the loop left in `target`."""
-        site, owner, function = target.site, self._program.owner, self.code.function
-        if not self.is_private(target) or not isinstance(site, Instruction):
+        is_callee = bool(self._program.callers[self.code.function])
+        if not self._is_local(target) or (is_callee and self._is_touched_elsewhere(target)):
             return True
-        accesses = self._everywhere.get(target, [])
-        blocks = (site.block, *(each.instruction.block for each in accesses))
-        if any(owner[each] is not function for each in blocks):
-            return True
-        scratch = Scratch(self.aliases, Prover(self.code, None), target, accesses, counts)
+        scratch = Scratch(self.aliases, self._prover, target, self._accesses_to(target), counts)
         return not scratch.is_refilled_after(loop)
 
-    def is_scratch(
+    def is_private(
         self, loop: Loop, target: Object, counts: Callable[[Instruction], bool] = bool
     ) -> bool:
-        """Whether each read in `loop` that `counts` is sure to see its own iteration's writes."""
-        accesses = [a for a in self._everywhere.get(target, []) if loop.defines(a.instruction)]
-        scratch = Scratch(self.aliases, Prover(self.code, None), target, accesses, counts)
-        calls = (each for each in self.body(loop) if self._program.calls.kind(each) is Call.DEFINED)
-        return not any(map(counts, calls)) and scratch.is_written_first(loop) is TRUE
+        """Whether it is scratch, and nothing leaves the loop in it either."""
+        is_scratch = self.is_scratch(loop, target, counts)
+        return is_scratch and not self.is_read_after(loop, target, counts)
 
-    def is_private(self, target: Object) -> bool:
-        """Whether it is one plain block of the program's own, which nobody else sees."""
+    def allocation(self, target: Object, block: Block) -> tuple[Value, Value] | None:
+        """The start and the size in bytes of a local array, if both are known in `block`."""
+        scratch = Scratch(self.aliases, self._prover, target, ())
+        if not scratch.start or not self.code.dominators.dominates(scratch.start.block, block):
+            return None
+        count, unit = scratch.count
+        if (number := int_of(count)) is not None:
+            return scratch.start, i64(number * unit)
+        return (scratch.start, count) if unit == 1 else None
+
+    def _is_local(self, target: Object) -> bool:
+        """Whether it is one plain block of this function's, which nobody else sees."""
         aliases, site = self.aliases, target.site
         return (
             target.origin in (Origin.HEAP, Origin.STACK, Origin.TAPE)
             and isinstance(site, Instruction)
+            and site.block in self.code.dominators.span
             and self._program.calls.kind(site) is not Call.CREATE
             and not any(target in s for s in (aliases.outliving, aliases.escaped, aliases.movable))
         )
+
+    def _is_touched_elsewhere(self, target: Object) -> bool:
+        function, owner = self.code.function, self._program.owner
+        owners = (owner[each.instruction.block] for each in self._everywhere.get(target, ()))
+        return function in self._program.recursive or any(each is not function for each in owners)
+
+    def _accesses_to(self, target: Object) -> list[Access]:
+        """This function's. If another touches the object, any call may read it."""
+        accesses = list(self._everywhere.get(target, ()))
+        if self._is_touched_elsewhere(target):
+            calls = filter(defined_callee, self._program.live)
+            accesses += (Access(each, Effect.READ, undef(PTR), None) for each in calls)
+        return [each for each in accesses if each.instruction.block in self.code.dominators.span]
 
     @staticmethod
     def is_made_in(target: Object, loop: Loop) -> bool:

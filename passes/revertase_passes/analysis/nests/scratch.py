@@ -59,13 +59,15 @@ class Scratch:
         position = self._code.position
         end = position[loop.latch.terminator]
         groups: dict[tuple[Loop | None, bool], list[Access]] = {}
+        reached = set(postorder([loop.exit], lambda block: block.successors))
         for each in (each for each in self._reads if not loop.defines(each.instruction)):
+            if each.instruction.block not in reached and (self._runs_once or self._is_new(each)):
+                continue
             around = self._code.around(each.instruction.block)
             scope = next((outer for outer in around if outer.encloses(loop)), None)
             groups.setdefault((scope, position[each.instruction] > end), []).append(each)
         for (scope, is_later), reads in groups.items():
-            is_new = all(self._is_new(each, scope) for each in reads)
-            if not is_later and (is_new or (not scope and self._runs_once)):
+            if not is_later and scope and all(self._is_new(each, scope) for each in reads):
                 continue
             writes = [w for w in self._writes if not scope or scope.defines(w.instruction)]
             writes = [w for w in writes if not is_later or position[w.instruction] > end]
@@ -75,9 +77,9 @@ class Scratch:
 
     def whole(self, loop: Loop) -> tuple[Extent, Condition] | None:
         """The object's allocation, if that is known before `loop`."""
-        if not self._start or not self._is_whole_usable(self._accesses):
+        if not self.start or not self._is_whole_usable(self._accesses):
             return None
-        start, size = Affine.atom(self._start), self._size(self._code.at(loop.preheader))
+        start, size = Affine.atom(self.start), self._size(self._code.at(loop.preheader))
         is_known = self._prover.is_testable(start) and self._prover.is_testable(size)
         return (Extent(start, size), TRUE) if is_known else None
 
@@ -121,16 +123,16 @@ class Scratch:
 
     def _are_covered(self, accesses: Iterable[Access], coverage: Coverage) -> Condition:
         def ways(access: Access) -> Iterator[Condition]:
-            if self._start and self._is_whole_usable([access]):
+            if self.start and self._is_whole_usable([access]):
                 facts = self._if_not_empty(access.instruction.block)
-                whole = Extent(Affine.atom(self._start), self._size(facts))
+                whole = Extent(Affine.atom(self.start), self._size(facts))
                 yield coverage.covers_extent(whole, access.instruction, facts)
             yield coverage.covers(access)
 
         return all_of(any_of(ways(each)) for each in accesses)
 
     @cached_property
-    def _start(self) -> Instruction | None:
+    def start(self) -> Instruction | None:
         """The address of the object's first byte, if this function allocates it."""
         site, origin = self._target.site, self._target.origin
         if not isinstance(site, Instruction) or site not in self._code.position:
@@ -147,12 +149,12 @@ class Scratch:
     def _is_new(self, access: Access, scope: Loop | None = None) -> bool:
         """Whether it touches the object's latest allocation, made in `scope` if that is given."""
         base = self._code.at(access.instruction.block).of(access.pointer).base
-        if self._start is None or base is not self._start:
+        if self.start is None or base is not self.start:
             return False
-        return not scope or scope.defines(self._start)
+        return not scope or scope.defines(self.start)
 
     def _is_whole_usable(self, accesses: Iterable[Access]) -> bool:
-        """Whether `_start` is that of what they touch, and not of a later allocation."""
+        """Whether `start` is that of what they touch, and not of a later allocation."""
         site = self._target.site
         assert isinstance(site, Instruction)
         is_once = self._runs_once and not self._code.around(site.block)
@@ -163,7 +165,7 @@ class Scratch:
         return not self._aliases.program.callers[self._code.function]
 
     @cached_property
-    def _count(self) -> tuple[Value, int]:
+    def count(self) -> tuple[Value, int]:
         """How many units are allocated, and the bytes in one."""
         site = self._target.site
         assert isinstance(site, Instruction)
@@ -173,13 +175,13 @@ class Scratch:
         return site.operands[1] if is_tape else self._calls.allocated_size(site), 1
 
     def _size(self, facts: Facts) -> Affine:
-        return facts.widened(self._count[0]) * self._count[1]
+        return facts.widened(self.count[0]) * self.count[1]
 
     def _if_not_empty(self, block: Block) -> Facts:
         """An empty array is never touched, so where one is, its lengths are positive."""
         if block not in self._nonempty:
             facts = self._code.at(block)
-            positive = postorder([self._count[0]], lambda each: _positive_factors(each, facts))
+            positive = postorder([self.count[0]], lambda each: _positive_factors(each, facts))
             known = facts
             for each in positive:
                 known = known.knowing(known.widened(each) - 1)
