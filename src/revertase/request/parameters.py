@@ -31,6 +31,15 @@ def is_length_field(numba_type: NumbaType, index: int) -> bool:
     )
 
 
+def contiguous_shape(numba_type: NumbaType, index: int, first: int) -> tuple[int, tuple[int, ...]]:
+    """`Parameter.item_size` and `axes` for that field of a value that starts at `first`."""
+    is_contiguous = isinstance(numba_type, types.Array) and numba_type.is_contig
+    if not is_contiguous or index != ARRAY_DATA_FIELD:
+        return 0, ()
+    axes = (first + ARRAY_SHAPE_FIELD + axis for axis in range(numba_type.ndim))
+    return numpy_dtype(numba_type.dtype).itemsize, tuple(axes)
+
+
 def array_span(array_type: NumbaType, fields: Sequence[Path]) -> Span:
     """An array's elements, given the path to each of its fields."""
     shape, ndim = fields[ARRAY_SHAPE_FIELD:], array_type.ndim
