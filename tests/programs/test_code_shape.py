@@ -96,3 +96,19 @@ def test_an_array_per_time_step_reuses_its_shadow():
     assert "revertase.tape.reuse" in stage(report, "adjoint").ir
     rv.autodiff(rv.Reverse, decay, rv.Duplicated(x, dx), 20)
     np.testing.assert_array_equal(dx, 16.0 / 4.0**20)
+
+
+def test_a_temporary_that_is_kept_reuses_its_shadow_even_as_it_grows():
+    @njit
+    def tails(x):
+        total = 1.0
+        for i in range(1, len(x) + 1):
+            part = x[:i].copy()
+            total = 0.5 * total + part @ part
+        return total
+
+    x = np.linspace(0.0, 1.0, 1000)
+    with rv.measure_tape() as usage:
+        gradient = rv.grad(tails)(x)
+    np.testing.assert_allclose(gradient, 4 * x * (1 - 0.5 ** np.arange(1000, 0, -1)))
+    assert usage.peak < 1.2 * x.nbytes * len(x) / 2

@@ -146,18 +146,28 @@ class Shadowed:
                 counted += self.aliases.places(call)  # its destructor must run on the shadow too
         return {self._class[each] for each in counted if each in self.objects}
 
-    def _recycled_allocations(self) -> set[Instruction]:
-        """Allocations, in loops or from pools, whose shadows are reused with their addresses.
+    def _recycled_allocations(self) -> dict[Instruction, bool]:
+        """Allocations, in loops or from pools, whose shadows are reused; and whether each is dead
+        by the time that it is made again. If not, a shadow is reused when its address is.
 
         Such a shadow is scratch space that each allocation overwrites, so the allocation has an
         adjoint: to clear it. A new array per time step then costs no more memory than it did.
         """
         forests = {function: LoopForest(function) for function in self.activity.functions}
-        found = set()
+        found, stored = {}, {target.site for each in self.aliases.objects for target in each.held}
         for call in self.program.live:
             if self.program.calls.kind(call) is Call.ALLOCATE and self.has_shadow(call):
                 forest = forests.get(self.program.owner[call.block])
                 is_plain = not self.is_counted(call) and not self.holds_pointers(call)
                 if forest and (pool_key(call) or (is_plain and forest.loop_of(call.block))):
-                    found.add(call)
+                    found[call] = not (call in stored or self._is_handed_on(call, forest))
         return found
+
+    def _is_handed_on(self, allocation: Instruction, forest: LoopForest) -> bool:
+        loop = forest.loop_of(allocation.block)
+        while loop:
+            carried = (each for phi in loop.header.phis for each in self.aliases.places(phi))
+            if any(each.site is allocation for each in carried):
+                return True
+            loop = loop.parent
+        return False

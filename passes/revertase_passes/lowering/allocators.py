@@ -83,8 +83,8 @@ def _define_rewind(module: Module, function: Function) -> None:
 
 
 def _define_reuse(module: Module, function: Function) -> None:
-    """The key is the address of a new allocation, so the last one that had it is dead. Its block
-    is still zero, as only the reverse sweep writes to it.
+    """The last allocation that had the key is dead. Its block is still zero, as only the reverse
+    sweep writes to it. One that is too small gives way to one of at least twice the size.
     """
     function.attributes = "noinline nounwind"
     tape, size, key, cache, *sites = function.arguments
@@ -101,8 +101,10 @@ def _define_reuse(module: Module, function: Function) -> None:
     step.branch(step.icmp("eq", following, i64(REUSE_ENTRIES)), unseen.block, look.block)
     index.add_incoming(following, step.block)
 
-    fits = seen.icmp("ult", size, seen.load(I64, seen.offset(slot, i64(8))))
-    seen.branch(fits, hit.block, miss.block)
+    known = seen.load(I64, seen.offset(slot, i64(8)))
+    doubled = seen.mul(known, i64(2))
+    grown = seen.select(seen.icmp("ult", size, doubled), doubled, size)
+    seen.branch(seen.icmp("ult", size, known), hit.block, miss.block)
     hit.ret(hit.load(PTR, hit.offset(slot, i64(16))))
 
     # The newest entry goes first, and the oldest drops off the end.
@@ -111,12 +113,13 @@ def _define_reuse(module: Module, function: Function) -> None:
     unseen.jump(miss.block)
 
     chosen = miss.phi(PTR, "", (slot, seen.block), (cache, unseen.block))
+    room = miss.phi(I64, "", (grown, seen.block), (size, unseen.block))
     allocate = module.declare(f"{ALLOC_AT}0", PTR, (PTR, I64, PTR))
-    block = miss.call(allocate, (tape, size, _site(sites)))
+    block = miss.call(allocate, (tape, room, _site(sites)))
     miss.branch(miss.icmp("eq", block, zero(PTR)), failed.block, fresh.block)
     failed.ret(block)
-    intrinsics.clear(module, fresh, block, size)
-    bound = fresh.add(size, i64(1))  # so that an empty entry fits nothing
+    intrinsics.clear(module, fresh, block, room)
+    bound = fresh.add(room, i64(1))  # so that an empty entry fits nothing
     for position, field in enumerate((key, bound, block)):
         fresh.store(field, fresh.offset(chosen, i64(8 * position)))
     fresh.ret(block)

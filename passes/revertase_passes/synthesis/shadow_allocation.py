@@ -87,7 +87,8 @@ class ShadowAllocator:
         frame, room = self.frame, i64(REUSE_ENTRIES * REUSE_ENTRY_SIZE)
         cache = self._zeroed_block(Builder(frame.function.entry, 0), room, "cache")
         reuse = intrinsics.tape_function(frame.module, intrinsics.TAPE_REUSE)
-        return frame.allocation(builder.call(reuse, (frame.tape, size, call, cache), name))
+        key = zero(PTR) if self._shadowed.recycled[call] else call
+        return frame.allocation(builder.call(reuse, (frame.tape, size, key, cache), name))
 
     def _counted_block(self, builder: Builder, call: Instruction, size: Value, name: str) -> Value:
         assert isinstance(call.callee, Function)
