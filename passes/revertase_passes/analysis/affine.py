@@ -44,7 +44,12 @@ class Affine:
     @property
     def constant(self) -> int | None:
         """The number that this is, if it has no atoms."""
-        return None if any(self.terms) else self.terms.get((), 0)
+        return None if any(self.terms) else self.offset
+
+    @property
+    def offset(self) -> int:
+        """Its term with no atoms."""
+        return self.terms.get((), 0)
 
     @property
     def atoms(self) -> tuple[Value, ...]:
@@ -171,7 +176,7 @@ class AffineForms:
         """The form of an instruction whose parts have theirs, or None to make it an atom."""
         opcode, flags, operands = instruction.opcode, instruction.flags, instruction.operands
         if opcode == "getelementptr":
-            return self._address(instruction)
+            return self._forms[operands[0]] + self.distance(instruction)
         if opcode in ("sext", "zext"):
             return self.widened(operands[0]) if opcode == "sext" or "nneg" in flags else None
         can_wrap = "nsw" not in flags and opcode not in ("or", "xor")
@@ -201,10 +206,10 @@ class AffineForms:
         form = self.of(value)
         return Affine.atom(value) if value in self._wrapped else form
 
-    def _address(self, instruction: Instruction) -> Affine:
-        base, *indices = instruction.operands
-        form, type = self._forms[base], instruction.element
-        for position, index in enumerate(indices):
+    def distance(self, address: Instruction) -> Affine:
+        """How far a `getelementptr` moves its base."""
+        form, type = Affine(), address.element
+        for position, index in enumerate(address.operands[1:]):
             if position and type.kind == "struct":
                 type, offset = type.member(int_of(index) or 0)
                 form += offset

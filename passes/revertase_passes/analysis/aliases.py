@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from itertools import pairwise
 
+from revertase_passes.analysis.affine import AffineForms
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, Worklist, defined_callee
 from revertase_passes.analysis.spans import ANYWHERE, START, Cells, Span, address_step, length_of
@@ -116,6 +117,7 @@ class Aliases:
         self.escaped: dict[Object, Instruction] = {}  # objects that foreign code sees, and where
         self.returned: dict[Instruction, list[Object]] = {}  # by each call with a custom rule
         self._places: dict[Value, dict[Object, Span]] = {}
+        self._forms = AffineForms()
         self._by_site: dict[Value, Object] = {}
         self._pools: dict[tuple[Value, ...], Instruction] = {}  # one site stands for each
         self._work = Worklist(program.instructions)
@@ -222,7 +224,7 @@ class Aliases:
         elif instruction.type.is_float or 0 < instruction.type.bits < 64:
             return
         elif opcode == "getelementptr":
-            step = address_step(instruction)
+            step = address_step(instruction, self._forms)
             moved = ((o, span.moved(*step)) for o, span in self.places(operands[0]).items())
             self._include(instruction, moved)
         elif opcode == "load":

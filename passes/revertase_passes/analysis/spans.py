@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from math import gcd
 from typing import Generic, NamedTuple, TypeVar
 
+from revertase_passes.analysis.affine import AffineForms
 from revertase_passes.ir.values import Instruction, Value, int_of
 
 UNBOUNDED = 1 << 62  # the size of an access whose length is not a constant
@@ -49,37 +50,12 @@ START = Span(0, 0)
 ANYWHERE = Span(0, 1)
 
 
-def _index_span(index: Value) -> Span:
-    """What a chain of operations with constants shows about an integer."""
-    offset, factor = 0, 1
-    while isinstance(index, Instruction) and index.opcode in ("add", "mul", "shl", "or"):
-        number = int_of(index.operands[1])
-        if number is None or (index.opcode == "or" and "disjoint" not in index.flags):
-            break
-        if index.opcode in ("add", "or"):
-            offset += factor * number
-        else:
-            factor *= number if index.opcode == "mul" else 1 << number % 64
-        index = index.operands[0]
-        if abs(factor) > UNBOUNDED:
-            return ANYWHERE
-    number = int_of(index)
-    return Span(offset, abs(factor)) if number is None else Span(offset + factor * number, 0)
-
-
-def address_step(address: Instruction) -> Span:
+def address_step(address: Instruction, forms: AffineForms) -> Span:
     """How far a `getelementptr` moves its base."""
-    type, step = address.element, START
-    for position, index in enumerate(address.operands[1:]):
-        if position and type.kind == "struct":
-            type, distance = type.member(int_of(index) or 0)
-            step = step.moved(distance)
-            continue
-        if position:
-            type = type.elements[0]
-        known = _index_span(index)
-        step = step.moved(known.offset * type.size, known.stride * type.size)
-    return step
+    distance = forms.distance(address)
+    stride = gcd(*(factor for atoms, factor in distance.terms.items() if atoms))
+    # Of a hash's multiplier, only the power of two survives an overflow.
+    return START.moved(distance.offset, stride if stride < 2**32 else stride & -stride)
 
 
 def length_of(size: Value) -> int:

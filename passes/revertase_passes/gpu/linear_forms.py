@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
+from revertase_passes.analysis.affine import Affine, AffineForms
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.integers import compare, evaluate
-from revertase_passes.ir.values import Instruction, Value, int_of
+from revertase_passes.ir.values import Instruction, Value
 
 _LONGEST = 2**32  # iterations of one loop in one thread
 _EXTREMES: dict[str, Callable[[int, int], int]] = {
@@ -22,21 +22,6 @@ _EXTREMES: dict[str, Callable[[int, int], int]] = {
     "smin": min,
     "umin": min,
 }
-
-
-class Form(NamedTuple):
-    """A pointer's base is among its terms."""
-
-    terms: Mapping[Value, int]
-    offset: int = 0
-
-    def plus(self, other: Form, factor: int = 1) -> Form:
-        keys = {**self.terms, **other.terms}
-        sums = {k: self.terms.get(k, 0) + factor * other.terms.get(k, 0) for k in keys}
-        return Form({k: n for k, n in sums.items() if n}, self.offset + factor * other.offset)
-
-    def times(self, factor: int) -> Form:
-        return Form({}).plus(self, factor)
 
 
 def operands_first(roots: Iterable[Value], trips: Mapping[Value, Value | None]) -> list[Value]:
@@ -51,7 +36,7 @@ def operands_first(roots: Iterable[Value], trips: Mapping[Value, Value | None]) 
     return postorder(roots, parts)
 
 
-class LinearForms:
+class LinearForms(AffineForms):
     """`order` is as `operands_first` gives it. `counts` are those of the thread indices."""
 
     def __init__(
@@ -61,86 +46,83 @@ class LinearForms:
         counts: Mapping[Value, int],
         trips: Mapping[Value, Value | None],
     ) -> None:
+        super().__init__()
         self.counts: dict[Value, float] = dict(counts)
-        self.forms: dict[Value, Form] = {}
+        self.forms: dict[Value, Affine] = {}
         for value in order:
             if value in trips:
                 limit = trips[value] and self.forms.get(trips[value] or value)
                 self.counts[value] = max(self.bounds(limit)[1], 1) if limit else math.inf
-            if (form := self._form(value, numbers)) is not None and self._fits(value, form):
+            if value in self.counts:
+                self._forms[value] = Affine.atom(value) * (self.counts[value] > 1)
+            elif value in numbers:
+                self._forms[value] = Affine.number(numbers[value])
+            if self._fits(value, form := self.of(value)):
                 self.forms[value] = form
 
     def number(self, value: Value) -> int | None:
-        form = self.forms.get(value)
-        return None if form is None or form.terms else form.offset
+        return self.forms[value].constant if value in self.forms else None
 
-    def bounds(self, form: Form) -> tuple[float, float]:
+    def bounds(self, form: Affine) -> tuple[float, float]:
         """The least and the greatest value."""
-        if any(digit not in self.counts for digit in form.terms):
+        if any(digit not in self.counts for digit in form.atoms):
             return -math.inf, math.inf
-        reaches = [step * (self.counts[digit] - 1) for digit, step in form.terms.items()]
+        reaches = [step * (self.counts[digit] - 1) for digit, step in steps_of(form).items()]
         low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
         return form.offset + low, form.offset + high
 
-    def _fits(self, value: Value, form: Form) -> bool:
-        if value.type.bits == 1:
-            return True
-        if value.type.bits == 64 and form.terms:
-            counts = {digit: min(self.counts.get(digit, 1), _LONGEST) for digit in form.terms}
-            reach = sum(abs(step) * counts[digit] for digit, step in form.terms.items())
+    def _fits(self, value: Value, form: Affine) -> bool:
+        """Whether it is linear in digits and in a base, and cannot overflow."""
+        others = (each for each in form.atoms if each not in self.counts)
+        if any(isinstance(each, Instruction) or not each.type.is_pointer for each in others):
+            return False
+        if any(len(monomial) > 1 for monomial in form.terms):
+            return False
+        if value.type.bits == 64:
+            steps = steps_of(form).items()
+            reach = sum(abs(n) * min(self.counts.get(digit, 1), _LONGEST) for digit, n in steps)
             return reach + abs(form.offset) < 2**63
         (low, high), half = self.bounds(form), 1 << (value.type.bits - 1)
-        return -half <= low and high < half
+        return value.type.bits == 1 or (-half <= low and high < half)
 
-    def _form(self, value: Value, numbers: Mapping[Value, int]) -> Form | None:
-        if value in self.counts:
-            return Form({value: 1} if self.counts[value] > 1 else {})
-        if (number := numbers.get(value, int_of(value))) is not None:
-            return Form({}, number)
-        if not isinstance(value, Instruction):
-            return Form({value: 1}) if value.type.is_pointer else None
-        known = [self.forms.get(each) for each in value.operands]
-        if value.opcode == "select":
-            return known[2 - known[0].offset] if known[0] and not known[0].terms else None
-        forms = [each for each in known if each is not None]
-        if value.opcode == "phi" or not forms or len(forms) < len(known):
-            return None
-        if not any(form.terms for form in forms):
-            number = _folded(value, [form.offset for form in forms])
-            if number is not None:
-                return Form({}, number)
-        return self._combined(value, forms)
+    def parts(self, instruction: Instruction) -> Sequence[Value]:
+        needed = instruction.operands
+        if instruction.opcode == "select" and (choice := self.number(needed[0])) is not None:
+            needed = [needed[1 if choice else 2]]
+        is_open = instruction.opcode not in ("phi", "load")
+        return needed if is_open and all(each in self.forms for each in needed) else ()
 
-    def _combined(self, each: Instruction, forms: Sequence[Form]) -> Form | None:
-        opcode, left, right = each.opcode, forms[0], forms[-1]
-        if opcode == "getelementptr":
-            return _address(each, forms)
+    def combine(self, instruction: Instruction) -> Affine | None:
+        opcode, forms = instruction.opcode, [self.forms[v] for v in self.parts(instruction)]
+        numbers = [form.constant for form in forms if form.constant is not None]
+        if opcode in ("select", "freeze"):
+            return forms[0] if len(forms) == 1 else None
+        if len(numbers) == len(forms) and (number := _folded(instruction, numbers)) is not None:
+            return Affine.number(number)
         if opcode == "icmp":
-            return self._compared(each.predicate, left, right)
-        if each.type.bits == 1 or (opcode == "sext" and each.operands[0].type.bits == 1):
-            return None
-        if opcode in ("sext", "trunc", "freeze") or (
-            opcode == "zext" and self.bounds(left)[0] >= 0
-        ):
-            return left
-        if opcode == "add" or (opcode == "or" and "disjoint" in each.flags):
-            return left.plus(right)
-        if opcode == "sub":
-            return left.plus(right, -1)
-        if opcode == "mul" and not (left.terms and right.terms):
-            return right.times(left.offset) if right.terms else left.times(right.offset)
-        if opcode == "shl" and not right.terms and 0 <= right.offset < each.type.bits:
-            return left.times(1 << right.offset)
-        return right.plus(left, -1) if opcode == "xor" and right == Form({}, -1) else None
+            return self._compared(instruction.predicate, *forms)
+        if opcode == "zext":
+            return forms[0] if self.bounds(forms[0])[0] >= 0 else None
+        if opcode == "shl" and (amount := forms[1].constant) is not None:
+            return forms[0] * (1 << amount) if 0 <= amount < instruction.type.bits else None
+        return super().combine(instruction) if super().parts(instruction) else None
 
-    def _compared(self, predicate: str, left: Form, right: Form) -> Form | None:
+    def mark_wrapped(self, value: Value) -> None:
+        """Only the forms that fit are ever combined."""
+
+    def _compared(self, predicate: str, left: Affine, right: Affine) -> Affine | None:
         if predicate[0] == "u" and min(self.bounds(left)[0], self.bounds(right)[0]) < 0:
             return None
-        low, high = self.bounds(left.plus(right, -1))
+        low, high = self.bounds(left - right)
         signs = {-1} if low < 0 else set()
         signs |= ({1} if high > 0 else set()) | ({0} if low <= 0 <= high else set())
         outcomes = {compare(predicate.replace("u", "s"), sign, 0, 64) for sign in signs}
-        return Form({}, int(outcomes.pop())) if len(outcomes) == 1 else None
+        return Affine.number(outcomes.pop()) if len(outcomes) == 1 else None
+
+
+def steps_of(form: Affine) -> dict[Value, int]:
+    """What multiplies each digit of a linear form, and its base."""
+    return {monomial[0]: step for monomial, step in form.terms.items() if monomial}
 
 
 def _folded(each: Instruction, numbers: Sequence[int]) -> int | None:
@@ -152,15 +134,3 @@ def _folded(each: Instruction, numbers: Sequence[int]) -> int | None:
     if each.opcode in ("sdiv", "udiv", "srem", "urem") and left >= 0 < right:
         return left // right if each.opcode.endswith("div") else left % right
     return evaluate(each, numbers)
-
-
-def _address(each: Instruction, forms: Sequence[Form]) -> Form:
-    form, type = forms[0], each.element
-    for position, index in enumerate(forms[1:]):
-        if position and type.kind == "struct":
-            type, offset = type.member(index.offset)
-            form = form.plus(Form({}, offset))
-        else:
-            type = type.elements[0] if position else type
-            form = form.plus(index, type.size)
-    return form

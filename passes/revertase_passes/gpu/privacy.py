@@ -11,18 +11,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from revertase_passes.analysis.affine import Affine
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.signs import implied_comparisons
 from revertase_passes.gpu.contract import Launch
 from revertase_passes.gpu.intake import AXES, DYNAMIC_SIZE
-from revertase_passes.gpu.linear_forms import Form, LinearForms, operands_first
+from revertase_passes.gpu.linear_forms import LinearForms, operands_first, steps_of
 from revertase_passes.gpu.short_loops import Control
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.integers import INVERSE
 from revertase_passes.ir.values import Block, Function, Instruction, Value
 
 _MOST_GUARDS = 16
-_Terms = frozenset[tuple[Value, int]]
 
 
 class _Guard(NamedTuple):
@@ -125,14 +125,15 @@ class Privacy:
         if len(forms) < len(claim.accesses):
             return False
         loops = self._trips.keys() - {claim.counter}
-        owners = [{k: n for k, n in form.terms.items() if k not in loops} for form in forms]
+        owners = [{k: n for k, n in steps_of(form).items() if k not in loops} for form in forms]
         if any(each != owners[0] for each in owners):
             return False
         limits = [_limits(each, linear) for each in claim.accesses]
 
         def count(terms: Mapping[Value, int]) -> float:
-            whole = linear.bounds(Form(terms))[1] + 1
-            return max(min(whole, each.get(frozenset(terms.items()), whole)) for each in limits)
+            form = Affine(((digit,), step) for digit, step in terms.items())
+            whole = linear.bounds(form)[1] + 1
+            return max(min(whole, each.get(form, whole)) for each in limits)
 
         places = [
             (abs(step), count(terms), True)
@@ -166,26 +167,26 @@ class Privacy:
             yield steps.get(claim.counter, 0), {claim.counter: 1}
 
 
-def _limits(access: _Access, linear: LinearForms) -> dict[_Terms, float]:
+def _limits(access: _Access, linear: LinearForms) -> dict[Affine, float]:
     """Bounds that the guards of an access put on sums of digits."""
-    found: dict[_Terms, float] = {}
+    found: dict[Affine, float] = {}
     for guard in access.guards:
         left, right = linear.forms.get(guard.left), linear.forms.get(guard.right)
         if left and right and not (guard.is_unsigned and linear.bounds(right)[0] < 0):
-            excess = left.plus(right, -1)
-            terms = frozenset(excess.terms.items())
+            excess = left - right
+            terms = excess - excess.offset
             found[terms] = min(found.get(terms, math.inf), guard.slack - excess.offset + 1)
     return found
 
 
 def _other_places(
-    forms: Sequence[Form], counters: set[Value], linear: LinearForms
+    forms: Sequence[Affine], counters: set[Value], linear: LinearForms
 ) -> Iterator[tuple[int, float]]:
     """The steps and counts of the loops, and of the distances between the accesses."""
     counts: dict[int, float] = {}
     for form in forms:
         own: dict[int, float] = {}
-        for counter, step in form.terms.items():
+        for counter, step in steps_of(form).items():
             if counter in counters:
                 own[step] = own.get(step, 1) + linear.counts[counter] - 1
         counts |= {step: max(n, counts.get(step, 0)) for step, n in own.items()}

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import reduce
+from itertools import starmap
 
+from revertase_passes.analysis.affine import Affine, AffineForms, Monomial
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
@@ -87,6 +90,25 @@ class Arithmetic:
         return Range(ends[0], ends[1], ends[2], ends[3], period, mul(a.grain, factor))
 
 
+class _Forms(AffineForms):
+    """What is the same in all of a loop's iterations is an atom."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self._loop = loop
+
+    def parts(self, instruction: Instruction) -> Sequence[Value]:
+        if not self._loop.defines(instruction):
+            return ()
+        is_address = instruction.opcode == "ptrtoint" and instruction.type is I64
+        return instruction.operands if is_address else super().parts(instruction)
+
+    def combine(self, instruction: Instruction) -> Affine | None:
+        if instruction.opcode == "ptrtoint":
+            return self.of(instruction.operands[0])
+        return super().combine(instruction)
+
+
 class Ranges(Arithmetic):
     """For the values in `nest`, canonical loops from the outermost in, computed before the first.
 
@@ -96,7 +118,7 @@ class Ranges(Arithmetic):
 
     def __init__(self, module: Module, nest: Sequence[Loop], doubts: list[Value] | None) -> None:
         super().__init__(module, Builder.before_terminator(nest[0].preheader))
-        self._outer, self._doubts = nest[0], doubts
+        self._outer, self._doubts, self._forms = nest[0], doubts, _Forms(nest[0])
         self._counted: dict[Value, Loop] = {each.counter: each for each in nest if each.trips}
         self._known: dict[Value, Range] = {}
 
@@ -112,72 +134,46 @@ class Ranges(Arithmetic):
 
     def _parts(self, value: Value) -> Sequence[Value] | None:
         """The values whose ranges give this one's, or None if none do."""
-        varies = self._outer.defines
+        varies, form = self._outer.defines, self._forms.widened(value)
         if not isinstance(value, Instruction) or not varies(value):
             return ()
+        if value not in form.atoms:
+            is_linear = all(sum(map(varies, monomial)) < 2 for monomial in form.terms)
+            return sorted(form.atoms, key=self._forms.rank.__getitem__) if is_linear else None
         if value in self._counted:
             trips = self._counted[value].trips
             return [trips] if trips else None
-        opcode, operands = value.opcode, value.operands
-        if value.type not in (I64, PTR):
-            return None
-        if opcode == "select":
-            test = operands[0]
+        if value.opcode == "select" and value.type in (I64, PTR):
+            test, *arms = value.operands
             if not isinstance(test, Instruction) or not varies(test):
-                return operands[1:]
+                return arms
             is_order = test.predicate in _ORDERS and test.operands[0].type is I64
-            is_allowed = is_order and self._doubts is not None
-            return [*test.operands, *operands[1:]] if is_allowed else None
-        is_linear = (
-            opcode in ("add", "sub", "getelementptr", "ptrtoint")
-            or (opcode == "or" and "disjoint" in value.flags)
-            or (opcode == "mul" and not all(map(varies, operands)))
-            or (opcode == "shl" and int_of(operands[1]) is not None)
-            or (opcode == "xor" and int_of(operands[1]) == -1)
-        )
-        return operands if is_linear or value.callee_name in _EXTREMES else None
+            return [*test.operands, *arms] if is_order and self._doubts is not None else None
+        return value.operands if value.callee_name in _EXTREMES else None
 
     def _range(self, value: Value) -> Range:
         if not isinstance(value, Instruction) or not self._outer.defines(value):
             return self.exactly(value)
+        if value not in (form := self._forms.widened(value)).atoms:
+            return reduce(self.add, starmap(self._term, form.terms.items()), self.exactly(_ZERO))
         parts = [self._known[each] for each in self._parts(value) or ()]
         if value in self._counted:
             last = self.extreme("smax", self.builder.sub(parts[0].high, i64(1)), i64(0))
             if self._counted[value] is self._outer or self._outer.parent:
                 return Range.between(i64(0), last)
             return Range(i64(0), last, i64(0), i64(0), i64(1), i64(1))
-        opcode, first, last_operand = value.opcode, parts[0], value.operands[-1]
-        if opcode in ("add", "or"):
-            return self.add(first, parts[1])
-        if opcode == "sub":
-            return self.add(first, self.scale(parts[1], i64(-1)))
-        if opcode == "xor":
-            return self.add(parts[1], self.scale(first, i64(-1)))
-        if opcode == "shl":
-            return self.scale(first, i64(1 << (int_of(last_operand) or 0)))
-        if opcode == "mul":
-            varying = int(self._outer.defines(last_operand))
-            return self.scale(parts[varying], value.operands[1 - varying])
-        if opcode == "getelementptr":
-            return self._address(value, parts)
-        if opcode == "select":
+        if value.opcode == "select":
             return self._choice(value.operands[0], parts)
-        if opcode == "ptrtoint":
-            return first
         name = (value.callee_name or "").split(".")[1]
-        low = self.extreme(name, first.low, parts[1].low)
-        return Range.between(low, self.extreme(name, first.high, parts[1].high))
+        low = self.extreme(name, parts[0].low, parts[1].low)
+        return Range.between(low, self.extreme(name, parts[0].high, parts[1].high))
 
-    def _address(self, value: Instruction, parts: Sequence[Range]) -> Range:
-        total, type = parts[0], value.element
-        for position, (index, part) in enumerate(zip(value.operands[1:], parts[1:], strict=True)):
-            if position and type.kind == "struct":
-                type, offset = type.member(int_of(index) or 0)
-                total = self.add(total, self.exactly(i64(offset)))
-            else:
-                type = type.elements[0] if position else type
-                total = self.add(total, self.scale(part, i64(type.size)))
-        return total
+    def _term(self, monomial: Monomial, factor: int) -> Range:
+        atoms = sorted(monomial, key=self._forms.rank.__getitem__)
+        fixed = (self._known[each].low for each in atoms if not self._outer.defines(each))
+        product = reduce(self.builder.mul, [*fixed, i64(factor)])
+        varying = next(filter(self._outer.defines, atoms), None)
+        return self.scale(self._known[varying], product) if varying else self.exactly(product)
 
     def _choice(self, test: Value, parts: Sequence[Range]) -> Range:
         builder = self.builder

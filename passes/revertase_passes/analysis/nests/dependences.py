@@ -51,7 +51,7 @@ def are_apart(accesses: Sequence[Access], loop: Loop, prover: Prover) -> Conditi
         conditions.append(condition)
         start = facts.of(each.pointer)
         end = start + facts.widened(each.size)
-        low, high = start.terms.get((), 0), end.terms.get((), 0)
+        low, high = start.offset, end.offset
         key = start - low, end - high, facts, each.effect is Effect.READ
         hull = hulls.get(key, (low, high))
         hulls[key] = min(low, hull[0]), max(high, hull[1])

@@ -201,7 +201,7 @@ class Facts(AffineForms):
         for fact in self.known:
             match [term for term in fact.terms.items() if term[0]]:
                 case [((atom,), 1)]:
-                    least = -fact.terms.get((), 0)
+                    least = -fact.offset
                     floors[atom] = max(least, floors.get(atom, least))
         return floors
 
