@@ -12,7 +12,8 @@ from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Instruction, Value, number_of, zero
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
-from revertase_passes.rules.expressions import is_ordinary
+from revertase_passes.lowering.winners import search_for_winner
+from revertase_passes.lowering.zeros import zeros_from
 from revertase_passes.utils.cfg_edits import split_edge
 from revertase_passes.utils.outlining import copy_blocks, take_as_arguments
 
@@ -23,17 +24,21 @@ _MOST_STEPS_BACK = 64
 def skip_zero_adjoints(aliases: Aliases) -> bool:
     """Returns whether any function changed."""
     skipped: list[InnerLoop] = []
+    has_search = False
     for function in aliases.program.functions:
         for inner in inner_loops(function, aliases, Dominators(function)):
             effects = [each for each in inner.accesses if each.instruction.opcode != "load"]
             amounts = [each.instruction.operands[1] for each in effects if each.is_accumulation]
             is_plain = inner.body is inner.loop.latch and inner.induction
-            if is_plain and 0 < len(amounts) == len(effects) and _skip_if_zero(inner, amounts):
-                skipped.append(inner)
+            if is_plain and 0 < len(amounts) == len(effects):
+                if search_for_winner(inner):
+                    has_search = True
+                elif _skip_if_zero(inner, amounts):
+                    skipped.append(inner)
     for inner in skipped:
         if not any(map(inner.users_outside, inner.body.instructions)):
             _move_out_of_line(inner)
-    return bool(skipped)
+    return has_search or bool(skipped)
 
 
 def _move_out_of_line(inner: InnerLoop) -> None:
@@ -72,28 +77,15 @@ def _skip_if_zero(inner: InnerLoop, amounts: list[Value]) -> bool:
 
 def _at_zero(inner: InnerLoop, sources: list[Value]) -> tuple[set[Value], dict[Value, Value]]:
     """If `sources` are zero: what else is, and the sums that then stay as they start."""
-    vanishing = set(sources)
+    vanishing = zeros_from(inner.body.instructions, sources)
     sums: dict[Value, Instruction] = {phi: phi for phi in inner.body.phis}
     for each in inner.body.instructions:
         rest = [operand for operand in each.operands if operand not in vanishing]
         adds = each.opcode == "fadd" or (each.opcode == "fsub" and rest == each.operands[:1])
-        if _vanishes(each, rest):
-            vanishing.add(each)
-        elif adds and len(rest) == 1 and rest[0] in sums:
+        if adds and len(rest) == 1 and rest[0] in sums:
             sums[each] = sums[rest[0]]
     steady = {v: phi for v, phi in sums.items() if sums.get(phi.incoming(inner.body)) is phi}
     return vanishing, {value: phi.incoming(inner.preheader) for value, phi in steady.items()}
-
-
-def _vanishes(each: Instruction, rest: list[Value]) -> bool:
-    """`rest` are its operands that are not known to be zero."""
-    if len(rest) == len(each.operands):
-        return False
-    if (guard := intrinsics.guard_of(each)) is not None:
-        return guard != "quotient" or each.operands[0] not in rest  # zero beats infinity
-    if each.opcode == "fmul":
-        return all(map(is_ordinary, rest))
-    return each.opcode in ("fadd", "fsub", "fneg", "fpext", "fptrunc") and not rest
 
 
 def _may_be_discarded(value: Value, inner: InnerLoop) -> bool:
