@@ -25,6 +25,8 @@ from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Block, Instruction, Value
 
 _MOST_SPLITS = 5  # into cases, one inside the other
+_FEW_WRITES = 8
+_MOST_WORK, _SWEEP = 4000, 10  # in writes looked at; and what looking at another block counts as
 
 
 class Lattice(NamedTuple):
@@ -55,9 +57,16 @@ class Coverage:
         self._prover, self._code, self._scope = prover, prover.code, scope
         self._is_other, self._is_backward = is_other, is_backward
         self._writes: dict[Block, list[Access]] = {}
-        for each in writes:
-            if each.size is not None:
-                self._writes.setdefault(each.instruction.block, []).append(each)
+        self._through_pointer: dict[Value, list[Access]] = {}
+        sized = [each for each in writes if each.size is not None]
+        for each in sized:
+            self._writes.setdefault(each.instruction.block, []).append(each)
+            self._through_pointer.setdefault(each.pointer, []).append(each)
+        # Where there are many, as in unrolled code, one of the first is likely to be a fill.
+        self._likely: Coverage | None = None
+        if len(sized) > _FEW_WRITES and not is_backward:
+            self._likely = Coverage(prover, sized[:_FEW_WRITES], scope, is_other)
+        self._work = _MOST_WORK
         self._swept: dict[tuple[Block, Facts, bool], list[Lattice]] = {}
         self._ancestors: dict[Block, dict[Block, None]] = {}
 
@@ -65,9 +74,22 @@ class Coverage:
         if access.size is None:
             return FALSE
         at = access.instruction
+        if any(
+            self._is_stored_by(w, access) for w in self._through_pointer.get(access.pointer, ())
+        ):
+            return TRUE
         facts, condition = self._prover.unwrapped(access.pointer, self._code.at(at.block))
         extent = Extent(facts.of(access.pointer), facts.widened(access.size))
         return all_of([condition, self.covers_extent(extent, at, facts)])
+
+    def _is_stored_by(self, write: Access, read: Access) -> bool:
+        code, first, second = self._code, write.instruction, read.instruction
+        return (
+            not self._is_backward
+            and write.size is read.size
+            and code.position[first] < code.position[second]
+            and code.dominators.dominates(first.block, second.block)
+        )
 
     def covers_extent(
         self, extent: Extent, at: Instruction, facts: Facts, depth: int = 0
@@ -79,6 +101,11 @@ class Coverage:
             return TRUE
 
         def ways() -> Iterator[Condition]:
+            if self._likely and not depth:
+                self._likely._work = _MOST_WORK
+                yield self._likely.covers_extent(extent, at, facts, _MOST_SPLITS)
+            if self._work <= 0:
+                return
             for across in (False, True):
                 for each in self.lattices(at, facts, across=across):
                     if each.start.base is base:
@@ -123,6 +150,7 @@ class Coverage:
         position, sign = self._code.position, -1 if self._is_backward else 1
         near = self._writes.get(at.block, [])
         near = [w for w in near if (position[at] - position[w.instruction]) * sign > 0]
+        self._work -= len(near)
         found = [*_pieces(near, facts), *self._swept[at.block, facts, False]]
         if across and not self._swept[at.block, facts, True]:
             return []
@@ -144,6 +172,7 @@ class Coverage:
     ) -> Iterator[Lattice]:
         """The writes of `block` through `loops`. If the last holds `place`, only up to there."""
         code, prover, writes = self._code, self._prover, self._writes[block]
+        self._work -= _SWEEP + len(writes)
         outside = facts.outside(loops[-1]) if loops else facts
         shared = loops[-1] if loops and loops[-1].contains(place) else None
         there, conditions = outside.merged(code.at(block)), []
