@@ -1,6 +1,7 @@
 """`autodiff` and `explain`. Python takes the annotations apart; compiled code does the rest."""
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from revertase.annotations import (
 )
 from revertase.arguments.binding import Call
 from revertase.arguments.call_shapes import CHECK_FINITE, Shape, describe
-from revertase.call.closures import with_function_resolved
+from revertase.call.closures import SHORTCUTS, with_function_resolved
 from revertase.call.entry import CallEntry, report_on
 from revertase.call.intrinsic import make_compilable
 from revertase.call.tape import Tape
@@ -52,9 +53,18 @@ def autodiff(
     | `Forward`           | the tangent of the result                                        |
     | `ForwardWithPrimal` | the tangent, and the result                                      |
     """
+    shadowed = None
     if type(f) is CPUDispatcher:
         shape, values = take_apart(mode, f, args)
-        shadowed = None
+    elif (
+        type(f) is Duplicated
+        and type(f.val) is FunctionType
+        and (shortcut := SHORTCUTS.get(id(f.val.__code__)))
+        and (own := shortcut[0](f.val))
+        and (shadow := shortcut[0](f.dval))
+        and not (args and type(args[0]) is type)  # the result's activity would have to go first
+    ):
+        shape, values = take_apart(mode, shortcut[1], args, own[1], shadow[1])
     else:
         kernel, args, shadowed = with_function_resolved(mode, f, args)
         shape, values = take_apart(mode, kernel, args)
@@ -89,10 +99,12 @@ def explain(mode: Mode, f: object, *args: object) -> Report:
     return report_on(describe(shape), values)
 
 
-def take_apart(mode: Mode, f: object, args: Sequence[UserValue]) -> tuple[Shape, list[object]]:
-    """The shape of a call, and each of its values followed by its shadows."""
-    shape: list[Any] = [mode, f]
-    values: list[object] = []
+def take_apart(
+    mode: Mode, f: object, args: Sequence[UserValue], closure: object = None, shadow: object = None
+) -> tuple[Shape, list[object]]:
+    """The shape of a call, and each of its values followed by its shadows. `closure` goes first."""
+    shape: list[Any] = [mode, f] if closure is None else [mode, f, Duplicated]
+    values: list[object] = [] if closure is None else [closure, shadow]
     for argument in args:
         kind = type(argument)
         if kind is Duplicated or kind is DuplicatedNoNeed:

@@ -16,10 +16,12 @@ from revertase.call.tape import Tape
 from revertase.derivatives.rules.rule import RULES
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.host.aliases import UserValue
+from revertase.host.invalidation import Change, clear_on
 from revertase.host.kernels import captured, filled_cells
 from revertase.modes import Mode
 from revertase.target.captures import DATA, INEXACT, is_liftable, python_function, reached
 from revertase.target.liveness import CONST, Live
+from revertase.target.readers import BY_CODE, Reader
 from revertase.target.resolution import is_resolved, resolve
 from revertase.target.walk import PLAIN, OfFunction
 
@@ -27,6 +29,11 @@ _CAPTURED = Live.CAPTURED
 _FUNCTIONS = FunctionType, CPUDispatcher
 
 _checked: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()  # with which arrays and code
+
+# For `Duplicated` plain functions, by the `id` of their code: a reader whose closures hold neither
+# floats nor code, so that they need no survey, and its kernel.
+SHORTCUTS: dict[int, tuple[Reader, Bound]] = {}
+clear_on(Change.RULE, SHORTCUTS.clear)
 
 
 class FloatShadows:
@@ -76,8 +83,12 @@ def with_function_resolved(
 def _with_shadows(mode: Mode, f: UserValue, closure: UserValue) -> tuple[Any, FloatShadows | None]:
     function, is_batched = f.val, type(f) is BatchDuplicated
     shadows = (f.dval if isinstance(f.dval, tuple | list) else ()) if is_batched else [f.dval]
-    has_floats = _survey(function, closure)
+    has_floats, has_code = _survey(function, closure)
     if not is_batched and not has_floats:
+        is_plain = type(function) is FunctionType and not has_code
+        read = is_plain and BY_CODE.get((_CAPTURED, function.__code__))
+        if read and (found := read(function)) and not any(_survey(function, found[1])):
+            SHORTCUTS[id(function.__code__)] = read, Bound(found[0])
         return type(f)(closure, _shadow_closure(function, closure, f.dval)), None
     lanes = [_shadow_closure(function, closure, shadow) for shadow in shadows]
     shadowed = None
@@ -99,8 +110,8 @@ def _shadow_closure(f: object, closure: UserValue, shadow: object) -> Any:
     return found
 
 
-def _survey(f: object, closure: UserValue) -> bool:
-    """Whether it holds floats by value. It checks the functions in it that have no shadow."""
+def _survey(f: object, closure: UserValue) -> tuple[bool, bool]:
+    """Whether it holds floats by value, and code. It checks the functions in it that have no shadow."""
     has_floats = has_code = False
     parts = [closure]
     for part in parts:  # grows meanwhile
@@ -118,7 +129,7 @@ def _survey(f: object, closure: UserValue) -> bool:
         if _checked.get(f) != state:
             _check_not_shared(f)
             _checked[f] = state
-    return has_floats
+    return has_floats, has_code
 
 
 def _check_not_shared(f: object) -> None:

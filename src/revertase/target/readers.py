@@ -47,6 +47,12 @@ class ReaderSource(GeneratedCode):
         """`condition` has a `{}` for each of `values`."""
         self.add(f"if not ({condition.format(*map(self.constant, values))}): return")
 
+    def unpack(self, name: str, count: int) -> list[str]:
+        """The reader gives None for a tuple of another length."""
+        items = [f"v{next(self._numbers)}" for _ in range(count)]
+        self.add(f"[{', '.join(items)}] = {name}")
+        return items
+
     def make_tuple(self, tuple_class: type, items: list[str]) -> str:
         return self.assign(f"new({self.constant(tuple_class)}, ({', '.join(items)},))")
 

@@ -204,21 +204,20 @@ class _Walk:
         return self._itself(f, name)
 
     def _tuple(self, value: tuple[Any, ...], live: Live, name: str, in_python: bool) -> _Step:
-        self.source.require(f"type({name}) is {{}} and len({name}) == {len(value)}", type(value))
+        self.source.require(f"type({name}) is {{}}", type(value))
         leaves = tuple_leaves(value) if live else []
         if not live & Live.CAPTURED and not all(map(fits_in_tuple, leaves)):
             live = Live.NOTHING
         has_data = bool(live) and any(is_live(leaf, live) for leaf in leaves)
-        items = []
-        for i, item in enumerate(value):
-            its_name = self.source.assign(f"{name}[{i}]")
+        items, its_names = [], self.source.unpack(name, len(value))
+        for item, its_name in zip(value, its_names, strict=True):
             if has_data and type(item) in (int, bool):  # Numba has no literal for it here
                 items.append(self._passed(item, its_name))
             else:
                 items.append((yield self._value(item, live, its_name, in_python)))
         if any(item.name for item in items):
             names = [item.name or self.source.constant(item.constant) for item in items]
-            made = self.source.make_tuple(type(value), names)
+            made = name if names == its_names else self.source.make_tuple(type(value), names)
             return _Found(None, made, sum(item.size for item in items))
         fixed = [item.constant for item in items]
         is_same = all(map(operator.is_, fixed, value))
@@ -246,15 +245,16 @@ class _Walk:
         lifted: dict[str, _Found] = {}
         fixed: dict[str, object] = {}
         namespace = {k: v for k in _MODULE_NAMES if (v := function.__globals__.get(k))}
+        its_cells, its_globals = (source.assign(f"{own}.__{a}__") for a in ("closure", "globals"))
         for variable, uses in variables_of(code).items():
             if variable.is_captured:
                 value, index = cells[variable.name], code.co_freevars.index(variable.name)
-                its_name = source.assign(f"{own}.__closure__[{index}].cell_contents")
+                its_name = source.assign(f"{its_cells}[{index}].cell_contents")
             elif (value := function.__globals__.get(variable.name, _MISSING)) is _MISSING:
-                source.require(f"{{}} not in {own}.__globals__", variable.name)
+                source.require(f"{{}} not in {its_globals}", variable.name)
                 continue
             elif function is f:
-                its_name = source.assign(f"{own}.__globals__[{source.constant(variable.name)}]")
+                its_name = source.assign(f"{its_globals}[{source.constant(variable.name)}]")
             else:  # frozen, as in Numba
                 namespace[variable.name] = value
                 continue
