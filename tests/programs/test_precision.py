@@ -1,6 +1,8 @@
 """A derivative is summed as precisely as its kernel sums."""
 
 import math
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,8 +10,6 @@ from numba import njit, prange
 
 import revertase as rv
 from revertase import Active, Const, Duplicated, Reverse, autodiff
-from revertase.runtime.carries import install_carries
-from revertase_passes.ir.intrinsics import CARRIES_SIZE
 
 f32 = np.float32
 MANY = 3_000_000  # a float32 sum of this many tenths is out by 3%
@@ -191,14 +191,45 @@ def test_one_element_that_is_broadcast():
     close(rv.grad(kernel)(f32([1]), TENTHS), [TOTAL / 2])
 
 
+def traced(call):
+    """The bytes that a second call leaves allocated, and the most that it has at once."""
+    call()
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.slow
-def test_an_array_expression_that_broadcasts_nothing_leaves_the_table_alone():
+def test_an_array_expression_that_broadcasts_nothing_keeps_no_carries():
     gradient = rv.grad(njit(lambda x: np.sum(x * x * 0.5)))
-    x = np.random.default_rng(0).random((50, 40), f32)
-    table = np.frombuffer(install_carries(), np.int64, CARRIES_SIZE // 8)
-    before = table.sum()
+    x = np.random.default_rng(0).random((500, 400), f32)
     close(gradient(x), x)
-    assert table.sum() == before
+    assert traced(lambda: gradient(x))[1] < 6 * x.nbytes
+
+
+def test_a_call_frees_its_carries():
+    w, shadow = np.ones(MANY // 2, f32), np.zeros(MANY // 2, f32)
+    left, most = traced(lambda: autodiff(Reverse, indirect, Duplicated(w, shadow), Const(TENTHS)))
+    assert most > 2 * w.nbytes and left < 10_000
+    close(shadow, 8 * float(TENTHS[0]))
+
+
+@pytest.mark.slow
+def test_no_two_elements_share_a_carry():
+    @njit
+    def kernel(w, stride):
+        total = 0.0
+        for _ in range(20_000):
+            for j in range(0, len(w), stride):
+                total += w[j] * 0.1
+        return total
+
+    stride = 2**19  # so that their pages collide
+    gradient = rv.grad(kernel)(np.zeros(70 * stride, f32), stride)
+    assert (gradient[::stride] == 2000).all()
 
 
 def test_a_shadow_that_holds_a_gradient_is_added_to():
@@ -208,12 +239,66 @@ def test_a_shadow_that_holds_a_gradient_is_added_to():
     close(shadow, 4 * w * TOTAL / 3)
 
 
-def test_a_call_inherits_no_carry_from_the_last():
+@pytest.mark.parametrize("kernel", [indirect, pytest.param(threaded, marks=pytest.mark.slow)])
+def test_a_call_inherits_no_carry_from_the_last(kernel):
     w, shadow, tiny = f32([1, 1]), np.empty(2, f32), np.full(20, 1e-9, f32)
     for _ in range(20):
         shadow[:] = 1
-        autodiff(Reverse, indirect, Duplicated(w, shadow), Const(tiny))
+        autodiff(Reverse, kernel, Duplicated(w, shadow), Const(tiny))
         assert (shadow == 1).all()
+
+
+def test_calls_on_several_threads_keep_their_carries_apart():
+    gradient, w = rv.grad(njit(indirect.py_func, nogil=True)), f32([1, 2, 4])
+    with ThreadPoolExecutor(3) as pool:
+        for each in pool.map(lambda _: gradient(w, TENTHS), range(6)):
+            close(each, 2 * w * TOTAL / 3)
+
+
+@njit
+def doubled(a):
+    return a + a
+
+
+rv.rules.define_vjp(doubled, lambda a: (a + a, None), lambda _, seed: (seed + seed,))
+IDENTITY = np.eye(2, dtype=f32)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "slope"),
+    [
+        (lambda a: a @ IDENTITY.astype(a.dtype), 1),
+        (lambda a: np.linalg.solve(IDENTITY.astype(a.dtype), a), 1),
+        (lambda a: np.linalg.inv(a), -1),
+        (lambda a: doubled(a), 2),
+    ],
+    ids=["product", "solve", "inv", "rule"],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_what_products_and_rules_add_is_summed_in_float64(step, slope, dtype):
+    compiled, count = njit(step), 100_000
+
+    @njit
+    def kernel(a):
+        total = 0.0
+        for _ in range(count):
+            total += compiled(a)[0, 1].real * 0.1
+        return total
+
+    close(rv.grad(kernel)(IDENTITY.astype(dtype)), [[0, slope * count * 0.1], [0, 0]])
+
+
+@pytest.mark.slow
+def test_a_repeated_product_of_matrices_at_second_order():
+    @njit
+    def kernel(a):
+        total = 0.0
+        for _ in range(100_000):
+            total += (a @ a)[0, 0] * 0.1
+        return total
+
+    close(rv.hvp(kernel)(IDENTITY, IDENTITY), [[20_000, 0], [0, 0]])
 
 
 @njit

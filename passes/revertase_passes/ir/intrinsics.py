@@ -31,7 +31,7 @@ Two more steer synthesis, which removes them: they would be false of the derivat
 | `provisional_slope(x, model)` | as `with_slope`                                                |
 | `accumulate.seed(p, x)`       | nothing, but `x` gets the adjoint of `*p`, as if added to that |
 
-The functions named `revertase_tape_*` and the table `CARRIES` are the runtime, which the front
+The functions named `revertase_tape_*` and `revertase_carries_*` are the runtime, which the front
 end provides.
 """
 
@@ -62,7 +62,7 @@ TAPE_CLOSE = "revertase_tape_close"
 
 REUSE_ENTRIES, REUSE_ENTRY_SIZE = 8, 24  # a cache holds (key, size, block), and starts zeroed
 MARK_SIZE = 32
-CARRIES, CARRIES_SIZE = "revertase_carries", 2**27
+CARRIES, CARRIES_SIZE = "revertase_carries", 516 * 8
 
 PURE = "nounwind speculatable willreturn memory(none)"
 _THROUGH_ARGUMENTS = "nounwind willreturn memory(argmem: readwrite)"

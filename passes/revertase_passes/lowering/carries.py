@@ -1,18 +1,19 @@
 """Keep what rounding takes from an element of a shadow that is added to many times.
 
-The shadow always holds the rounded sum, so nothing else need know. The finer sum waits in a table
-of the runtime's, at a hash of the address, and is believed only if it rounds to what the shadow
-holds. So an entry that is stale, or another address's or thread's, costs one rounding at most.
-Where one function makes all the sums, each call of it writes its entries under a key of its own.
+The shadow always holds the rounded sum, so nothing else need know. The finer sum waits in the
+runtime's entry for that address, and is believed only if it rounds to what the shadow holds. Each
+call of the derivative has entries of its own, which it hands down and frees when it returns.
 """
 
 from collections import defaultdict
+from functools import partial
 
 from revertase_passes.analysis.affine import AffineForms, Monomial
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.program import callees, defined_callee
+from revertase_passes.ir.attributes import without
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import (
     ACCUMULATE,
@@ -20,19 +21,30 @@ from revertase_passes.ir.intrinsics import (
     CARRIES,
     CARRIES_SIZE,
     accumulator,
+    clear,
     is_accumulation,
     is_carried,
 )
-from revertase_passes.ir.types import DOUBLE, FLOAT, I8, I64, Type
-from revertase_passes.ir.values import Block, Instruction, Module, Value, Variable, i64, zero
+from revertase_passes.ir.types import DOUBLE, FLOAT, I1, I32, I64, PTR, Type, array
+from revertase_passes.ir.values import (
+    Argument,
+    Block,
+    Function,
+    Instruction,
+    Module,
+    Value,
+    constant,
+    i64,
+    zero,
+)
+from revertase_passes.request import NO_SHADOW_MEMORY
 from revertase_passes.rules.expressions import widened
 from revertase_passes.utils.alias_tags import accessed_pointer
 from revertase_passes.utils.rewriter import rewrite
 
-_WINDOW = CARRIES_SIZE // 2  # bytes of shadow in which no two floats share an entry
-_SCATTER = 0x9E3779B0  # moves each window's entries, so that strides of a power of two do not meet
-_GOLDEN = 0x61C8864680B583EB  # spreads the numbers of calls over all keys
-_KEY_SHIFT = 12  # a key changes only a mantissa, so that a stale entry raises no overflow flag
+_ENTRY, _CLOSE = f"{CARRIES}_entry", f"{CARRIES}_close"
+_NO_LONGER_TRUE = {"memory", "nofree", "nosync"}
+_LAST = ("chunk", "chunks", "plan")  # parameters that a launch passes after all others
 
 
 def has_carried_sums(module: Module) -> bool:
@@ -58,25 +70,56 @@ def make_plain(module: Module, call: Instruction) -> None:
     call.callee = accumulator(module, call.operands[1].type, ACCUMULATE)
 
 
-def keep_carries(aliases: Aliases, *, is_serial: bool) -> None:
+def keep_carries(aliases: Aliases) -> None:
     """A sum that has moved out of its loop may need none after all."""
-    module, repeated = aliases.program.module, repeated_sums(aliases)
-    owners = {aliases.program.owner[each.block] for each in repeated}
-    is_alone = is_serial and len(owners) == 1 and all(repeated.values())
-    key = _new_key(module, Builder.before_terminator(owners.pop().entry)) if is_alone else None
+    program, repeated = aliases.program, repeated_sums(aliases)
+    module = program.module
+    stores = _hand_down(module, {program.owner[each.block] for each in repeated})
 
-    def carry(builder: Builder, each: Instruction) -> Value | None:
+    def carry(store: Value, builder: Builder, each: Instruction) -> Value | None:
         if each not in repeated:
             return None
         made = builder.block.instructions
         start = len(made)
-        store = add_carried(module, Builder(builder.block), *each.operands, key=key)
+        last = add_carried(module, Builder(builder.block), store, *each.operands)
         for access in (i for i in made[start:] if i.opcode in ("load", "store")):
             access.metadata = dict(each.metadata)
-        return store
+        return last
 
-    for function in aliases.program.functions:
-        rewrite(function, carry)
+    for function, store in stores.items():
+        rewrite(function, partial(carry, store))
+
+
+def _hand_down(module: Module, users: set[Function]) -> dict[Function, Value]:
+    """The call's carries, in `users` and in all that lead to them."""
+    stores: dict[Function, Value] = {}
+    for function in module.definitions():
+        if not users.isdisjoint(callees([function])):
+            function.attributes = without(function.attributes, _NO_LONGER_TRUE)
+            stores[function] = (
+                Argument(PTR, CARRIES) if function.linkage else _own(module, function)
+            )
+    for function, store in stores.items():
+        if isinstance(store, Argument):
+            position = len(function.arguments) - sum(a.name in _LAST for a in function.arguments)
+            function.arguments.insert(position, store)
+            for caller, given in stores.items():
+                for call in (each for each in caller.instructions() if each.callee is function):
+                    call.operands.insert(position, given)
+                    call.call = None
+    return stores
+
+
+def _own(module: Module, entry: Function) -> Value:
+    builder = Builder(entry.entry, 0)
+    store = builder.alloca(array(I64, CARRIES_SIZE // I64.size), "carries")
+    clear(module, builder, store, i64(CARRIES_SIZE))
+    close = module.declare(_CLOSE, I1, (PTR,), "nounwind")
+    for end in (block.terminator for block in entry.blocks if block.terminator.opcode == "ret"):
+        builder = Builder.before(end)
+        has_failed = builder.call(close, (store,))
+        end.operands = [builder.select(has_failed, constant(I32, NO_SHADOW_MEMORY), *end.operands)]
+    return store
 
 
 def repeated_sums(aliases: Aliases) -> dict[Instruction, list[Block]]:
@@ -129,20 +172,12 @@ def _moves_on(pointer: Value, nest: list[Loop], forms: AffineForms) -> bool:
 
 
 def add_carried(
-    module: Module, builder: Builder, address: Value, amount: Value, *, key: Value | None = None
+    module: Module, builder: Builder, store: Value, address: Value, amount: Value
 ) -> Value:
-    def keyed(number: Value) -> Value:
-        if key is None:
-            return number
-        bits = builder.binary("xor", builder.cast("bitcast", number, I64), key)
-        return builder.cast("bitcast", bits, DOUBLE)
-
-    entry, held = _entry(module, builder, address), builder.load(amount.type, address, align=1)
-    kept = keyed(builder.load(DOUBLE, entry))
+    entry = builder.call(module.declare(_ENTRY, PTR, (PTR, PTR), "nounwind"), (store, address))
+    held, kept = builder.load(amount.type, address, align=1), builder.load(DOUBLE, entry)
     is_current = builder.fcmp("oeq", builder.cast("fptrunc", kept, amount.type), held)
     if amount.type is FLOAT:
-        if key is not None:  # under another key, zero is a subnormal number, which is slow
-            is_current = builder.binary("and", is_current, builder.fcmp("one", held, zero(FLOAT)))
         before = builder.select(is_current, kept, builder.cast("fpext", held, DOUBLE))
         total: Value = builder.binary("fadd", before, widened(builder, amount))
     else:  # the entry is the sum as it was stored, and then its carry
@@ -154,26 +189,8 @@ def add_carried(
         total, carry = _two_sum(builder, rough, builder.binary("fadd", lost, carry))
         total = builder.select(builder.fcmp("ord", total, total), total, rough)  # it is infinite
         builder.store(carry, cell)
-    builder.store(keyed(total), entry)
+    builder.store(total, entry)
     return builder.store(builder.cast("fptrunc", total, amount.type), address, align=1)
-
-
-def _table(module: Module) -> Variable:
-    return module.variables.setdefault(CARRIES, Variable(CARRIES, I8, linkage="external"))
-
-
-def _new_key(module: Module, builder: Builder) -> Value:
-    """From the count of calls, which follows the last entry."""
-    operands = builder.offset(_table(module), i64(CARRIES_SIZE + 2 * DOUBLE.size)), i64(_GOLDEN)
-    count = Instruction("atomicrmw", I64, operands, predicate="add", suffix="monotonic")
-    return builder.binary("lshr", builder.emit(count), i64(_KEY_SHIFT))
-
-
-def _entry(module: Module, builder: Builder, address: Value) -> Value:
-    bits = builder.cast("ptrtoint", address, I64)
-    shift = builder.mul(builder.binary("udiv", bits, i64(_WINDOW)), i64(_SCATTER))
-    within = builder.binary("and", builder.add(bits, shift), i64(_WINDOW - FLOAT.size))
-    return builder.offset(_table(module), builder.add(within, within))
 
 
 def _two_sum(builder: Builder, a: Value, b: Value) -> tuple[Value, Value]:

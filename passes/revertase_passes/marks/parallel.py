@@ -69,7 +69,8 @@ class Sweep(IntEnum):
     SUMS = 4
     FOOTPRINTS = 5
     MERGE = 6  # null, or what adds a `float` of a copy to its shadow, given their addresses
-    KINDS = 7  # from here on, the words of `Kind` for each footprint
+    CARRIES = 7  # what that takes first
+    KINDS = 8  # from here on, the words of `Kind` for each footprint
 
 
 class Kind(IntEnum):

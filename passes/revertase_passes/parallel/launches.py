@@ -94,6 +94,7 @@ def _launch_reverse(module: Module, loop: ParallelLoop, reversal: Reversal) -> N
     plain, atomic = (
         _reverse_worker(module, loop, reversal, v) if v else zero(PTR) for v in versions
     )
+    carries = _positions(reversal.plain, intrinsics.CARRIES) if reversal.is_carried else []
     described: dict[Sweep, Value] = {
         Sweep.PLAIN: plain,
         Sweep.ATOMIC: atomic,
@@ -101,13 +102,14 @@ def _launch_reverse(module: Module, loop: ParallelLoop, reversal: Reversal) -> N
         Sweep.ROW: i64(_row_size(loop)),
         Sweep.SUMS: i64(len(reversal.outputs)),
         Sweep.FOOTPRINTS: i64(len(reversal.footprints)),
-        Sweep.MERGE: _carried_merge(module) if reversal.is_carried else zero(PTR),
+        Sweep.MERGE: _carried_merge(module) if carries else zero(PTR),
     }
     kinds = [i64(n) for f in reversal.footprints for n in (f.use, f.group, f.type.size)]
     launch = module.declare(marks.REVERSE, VOID, (PTR, PTR, PTR, PTR), "nounwind")
     for site in sites:
         builder, operands = Builder.before(site), site.operands[:-1]
         sums = _local(module, builder, array(DOUBLE, len(reversal.outputs)))
+        described[Sweep.CARRIES] = operands[carries[0]] if carries else zero(PTR)
         sweep = _packed(module, builder, [*described.values(), *kinds])
         record = operands[min(reversal.records)]
         builder.call(launch, (sweep, _packed(module, builder, operands), record, sums))
@@ -119,10 +121,10 @@ def _launch_reverse(module: Module, loop: ParallelLoop, reversal: Reversal) -> N
 
 def _carried_merge(module: Module) -> Function:
     """A loop that is launched many times would otherwise round the shadow after each launch."""
-    target, source = Argument(PTR, "target"), Argument(PTR, "source")
-    function = module.define("carried.merge", I32, (target, source))
+    store, target, source = (Argument(PTR, name) for name in ("carries", "target", "source"))
+    function = module.define("carried.merge", I32, (store, target, source))
     builder = Builder(function.add_block("entry"))
-    add_carried(module, builder, target, builder.load(FLOAT, source))
+    add_carried(module, builder, store, target, builder.load(FLOAT, source))
     builder.ret(zero(I32))
     return function
 

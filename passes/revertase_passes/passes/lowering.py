@@ -119,7 +119,7 @@ def _carries(unit: Unit) -> None:
     unit.forget()
     spare_first_touches(_aliases_of_derivative(unit))
     unit.forget()
-    keep_carries(_aliases_of_derivative(unit), is_serial=not bodies.bodies_of(unit.module))
+    keep_carries(_aliases_of_derivative(unit))
 
 
 @named("parallel-launches", "parallel-chunks", only_if=bodies.bodies_of)

@@ -111,7 +111,7 @@ def _shadow_closure(f: object, closure: UserValue, shadow: object) -> Any:
 
 
 def _survey(f: object, closure: UserValue) -> tuple[bool, bool]:
-    """Whether it holds floats by value, and code. It checks the functions in it that have no shadow."""
+    """Whether it holds floats by value, and code. It checks the functions that have no shadow."""
     has_floats = has_code = False
     parts = [closure]
     for part in parts:  # grows meanwhile

@@ -8,7 +8,7 @@ from numba.core.runtime import rtsys
 from revertase.host.aliases import Library, ParsedModule
 from revertase.host.disk.portable import PortableLibrary
 from revertase.host.patches import tuned_vectoriser
-from revertase.runtime.carries import install_carries
+from revertase.runtime.install import read_ir
 from revertase.runtime.tape.install import install_tape_runtime
 from revertase.target.context import Twin
 from revertase_passes import pipeline
@@ -43,11 +43,11 @@ def compile_module(
     """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
     if "@revertase_tape_" in text:
         install_tape_runtime()
-    if f"@{CARRIES}" in text:
-        install_carries()
     library = _DerivativeLibrary(name)
     library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
     library.add_llvm_module(_verified(text))
+    if f"@{CARRIES}_" in text:
+        library.add_llvm_module(_verified(read_ir("revertase.runtime", "carries.ll")))
     for callee in (*callees, rtsys.library):
         library.add_linking_library(callee)
     library.finalize()

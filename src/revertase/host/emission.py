@@ -7,6 +7,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.host.aliases import Builder, IRType, IRValue, NumbaType
+from revertase_passes.ir.intrinsics import ACCUMULATE
 
 Typed = tuple[NumbaType, IRValue]
 
@@ -31,6 +32,18 @@ def real_pointer(builder: Builder, element: IRValue, offset: int, name: str) -> 
     start = builder.gep(builder.bitcast(element, cgutils.voidptr_t), [cgutils.intp_t(offset)])
     real = ir.FloatType() if name == "float" else ir.DoubleType()
     return builder.bitcast(start, real.as_pointer())
+
+
+def add_to_shadow(builder: Builder, shadow: IRValue, amount: IRValue) -> None:
+    """A sum of `float`s is the passes' own accumulation, so that they can carry its rounding."""
+    if isinstance(amount.type, ir.LiteralStructType):  # a complex number
+        for i in range(2):
+            part = cgutils.gep_inbounds(builder, shadow, 0, i)
+            add_to_shadow(builder, part, builder.extract_value(amount, i))
+    elif isinstance(amount.type, ir.FloatType):
+        call_external(builder, f"{ACCUMULATE}f32", ir.VoidType(), shadow, amount)
+    else:
+        builder.store(builder.fadd(builder.load(shadow, align=1), amount), shadow, align=1)
 
 
 def add_numbers(

@@ -14,7 +14,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from numba.core import cgutils
 
-from revertase.derivatives.linalg.carried import add_product, add_to_shadow
+from revertase.derivatives.linalg.carried import add_product
 from revertase.derivatives.linalg.primitives import (
     BYTE,
     EXTERNALS,
@@ -32,7 +32,7 @@ from revertase.derivatives.rules.finite_marks import mark_in_place
 from revertase.derivatives.rules.providers import PROVIDERS, Provider
 from revertase.host.abi import FIRST_PARAMETER
 from revertase.host.aliases import Builder, IRModule, IRType, IRValue
-from revertase.host.emission import call_external
+from revertase.host.emission import add_to_shadow, call_external
 from revertase_passes.ir.intrinsics import TAPE_ALLOC
 from revertase_passes.request import OUT_OF_MEMORY, Mode, Request
 from revertase_passes.rules.finite import GIVEN, TAKEN
@@ -148,7 +148,7 @@ def _norm_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: _Ma
             seed = builder.load(dout)
             builder.store(kind.real(0), dout)
             with _slopes(builder, kind, n, x, dx, norm) as (slope, shadow):
-                add_to_shadow(builder, kind, shadow, builder.fmul(slope, seed))
+                add_to_shadow(builder, shadow, builder.fmul(slope, seed))
     builder.ret(STATUS(0))
 
 

@@ -8,35 +8,51 @@ from itertools import product as pairs_of
 from llvmlite import ir
 from numba.core import cgutils
 
-from revertase.derivatives.linalg.primitives import BIT, WORD, Kind, Product, call_primitive
+from revertase.derivatives.linalg.primitives import (
+    BIT,
+    POINTER,
+    STATUS,
+    WORD,
+    Kind,
+    Product,
+    call_primitive,
+)
 from revertase.host.aliases import Builder, IRValue
-from revertase.host.emission import call_external
-from revertase_passes.ir.intrinsics import ACCUMULATE, RULES_ARE_CARRIED
-
-
-def _is_single(kind: Kind) -> bool:
-    return isinstance(kind.real, ir.FloatType)
-
-
-def add_to_shadow(builder: Builder, kind: Kind, shadow: IRValue, amount: IRValue) -> None:
-    if _is_single(kind):
-        call_external(builder, f"{ACCUMULATE}f32", ir.VoidType(), shadow, amount)
-    else:
-        builder.store(builder.fadd(builder.load(shadow, align=1), amount), shadow, align=1)
+from revertase.host.emission import add_to_shadow, call_external
+from revertase_passes.ir.intrinsics import RULES_ARE_CARRIED
+from revertase_passes.request import NO_SHADOW_MEMORY
 
 
 def add_product(builder: Builder, kind: Kind, product: Product) -> None:
-    """A product of two matrices is left to BLAS, which is too much faster."""
-    if not _is_single(kind):
+    if not isinstance(kind.real, ir.FloatType):
         return call_primitive(builder, kind.product, *product)
     m, n, k = (builder.icmp_signed("==", each, WORD(1)) for each in product[:3])
     is_asked = call_external(builder, RULES_ARE_CARRIED, BIT, attributes=("readnone", "nounwind"))
-    is_carried = builder.and_(is_asked, builder.or_(builder.or_(m, n), k))
-    with builder.if_else(is_carried) as (by_element, by_blas):
-        with by_element:
-            _add_elements(builder, kind, product)
-        with by_blas:
+    with builder.if_else(is_asked) as (carried, plain):
+        with carried, builder.if_else(builder.or_(builder.or_(m, n), k)) as (has_vector, otherwise):
+            with has_vector:
+                _add_elements(builder, kind, product)
+            with otherwise:
+                _add_through_copy(builder, kind, product)
+        with plain:
             call_primitive(builder, kind.product, *product)
+
+
+def _add_through_copy(builder: Builder, kind: Kind, product: Product) -> None:
+    """A product of two matrices is left to BLAS, which is too much faster."""
+    count = builder.mul(product.m, product.n)
+    size = kind.bytes(builder, count)
+    handle = call_external(builder, "NRT_MemInfo_alloc", POINTER, size)
+    with cgutils.if_unlikely(builder, cgutils.is_null(builder, handle)):
+        builder.ret(STATUS(NO_SHADOW_MEMORY))
+    data = call_external(builder, "NRT_MemInfo_data_fast", POINTER, handle)
+    cgutils.memset(builder, data, size, 0)
+    terms = builder.bitcast(data, kind.data)
+    call_primitive(builder, kind.product, *product._replace(c=terms))
+    with cgutils.for_range(builder, kind.reals(builder, count)) as loop:
+        shadow, term = (builder.gep(each, [loop.index]) for each in (product.c, terms))
+        add_to_shadow(builder, shadow, builder.load(term))
+    call_external(builder, "NRT_decref", ir.VoidType(), handle)
 
 
 def _add_elements(builder: Builder, kind: Kind, product: Product) -> None:
@@ -57,4 +73,4 @@ def _add_elements(builder: Builder, kind: Kind, product: Product) -> None:
         target = at(c, (row, column), (m, n), cgutils.false_bit)
         for i, j in pairs_of(parts, parts):
             term = builder.fmul(builder.load(left[i], align=1), builder.load(right[j], align=1))
-            add_to_shadow(builder, kind, target[i ^ j], builder.fneg(term) if i & j else term)
+            add_to_shadow(builder, target[i ^ j], builder.fneg(term) if i & j else term)

@@ -9,7 +9,7 @@ from numba.np.arrayobj import load_item, store_item
 
 from revertase.host.aliases import Builder, IRValue, NumbaType, Proxy, TargetContext
 from revertase.host.array_checks import may_overlap, shapes_differ
-from revertase.host.emission import Typed, add_numbers
+from revertase.host.emission import Typed, add_to_shadow
 from revertase.host.structure import Part, leaves
 
 WORD = cgutils.intp_t
@@ -90,10 +90,9 @@ class Arrays:
             value = load_item(context, builder, source[0], out_of)
             value = context.cast(builder, value, source[0].dtype, element)
             if add:
-                value = add_numbers(
-                    builder, element, load_item(context, builder, target[0], into), value
-                )
-            store_item(context, builder, target[0], value, into)
+                add_to_shadow(builder, into, value)
+            else:
+                store_item(context, builder, target[0], value, into)
 
     def shapes_differ(self, first: Typed, second: Typed) -> IRValue:
         return shapes_differ(self.builder, self.fields(first), self.fields(second))

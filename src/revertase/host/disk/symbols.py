@@ -24,7 +24,6 @@ _PROVIDERS = {
     ),
     r"revertase_([sdcz](?:getrf|getrs|trmm|trsm))": "revertase.derivatives.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.derivatives.linalg.runtime:install_for",
-    r"revertase_carries": "revertase.runtime.carries:install_carries",
     r"revertase_parallel_\w+": "revertase.runtime.threads.install:install_thread_runtime",
     r"scipy\.special\.\w+": "revertase.host.scipy_exports:install",
     r"_ZGV\w+": "revertase.host.vector_math:load_vector_math",

@@ -40,8 +40,8 @@ _ATOMIC_COST, _LAUNCH_COST = 8, 8192
 _MOST_COPIED_BYTES = 2**30
 _LINE = 128  # bytes that keep the writes of two threads out of one cache line
 
-_PLAIN, _ATOMIC, _IS_SERIAL, _SUMS, _MERGE = map(
-    int, (Sweep.PLAIN, Sweep.ATOMIC, Sweep.IS_SERIAL, Sweep.SUMS, Sweep.MERGE)
+_PLAIN, _ATOMIC, _IS_SERIAL, _SUMS, _MERGE, _CARRIES = map(
+    int, (Sweep.PLAIN, Sweep.ATOMIC, Sweep.IS_SERIAL, Sweep.SUMS, Sweep.MERGE, Sweep.CARRIES)
 )
 _SHIFT, _IS_ATOMIC = map(int, Plan)
 _PLAN = len(Plan)
@@ -75,11 +75,13 @@ def _add(target: Jitted, source: Jitted, count: int) -> None:
 
 
 @compiled
-def _merge(add: int, target: int, source: int, count: int) -> None:
+def _merge(sweep: int, target: int, source: int, count: int) -> None:
     """As `_add` for the addresses of `float`s, by a function of the derivative's."""
     for index in range(count):
         if singles(source)[index] != 0:
-            call(add, target + 4 * index, source + 4 * index)
+            call(
+                words(sweep)[_MERGE], words(sweep)[_CARRIES], target + 4 * index, source + 4 * index
+            )
 
 
 @compiled
@@ -95,7 +97,7 @@ def _add_copies(job: int, footprint: int, first: int, end: int) -> None:
         if words(fields[_SWEEP])[KINDS + KIND * footprint + SIZE] == 8:
             _add(doubles(low), doubles(copy), (high >> 3) - (low >> 3))
         elif words(fields[_SWEEP])[_MERGE]:
-            _merge(words(fields[_SWEEP])[_MERGE], low, copy, (high >> 2) - (low >> 2))
+            _merge(fields[_SWEEP], low, copy, (high >> 2) - (low >> 2))
         else:
             _add(singles(low), singles(copy), (high >> 2) - (low >> 2))
 
