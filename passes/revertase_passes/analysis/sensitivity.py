@@ -30,7 +30,7 @@ _MOVES = {
     *("phi", "select", "freeze", "load", "store", "ret", "extractvalue", "insertvalue", "bitcast"),
     *("fpext", "fptrunc", "with_slope", "provisional_slope", "DEFINED", "COPY", "FILL"),
 }
-_POSITIVE = {"exp", "exp2", "exp10", "cosh", "erfc"}
+_POSITIVE = {"exp", "exp2", "exp10", "cosh", "erfc", "squared_sech"}
 _SUMS = {"fadd", "fma", "fmuladd", "ACCUMULATE"}
 _PRODUCTS = {"fmul", "scale", "product"}
 _QUOTIENTS = {"fdiv", "quotient"}

@@ -50,7 +50,8 @@ _REPORT = "revertase_report"
 _FAST_TANH = "tanh.approx.f32"
 # What an earlier derivative defines only so that NVVM can compile it, by the start of its name.
 _OURS = re.compile(
-    r"revertase_(scale|product|quotient|with_slope|refused|add_anywhere)_[fi]\d+_?(\w*)"
+    r"revertase_(scale|product|quotient|squared_sech|with_slope|refused|add_anywhere)"
+    r"_[fi]\d+_?(\w*)"
 )
 _SOME_FLOATS = ((0, "float"),)  # which bytes of scratch space are floats follows from the stores
 

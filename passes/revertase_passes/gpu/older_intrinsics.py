@@ -17,7 +17,7 @@ from revertase_passes.ir.values import (
 from revertase_passes.lowering.expand import expand_intrinsics
 
 _OURS = re.compile(r"revertase\.(\w+)\.(\w+)\.?(.*)", re.DOTALL)  # a kind, a type, and words
-_KEPT = (*intrinsics.GUARDED, *intrinsics.MARKERS)
+_KEPT = (*intrinsics.GUARDED, *intrinsics.MARKERS, intrinsics.SQUARED_SECH)
 _EXTREMES = {"smax": "sgt", "smin": "slt", "umax": "ugt", "umin": "ult"}
 
 

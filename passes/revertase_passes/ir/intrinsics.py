@@ -9,6 +9,7 @@ accumulations commute.
 | `scale(d, s)`                   | `d * s`, but 0 if `d` is 0                                   |
 | `product(a, b)`                 | `a * b`, but 0 if either is 0                                |
 | `quotient(d, b)`                | `d / b`, but 0 if `d` is 0 or `b` is infinite                |
+| `squared_sech(a, r)`            | `1 / cosh(a) ** 2`, given that `r` is `tanh(a)`              |
 | `accumulate(p, x)`              | `*p += x`                                                    |
 | `accumulate.carried(p, x)`      | the same, but rounding must not build up if it is repeated   |
 | `tape.alloc(tape, bytes)`       | fresh memory that lives until the tape closes, or null       |
@@ -41,6 +42,7 @@ from revertase_passes.ir.values import Function, Instruction, Module, Value, con
 
 PREFIX = "revertase."
 GUARDED = ("scale", "product", "quotient")
+SQUARED_SECH = "squared_sech"
 MARKERS = ("with_slope", "refused")
 REFUSED = "revertase.refused."
 SPECIAL = "scipy.special."  # not ours: starts the symbols that `rules/special.py` is for

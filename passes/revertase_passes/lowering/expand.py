@@ -6,6 +6,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.values import Instruction, Module, Value, constant, zero
 from revertase_passes.lowering.allocators import define_allocators
+from revertase_passes.lowering.tanh_slope import define_tanh_slopes
 from revertase_passes.rules.expressions import PRODUCT_FLAGS, SUM_FLAGS, Emitter, is_ordinary
 from revertase_passes.utils.rewriter import rewrite
 
@@ -14,6 +15,7 @@ def expand_intrinsics(module: Module) -> None:
     for function in module.definitions():
         rewrite(function, lambda builder, each: _expand(module, Builder(builder.block), each))
     define_allocators(module)
+    define_tanh_slopes(module)
 
 
 def _expand(module: Module, builder: Builder, call: Instruction) -> Value | None:

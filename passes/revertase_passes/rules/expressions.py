@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.intrinsics import GUARDED, PURE, guarded_function, mangle
+from revertase_passes.ir.intrinsics import GUARDED, PURE, SQUARED_SECH, guarded_function, mangle
 from revertase_passes.ir.types import DOUBLE, FLOAT, Type
 from revertase_passes.ir.values import (
     Function,
@@ -130,9 +130,9 @@ class Primal:
         return Primal(self.emitter, self.emitter.convert(self.value, type))
 
     def apply(self, name: str, *others: Primal | float) -> Primal:
-        """Call the libm function `name`, or a guarded intrinsic, on this and `others`."""
+        """Call the libm function `name`, or an intrinsic of ours, on this and `others`."""
         values = [self.value, *(self.like(other).value for other in others)]
-        if name in GUARDED:
+        if name in (*GUARDED, SQUARED_SECH):
             return Primal(self.emitter, self.emitter.guarded(name, *values))
         function = self.emitter.math_function(name, self.type, len(values))
         return Primal(self.emitter, self.emitter.builder.call(function, values))

@@ -5,6 +5,7 @@ No slope squares an operand where that could overflow although the function does
 
 import math
 
+from revertase_passes.ir.intrinsics import SQUARED_SECH
 from revertase_passes.ir.types import DOUBLE
 from revertase_passes.ir.values import Function, Instruction
 from revertase_passes.rules.arithmetic import INSTRUCTIONS
@@ -114,7 +115,7 @@ FUNCTIONS: dict[str, Rule] = {
     ),
     "sinh": singular(lambda d, r, a: d * a.apply("cosh")),
     "cosh": singular(lambda d, r, a: d * a.apply("sinh")),
-    "tanh": smooth(lambda d, r, a: d * ((1.0 - r) * (1.0 + r))),
+    "tanh": smooth(lambda d, r, a: d * a.apply(SQUARED_SECH, r)),
     "asinh": smooth(lambda d, r, a: d / a.apply("hypot", 1.0)),
     "acosh": singular(lambda d, r, a: d / ((a - 1.0).apply("sqrt") * (a + 1.0).apply("sqrt"))),
     "atanh": singular(lambda d, r, a: d / ((1.0 - a) * (1.0 + a))),
