@@ -58,10 +58,11 @@ def autodiff(
         shape, values = take_apart(mode, f, args)
     elif (
         type(f) is Duplicated
-        and type(f.val) is FunctionType
-        and (shortcut := SHORTCUTS.get(id(f.val.__code__)))
-        and (own := shortcut[0](f.val))
-        and (shadow := shortcut[0](f.dval))
+        and type(function := f.val) is FunctionType is type(f.dval)
+        and (code := function.__code__) is f.dval.__code__
+        and (shortcut := SHORTCUTS.get(id(code)))
+        and (own := shortcut[0](function))
+        and (shadow := shortcut[0](f.dval, False))  # only its data matters
         and not (args and type(args[0]) is type)  # the result's activity would have to go first
     ):
         shape, values = take_apart(mode, shortcut[1], args, own[1], shadow[1])

@@ -20,7 +20,7 @@ from revertase.host.generated_code import GeneratedCode
 from revertase.host.invalidation import Change, clear_on
 
 Resolved = tuple[Dispatcher, Any]  # a kernel, and the closure that it takes first, or None
-Reader = Callable[[Any], Resolved | None]
+Reader = Callable[..., Resolved | None]
 
 ROOT = "v0"
 
@@ -45,7 +45,7 @@ class ReaderSource(GeneratedCode):
 
     def require(self, condition: str, *values: object) -> None:
         """`condition` has a `{}` for each of `values`."""
-        self.add(f"if not ({condition.format(*map(self.constant, values))}): return")
+        self.add(f"if checks and not ({condition.format(*map(self.constant, values))}): return")
 
     def unpack(self, name: str, count: int) -> list[str]:
         """The reader gives None for a tuple of another length."""
@@ -56,12 +56,12 @@ class ReaderSource(GeneratedCode):
     def make_tuple(self, tuple_class: type, items: list[str]) -> str:
         return self.assign(f"new({self.constant(tuple_class)}, ({', '.join(items)},))")
 
-    def reader(self, kernel: Dispatcher, closure: str | None, checks: bool = True) -> Reader:
-        lines = [line for line in self._lines if checks or not line.startswith("if ")]
-        body = "\n        ".join([*lines, f"return {self.constant(kernel)}, {closure}"])
+    def reader(self, kernel: Dispatcher, closure: str | None) -> Reader:
+        """Without `checks`, the reader only fetches."""
+        body = "\n        ".join([*self._lines, f"return {self.constant(kernel)}, {closure}"])
         # What was there may be gone: an attribute, a global, or the contents of a cell.
         missing = "except (AttributeError, LookupError, TypeError, ValueError): return"
-        text = f"def read({ROOT}):\n    try:\n        {body}\n    {missing}"
+        text = f"def read({ROOT}, checks=True):\n    try:\n        {body}\n    {missing}"
         exec(compile(text, "<revertase reader>", "exec"), self._globals)
         read: Reader = self._globals.pop("read")
         return read

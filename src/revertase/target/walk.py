@@ -104,7 +104,7 @@ def walk(
         return lambda f: (f, None), (f, None)
     read = walker.source.reader(found.constant, found.name)
     if is_retry:  # an attribute may be a new object each time
-        return read, walker.source.reader(found.constant, found.name, checks=False)(f)  # type: ignore[return-value]
+        return read, read(f, False)  # type: ignore[return-value]
     resolved = read(f)  # None if a rule was renewed meanwhile, or another thread changed a value
     return (read, resolved) if resolved else walk(f, live, borrowed, is_retry=True)
 
