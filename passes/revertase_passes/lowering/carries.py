@@ -117,8 +117,8 @@ def _own(module: Module, entry: Function) -> Value:
     close = module.declare(_CLOSE, I1, (PTR,), "nounwind")
     for end in (block.terminator for block in entry.blocks if block.terminator.opcode == "ret"):
         builder = Builder.before(end)
-        has_failed = builder.call(close, (store,))
-        end.operands = [builder.select(has_failed, constant(I32, NO_SHADOW_MEMORY), *end.operands)]
+        has_failed, (status,) = builder.call(close, (store,)), end.operands
+        end.operands = [builder.select(has_failed, constant(I32, NO_SHADOW_MEMORY), status)]
     return store
 
 
