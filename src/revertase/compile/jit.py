@@ -8,6 +8,7 @@ from numba.core.runtime import rtsys
 from revertase.host.aliases import Library, ParsedModule
 from revertase.host.disk.portable import PortableLibrary
 from revertase.host.patches import tuned_vectoriser
+from revertase.host.processor import optimising_codegen
 from revertase.runtime.install import read_ir
 from revertase.runtime.tape.install import install_tape_runtime
 from revertase.target.context import Twin
@@ -20,7 +21,7 @@ class _DerivativeLibrary(PortableLibrary):
     packs_lanes = False
 
     def optimise(self) -> None:
-        manager, builder = self._codegen._module_pass_manager(slp_vectorize=self.packs_lanes)
+        manager, builder = optimising_codegen()._module_pass_manager(slp_vectorize=self.packs_lanes)
         with tuned_vectoriser(packs_lanes=self.packs_lanes):
             manager.run(self._final_module, builder)
         if touched := pipeline.after_optimiser(str(self._final_module)):
