@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import math
 import random
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from execution import Compiled, examples, verified_text
 from filecheck import check
 
+from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.nests.conditions import TRUE
 from revertase_passes.analysis.nests.iterations import Nests, Sharing
 from revertase_passes.ir.builder import Builder
@@ -54,9 +56,9 @@ class RandomNest:
     An expression is a list of (factor, names), and stands for the sum of their products.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, style=None):
         self.random, self.numbers = random.Random(seed), itertools.count()
-        self.style = self.random.choice(["item", "column", "scratch", "scratch", "shadow"])
+        self.style = style or self.random.choice(["item", "column", "scratch", "scratch", "shadow"])
         self.body = self._block([], 2, 4)
         self.lines, self.label = [], "entry"
         self._emit_loop("i", [(1, ["n"])], self.body)
@@ -80,7 +82,8 @@ class RandomNest:
             return "loop", name, trips, self._block([*counters, name])
         if draw > 0.92:
             sides = [(1, [choice(["i", "a", *counters])]), (-1, choice([[], ["b"]]))]
-            return "if", choice(["sgt", "eq", "ne", "sle"]), sides, self._block(counters, 1, 1)
+            arms = self._block(counters, 1, 1), self._block(counters, 0, 1)
+            return "if", choice(["sgt", "eq", "ne", "sle"]), sides, arms
         used = [each for each in counters if self.random.random() < 0.85]
         scales = [choice([[], [], [], ["b"]]), choice([["a"], ["b"], []]), ["a", "b"]]
         index = [(1, [each, *scale]) for each, scale in zip(used[::-1], scales, strict=False)]
@@ -133,10 +136,11 @@ class RandomNest:
                 self._emit_loop(first, second, inner)
             elif kind == "if":
                 test = self._value(f"icmp {first} i64 {self._sum(second)}, 0")
-                self.lines.append(f"br i1 {test}, label {test}.then, label {test}.done")
-                self._start(f"{test[1:]}.then")
-                self._emit(inner)
-                self.lines.append(f"br label {test}.done")
+                self.lines.append(f"br i1 {test}, label {test}.then, label {test}.else")
+                for label, arm in zip(("then", "else"), inner, strict=True):
+                    self._start(f"{test[1:]}.{label}")
+                    self._emit(arm)
+                    self.lines.append(f"br label {test}.done")
                 self._start(f"{test[1:]}.done")
             else:
                 self._emit_access(kind, self._sum(first), wraps=second)
@@ -158,29 +162,31 @@ class RandomNest:
         else:
             self.lines.append(f"store double {float(kind == 'write')}, ptr {at}")
 
-    def trace(self, body, names):
-        """(kind, element) for each access that `body` makes."""
+    def trace(self, body, names, within):
+        """(kind, element, loops) for each access. `loops` has a token for each one's iteration."""
 
         def value(expression):
-            return sum(k * int(np.prod([names[n] for n in each])) for k, each in expression)
+            return sum(k * math.prod(map(names.get, each)) for k, each in expression)
 
         for kind, first, second, inner in body:
             if kind == "loop":
                 for counter in range(value(second)):
-                    yield from self.trace(inner, {**names, first: counter})
+                    yield from self.trace(
+                        inner, {**names, first: counter}, {**within, first: object()}
+                    )
             elif kind == "if":
                 number = value(second)
-                if {"sgt": number > 0, "sle": number <= 0, "eq": not number, "ne": number}[first]:
-                    yield from self.trace(inner, names)
+                outcomes = {"sgt": number > 0, "sle": number <= 0, "eq": not number, "ne": number}
+                yield from self.trace(inner[not outcomes[first]], names, within)
             else:
                 at = value(first) + names["a"] * (second and value(first) < 0)
                 for offset in range(names["a"] if kind == "fill" else 1):
-                    yield "clear" if kind == "fill" else kind, at + offset
+                    yield "clear" if kind == "fill" else kind, at + offset, within
 
 
 def assert_true_of(sharing, traces, extent):
-    touched = [{at for _, at in trace} for trace in traces]
-    changed = [{at for kind, at in trace if kind != "read"} for trace in traces]
+    touched = [{at for _, at, _ in trace} for trace in traces]
+    changed = [{at for kind, at, _ in trace if kind != "read"} for trace in traces]
     if sharing is Sharing.PER_ITEM:
         for i, j in itertools.permutations(range(len(traces)), 2):
             assert changed[i].isdisjoint(touched[j])
@@ -188,7 +194,7 @@ def assert_true_of(sharing, traces, extent):
     for trace, places in zip(traces, touched, strict=True):
         assert places <= extent
         last = {}
-        for kind, at in trace:
+        for kind, at, _ in trace:
             if sharing is Sharing.SCRATCH and kind in ("read", "add"):
                 assert at in last
             if kind != "read":
@@ -220,7 +226,7 @@ def checked_verdicts(seed):
         run(middle, results.ctypes.data, n, a, b)
         if results[1]:
             first = (results[2] - middle) // 8
-            traces = [list(nest.trace(nest.body, {"i": i, "a": a, "b": b})) for i in range(n)]
+            traces = [list(nest.trace(nest.body, {"i": i, "a": a, "b": b}, {})) for i in range(n)]
             assert_true_of(use.sharing, traces, set(range(first, first + results[3] // 8)))
             yield use.sharing
 
@@ -231,3 +237,48 @@ def checked_verdicts(seed):
 def test_random_nests_do_as_their_verdicts_say(seeds):
     seen = {each for seed in seeds for each in checked_verdicts(seed)}
     assert seen == {Sharing.PER_ITEM, Sharing.SCRATCH, Sharing.CLEARED}
+
+
+def checked_local_verdicts(seed):
+    """What is said of a local array in each loop at any depth, if a run stays inside the array."""
+    nest = RandomNest(seed, "scratch")
+    size = nest.random.choice([["a"], ["a", "b"], ["b"]])
+    allocation = f"%size = mul nuw i64 %{size[0]}, {'%b' if size[1:] else 1}\n"
+    text = nest.text.replace("ptr %x, ptr %out", "ptr %out")
+    unit, nests = analysed(
+        text.replace("entry:", f"entry:\n{allocation}%x = alloca double, i64 %size")
+    )
+    arrays = [each for each in unit.aliases.objects if each.origin is Origin.STACK]
+    verdicts = {
+        loop.header.name.removesuffix(".loop"): (
+            nests.is_scratch(loop, x),
+            nests.is_read_after(loop, x),
+        )
+        for x in arrays
+        for loop in nests.forest.loops
+    }
+    for a, b in itertools.product(range(4), range(5)):
+        names = {"n": 3, "a": a, "b": b}
+        trace = list(nest.trace([("loop", "i", [(3, [])], nest.body)], names, {}))
+        if not all(0 <= at < math.prod(map(names.get, size)) for _, at, _ in trace):
+            continue
+        writers = {}
+        for kind, at, loops in trace:
+            if kind != "read":
+                writers[at] = loops
+                continue
+            for name, (is_scratch, is_read_after) in verdicts.items():
+                if name in loops and is_scratch:
+                    assert writers.get(at, {}).get(name) is loops[name]
+                    yield "scratch"
+                elif name not in loops and not is_read_after:
+                    assert name not in writers.get(at, {})
+                    yield "not read after"
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)], ids=str
+)
+def test_a_local_array_is_scratch_only_if_every_trace_agrees(seeds):
+    seen = {each for seed in seeds for each in checked_local_verdicts(seed)}
+    assert seen == {"scratch", "not read after"}
