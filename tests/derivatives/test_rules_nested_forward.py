@@ -50,6 +50,15 @@ def test_a_rule_may_apply_its_function_to_tangents_too():
     assert rv.jvp(slope, (X, V), (V, X)) == (44, 16 + 120)
 
 
+def test_tangents_pass_through_the_function_and_an_inactive_one():
+    double = njit(lambda u: 2 * u)
+    rv.define_jvp(double, lambda p, d: (double(p[0]), times(double(d[0]), 3.0)))
+    kernel = njit(lambda x: double(x[0]) * x[1])
+    slope = njit(lambda x, v: rv.jvp(kernel, (x,), (v,))[1])  # 6 v[0] x[1] + 2 x[0] v[1]
+    assert rv.jvp(slope, (X, V), (0 * V, X)) == (42, 120)
+    assert np.array_equal(rv.grad(slope, argnums=1)(X, V), (30, 6))
+
+
 def test_a_rule_that_mutates():
     @njit
     def square(u):

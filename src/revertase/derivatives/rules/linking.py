@@ -126,7 +126,10 @@ def _transpose(
             _see_through(module, site, outer, faults, is_forward)
         is_inside = any(each.rule is site.rule for each in outer)
         if is_forward:
-            if is_inside or not _rule_may_stop_tangents(site):
+            if not _rule_may_stop_tangents(site):
+                continue
+            if is_inside:  # its rule would run again, and stop the tangents of the next order
+                _see_through(module, site, outer, faults, is_forward)
                 continue
         elif site.rule.jvp is None or site.rule.vjp is not None:
             continue
@@ -169,8 +172,9 @@ def _see_through(
     faults: dict[Site, RuleError],
     is_forward: bool,
 ) -> None:
-    """Define an inactive function for a transposed rule, or refuse it the tangents."""
-    program = None if site in outer else transparency.own_code(site)
+    """Define a function by its own code for a transposed rule, or refuse it the tangents."""
+    is_recursive = outer.count(site) > (not site.rule.is_inactive)  # the first is its rule
+    program = None if is_recursive else transparency.own_code(site)
     if program is None:
         double = transparency.double_of(site)
         module.get_function(site.symbol).name = double.symbol

@@ -21,7 +21,7 @@ from revertase.target.extraction import Program
 from revertase_passes.marks.views import IS_VARIED
 
 LOST = (
-    "a `define_jvp` rule passes tangents through `{}`, which is inactive and cannot be read, so "
+    "a `define_jvp` rule passes tangents through `{}`, whose code cannot be read, so "
     "the rule cannot be transposed or differentiated.\n  Fix: add a `define_vjp` rule, and use "
     "reverse mode for the innermost derivative. [rule-mode]"
 )
