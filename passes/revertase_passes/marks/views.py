@@ -11,7 +11,8 @@ its source's shadow. The front end emits each `Form`, and the `views` pass picks
 There is a `data` for each such array, and a `link` for each thing that it may share memory with:
 `%count` scalars of `TYPE`, from `%data[%first]` on, are those at `%source`. The count may be 0.
 
-The same pass answers `i1 @revertase.view.is_varied.TYPE(x)`, of a float or of what `x` points to.
+The same pass answers `i1 @revertase.view.is_varied.TYPE(x)`, of a float or of what `x` points to,
+and `i1 @revertase.view.is_written(i32 %form)`, of the results of that call.
 """
 
 from enum import IntEnum, IntFlag
@@ -20,7 +21,7 @@ from revertase_passes.ir.values import Module
 
 PREFIX = "revertase.view."
 FORM, DATA, LINK = (PREFIX + name for name in ("form", "data", "link"))
-IS_VARIED = f"{PREFIX}is_varied."
+IS_VARIED, IS_WRITTEN = f"{PREFIX}is_varied.", f"{PREFIX}is_written"
 
 
 class Form(IntEnum):

@@ -27,6 +27,7 @@ def choose_forms(varied: Varied) -> None:
     program, request = varied.program, varied.program.request
     aliases = CopyAliases(program, request.parameters, request.regions)
     chosen: dict[Value, Form] = {}
+    written: set[Value] = set()
     for sharing in [Sharing(aliases, family) for family in families(aliases, varied)]:
         family = sharing.family
         traits = [_traits(link.form) for link in family.links]
@@ -34,16 +35,19 @@ def choose_forms(varied: Varied) -> None:
         is_cheap = all(Traits.IS_VIEW | Traits.IS_CHEAP in each for each in traits)
         if is_cheap and (can_view or _stop_loads(aliases, family)):
             form = Form.VIEW
-        elif not sharing.is_visible():
+        elif not (is_visible := sharing.is_visible()) and not sharing.lendings:
             form = Form.COPY
         elif can_view:
             form = Form.VIEW
         else:
             mirrors = Mirrors(aliases, sharing)
             can_mirror = mirrors.are_possible() and not any(Traits.NO_MIRROR in t for t in traits)
-            form = Form.MIRROR if can_mirror else Form.REFUSED
+            form = Form.MIRROR if can_mirror else Form.REFUSED if is_visible else Form.COPY
             if can_mirror:
                 mirrors.insert()
+        written.update(
+            e.form for e in family.links for hit in sharing.writes.values() if e.result in hit
+        )
         chosen.update((link.form, form) for link in family.links)
     for function in program.module.definitions():
         calls = [each for each in function.instructions() if each.calls(marks.PREFIX)]
@@ -53,6 +57,8 @@ def choose_forms(varied: Varied) -> None:
                 replacements[call] = constant(I32, chosen.get(call, Form.COPY))
             elif call.calls(marks.IS_VARIED):
                 replacements[call] = constant(I1, bool(varied.data_in(call.operands)))
+            elif call.calls(marks.IS_WRITTEN):
+                replacements[call] = constant(I1, call.operands[0] in written)
             elif call.calls(marks.DATA):
                 is_view = chosen.get(call.operands[0]) is Form.VIEW
                 replacements[call] = call.operands[2 if is_view else 1]

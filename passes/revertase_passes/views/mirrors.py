@@ -12,7 +12,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import location_of_copy
-from revertase_passes.ir.types import I64, PTR, VOID, Type
+from revertase_passes.ir.types import I64, PTR, VOID, Type, integer
 from revertase_passes.ir.values import Argument, Function, Instruction, Value, i64, zero
 from revertase_passes.marks.views import Carries
 from revertase_passes.request import Role
@@ -54,7 +54,14 @@ class Mirrors:
             builder.metadata = location_of_copy(write)
             for extent in filter(None, list(self._extents(write))):
                 size = builder.mul(builder.cast("zext", extent.items, I64), i64(extent.size))
-                self._spread(builder, extent.address, size)
+                self._spread(builder, extent.address, size, {*self._aliases.places(extent.address)})
+        for call in self._sharing.lendings:
+            builder = Builder.after(call)
+            builder.metadata = location_of_copy(call)
+            for link in (each for each in self._links if Carries.TO_SOURCE in each.carries):
+                copy, length = (builder.load(e.element, e) for e in self._slots[link][:3:2])
+                size = builder.mul(length, i64(link.call.operands[-1].type.size))
+                self._spread(builder, copy, size, {link.result}, if_changed=True)
         for block in self._function.blocks:
             for slots in self._slots.values() if block.terminator.opcode == "ret" else ():
                 end = Builder.before_terminator(block)
@@ -111,9 +118,15 @@ class Mirrors:
         name = next(retainers) if role is Role.RETAIN else self._program.calls.releaser()
         builder.call(self._module.declare(name or "", VOID, (PTR,)), (handle,))
 
-    def _spread(self, builder: Builder, address: Value, size: Value) -> None:
+    def _spread(
+        self,
+        builder: Builder,
+        address: Value,
+        size: Value,
+        written: set[Object],
+        if_changed: bool = False,
+    ) -> None:
         """Along every path of links from the memory that was written."""
-        written: set[Object] = set(self._aliases.places(address))
         pending: list[tuple[Value, Value, set[Object], set[Link]]] = [
             (address, size, written, set())
         ]
@@ -121,14 +134,24 @@ class Mirrors:
             for link in (each for each in self._links if each not in used):
                 sources = set(link.sources)
                 if link.result in objects:
-                    repeated = self._repeat(builder, link, Carries.TO_SOURCE, address, size)
+                    repeated = self._repeat(
+                        builder, link, Carries.TO_SOURCE, address, size, if_changed
+                    )
                     pending.append((*repeated, sources, used | {link}))
                 if not objects.isdisjoint(sources):
-                    repeated = self._repeat(builder, link, Carries.TO_RESULT, address, size)
+                    repeated = self._repeat(
+                        builder, link, Carries.TO_RESULT, address, size, if_changed
+                    )
                     pending.append((*repeated, {link.result}, used | {link}))
 
     def _repeat(
-        self, builder: Builder, link: Link, direction: Carries, address: Value, size: Value
+        self,
+        builder: Builder,
+        link: Link,
+        direction: Carries,
+        address: Value,
+        size: Value,
+        if_changed: bool,
     ) -> tuple[Value, Value]:
         """Copy the part of a write that lies in one end of a link. Returns where it went."""
         scalar = link.call.operands[-1].type
@@ -142,10 +165,11 @@ class Mirrors:
         count = builder.select(builder.icmp("slt", first, last), builder.sub(last, first), i64(0))
         to, out_of = (builder.element(scalar, each, first) for each in (target, origin))
         is_stopped = scalar.is_float and direction not in link.carries
-        builder.call(self._copier(scalar, is_stopped), (to, out_of, count))
+        builder.call(self._copier(scalar, is_stopped, if_changed), (to, out_of, count))
         return to, builder.mul(count, i64(scalar.size))
 
-    def _copier(self, scalar: Type, is_stopped: bool) -> Function:
+    def _copier(self, scalar: Type, is_stopped: bool, if_changed: bool) -> Function:
+        """With `if_changed`, an element that has the right bits already keeps its derivative."""
         to, out_of, count = arguments = Argument(PTR), Argument(PTR), Argument(I64)
         function = self._module.define("mirror", VOID, arguments, "alwaysinline")
         entry, loop, end = (Builder(function.add_block(each)) for each in ("entry", "loop", "end"))
@@ -155,10 +179,20 @@ class Mirrors:
         if is_stopped:
             with_slope = intrinsics.guarded_function(self._module, "with_slope", scalar)
             value = loop.call(with_slope, (value, zero(scalar)))
-        loop.store(value, loop.element(scalar, to, index))
+        first, address = loop.block, loop.element(scalar, to, index)
+        if if_changed:
+            old = loop.load(scalar, address)
+            bits = (loop.cast("bitcast", each, integer(8 * scalar.size)) for each in (old, value))
+            store, onward = (Builder(function.add_block(each)) for each in ("store", "onward"))
+            loop.branch(loop.icmp("ne", *bits), store.block, onward.block)
+            store.store(value, address)
+            store.jump(onward.block)
+            loop = onward
+        else:
+            loop.store(value, address)
         following = loop.add(index, i64(1))
         index.add_incoming(following, loop.block)
-        loop.branch(loop.icmp("slt", following, count), loop.block, end.block)
+        loop.branch(loop.icmp("slt", following, count), first, end.block)
         end.ret()
         return function
 

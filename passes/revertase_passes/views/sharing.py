@@ -7,6 +7,7 @@ from functools import cached_property
 
 from revertase_passes.activity.varied import Varied
 from revertase_passes.analysis.aliases import Aliases, Object, Origin, reachable
+from revertase_passes.analysis.callbacks import is_callback
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.analysis.spans import START
@@ -83,6 +84,21 @@ class Sharing:
         """Those that may follow a link, with the objects that each may write."""
         return {w: self._writes[w] for link in self.family.links for w in self._writes_after(link)}
 
+    @cached_property
+    def lendings(self) -> list[Instruction]:
+        """The calls that may hand a copy to foreign code, whose source is read afterwards."""
+        results = {link.result for link in self.family.links}
+
+        def lends(call: Instruction) -> bool:
+            places = (each for operand in call.operands for each in self._aliases.places(operand))
+            return is_callback(call, self._program) and not results.isdisjoint(reachable(places))
+
+        calls = [each for each in self._program.live if each.callee and lends(each)]
+        lenders = self._program.with_callers(map(self._function, calls))
+        calls += (each for function in lenders for each in self._program.callers[function])
+        calls = [c for c in calls if any(self._follows(e.call, c) for e in self.family.links)]
+        return [c for c in calls if self._is_read_after(c, self.family.objects - results)]
+
     def is_visible(self) -> bool:
         """Whether one object may be written, and another of the same memory read afterwards."""
         sources = {each for link in self.family.links for each in link.sources}
@@ -124,7 +140,7 @@ class Sharing:
         return self.family.objects.intersection(each for one in places for each in one)
 
     def _written_pointers(self, write: Instruction) -> Iterator[Value]:
-        """Foreign code is not counted: it must be handed a copy of active data."""
+        """Foreign code is not counted: see `lendings`."""
         if self._program.calls.kind(write) is not Call.UNKNOWN:
             yield from self._program.calls.written_operands(write)
 

@@ -9,6 +9,7 @@ from revertase.derivatives.rules.adaptors import owned_copy
 from revertase.derivatives.rules.effects import undeclared_write, writes_of
 from revertase.derivatives.rules.emitter import Emitter, new_module, site_parameters
 from revertase.derivatives.rules.raising import as_own
+from revertase.derivatives.rules.results import note_if_held
 from revertase.derivatives.rules.rule import Site, is_plain
 from revertase.host.aliases import IRValue
 from revertase.host.emission import Typed
@@ -39,6 +40,7 @@ def body_of(site: Site) -> str:
         for leaf, array, copy in zip(watched, arrays, copies, strict=True):
             differs = _differs(emitter, array, copy)
             emitter.raise_if(differs, undeclared_write(site, leaf))
+        note_if_held(emitter, site, result)
         emitter.give(site.return_type, result)
         emitter.finish()
     return str(library._final_module)

@@ -9,9 +9,10 @@ from numba.core import cgutils
 
 from revertase.derivatives.rules.arrays import WORD, Arrays, arrays_in, fresh_type
 from revertase.derivatives.rules.effects import Sharing, scalar_of
+from revertase.derivatives.rules.foreign import foreign_in_body
 from revertase.derivatives.rules.rule import Site
 from revertase.errors import RuleError
-from revertase.host.aliases import IRValue, Proxy
+from revertase.host.aliases import Builder, IRValue, Proxy
 from revertase.host.array_checks import address_range, any_of, reach
 from revertase.host.emission import Typed, call_external
 from revertase.host.structure import Part, has_floats
@@ -22,6 +23,53 @@ from revertase_passes.marks.views import Carries, Form, Traits
 _INTEGER, _POINTER = cgutils.int32_t, cgutils.voidptr_t
 _COUNT, _TYPE = 0, 1  # the first words of a Python object
 _BASE = 6  # the word of a NumPy array that names the object whose memory it views
+
+
+def note_if_held(arrays: Arrays, site: Site, result: IRValue) -> None:
+    """For a site's body. Its rule gets a copy, so only this knows what Python holds."""
+    builder = arrays.builder
+    for leaf in arrays_in(site.return_type) if _may_be_held(site) else ():
+        parent = arrays.fields((leaf.type, arrays.get(result, leaf))).parent
+        with (
+            builder.if_then(cgutils.is_not_null(builder, parent)),
+            builder.if_then(_is_held_by_python(builder, parent, is_sure=True)),
+        ):
+            builder.store(WORD(1), _was_held(builder, site))
+
+
+def _may_be_held(site: Site) -> bool:
+    return not site.rule.is_inactive and foreign_in_body(site).asks_python
+
+
+def _was_held(builder: Builder, site: Site) -> IRValue:
+    """A flag that is never cleared, since threads share it."""
+    name, module = f"held.{site.symbol}", builder.module
+    if name not in module.globals:
+        flag = ir.GlobalVariable(module, WORD, name)
+        flag.linkage, flag.initializer = "linkonce", WORD(0)
+    return module.globals[name]
+
+
+def _is_held_by_python(builder: Builder, array: IRValue, *, is_sure: bool = False) -> IRValue:
+    """Whether anything else leads to a NumPy array, or to the one whose memory it views.
+
+    Unless `is_sure`, that of another library's object counts too.
+    """
+    owner = cgutils.alloca_once_value(builder, array)
+
+    def word(python_object: IRValue, index: int) -> IRValue:
+        words = builder.bitcast(python_object, WORD.as_pointer())
+        return builder.load(builder.gep(words, [WORD(index)]))
+
+    base = builder.inttoptr(word(array, _BASE), array.type)
+    with builder.if_then(cgutils.is_not_null(builder, base)):
+        is_array = builder.icmp_signed("==", word(base, _TYPE), word(array, _TYPE))
+        builder.store(builder.select(is_array, base, array), owner)
+    both = array, builder.load(owner)
+    shared = [builder.icmp_signed(">", word(each, _COUNT), WORD(1)) for each in both]
+    if not is_sure:
+        shared.append(cgutils.is_not_null(builder, word(both[1], _BASE)))
+    return any_of(builder, shared)
 
 
 class Result(Arrays):
@@ -58,6 +106,11 @@ class Result(Arrays):
         for link in links:
             self._mark(f"{marks.LINK}.{link[-1].type}", ir.VoidType(), self._form, *link)
         self._refuse_if(builder.and_(self._is(Form.REFUSED), self._may_share(run_again)))
+        if _may_be_held(site):
+            with builder.if_then(self._mark(marks.IS_WRITTEN, cgutils.bool_t, self._form)):
+                self._refuse_if(
+                    cgutils.is_not_null(builder, builder.load(_was_held(builder, site)))
+                )
         if run_again:
             with builder.if_then(builder.not_(self._is(Form.COPY))):
                 self.context.nrt.decref(builder, site.return_type, own)
@@ -107,26 +160,10 @@ class Result(Arrays):
         is_held = cgutils.alloca_once_value(builder, cgutils.is_null(builder, array.meminfo))
         if self._site.rule.is_inactive:  # what a rule returns, it may also have saved
             with builder.if_then(cgutils.is_not_null(builder, array.parent)):
-                builder.store(self._is_held_by_python(array.parent), is_held)
+                builder.store(_is_held_by_python(builder, array.parent), is_held)
         array.nitems = builder.select(builder.load(is_held), array.nitems, WORD(0))
         array.shape = builder.select(builder.load(is_held), array.shape, array.shape.type(None))
         return array
-
-    def _is_held_by_python(self, array: IRValue) -> IRValue:
-        """Whether anything else leads to a NumPy array, or to the one whose memory it views."""
-        builder, owner = self.builder, cgutils.alloca_once_value(self.builder, array)
-
-        def word(python_object: IRValue, index: int) -> IRValue:
-            words = builder.bitcast(python_object, WORD.as_pointer())
-            return builder.load(builder.gep(words, [WORD(index)]))
-
-        base = builder.inttoptr(word(array, _BASE), array.type)
-        with builder.if_then(cgutils.is_not_null(builder, base)):
-            is_array = builder.icmp_signed("==", word(base, _TYPE), word(array, _TYPE))
-            builder.store(builder.select(is_array, base, array), owner)
-        both = array, builder.load(owner)
-        shared = [builder.icmp_signed(">", word(each, _COUNT), WORD(1)) for each in both]
-        return any_of(builder, [*shared, cgutils.is_not_null(builder, word(both[1], _BASE))])
 
     def _containers(self, sharing: Sharing) -> list[IRValue]:
         """The pointers that lead into them, so that the passes see a write to any item."""
