@@ -14,6 +14,7 @@ from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Module
 from revertase_passes.ir.verifier import verify_module
 from revertase_passes.lowering.prefetch import may_prefetch
+from revertase_passes.lowering.vector_math import has_vector_calls
 from revertase_passes.notes import Remark
 from revertase_passes.passes import CONDITIONS, PASSES, PREREQUISITES
 from revertase_passes.prepare.overflow import checked_lines, has_hashes
@@ -50,7 +51,7 @@ class Order(NamedTuple):
 
 
 def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = False) -> Order:
-    """Every pass for `request`, in order. Only `prefetch` comes later, in `after_optimiser`."""
+    """Every pass for `request`, in order. `after_optimiser` has the few that come later."""
     is_reverse, checks = request.mode is not Mode.FORWARD, request.check_finite
 
     def when(condition: bool, *names: str) -> list[str]:
@@ -120,10 +121,11 @@ def differentiate(
 
 def after_optimiser(ir: str) -> str | None:
     """The last touches to a derivative that LLVM has optimised, or None if it needs none."""
-    if not may_prefetch(ir):
+    names = [*["prefetch"] * may_prefetch(ir), *["unify-math"] * has_vector_calls(ir)]
+    if not names:
         return None
     unit = Unit(ir, None)
-    run_on(unit, ["prefetch"], None)
+    run_on(unit, names, None)
     return unit.ir
 
 
