@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import functools
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
-import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from revertase.errors import ActivityError, NotDifferentiableError
-from revertase.functional.codegen.arrays import differ
+from revertase.bridges.reruns import rerun_check
+from revertase.errors import ActivityError
 from revertase.functional.codegen.writer import Names, Writer
 from revertase.functional.source import Source, tuple_of
 from revertase.functional.specialisation.effects import Effects
@@ -51,7 +49,7 @@ class Pure:
         self.function.__qualname__ = name
         self.compiled: Any = numba.njit(self.function, nogil=nogil)
         self.float_inputs, self.float_outputs = _floats(inputs), _floats(outputs)
-        self._nogil = nogil
+        self._nogil, self._is_anchored = nogil, False
         self._derived: dict[tuple[Any, ...], Pure] = {}
         self._splits: dict[Positions, Callable[..., Any]] = {}
 
@@ -90,24 +88,30 @@ class Pure:
 
     @functools.cached_property
     def check_repeatable(self) -> Callable[..., None]:
-        """Takes the kernel's inputs, and raises if two runs on them differ.
+        """Takes the inputs, and raises if a run on them is not like the others."""
+        return rerun_check(self.compiled, len(self.inputs), len(self.outputs), self._effects)
 
-        Nothing else shows whether foreign code keeps state. It reseeds a kernel that draws.
+    @property
+    def reads_outside(self) -> bool:
+        """Whether its results may rest on something that can change before a derivative runs."""
+        return self._effects.calls_c or self._effects.reads_in_place
+
+    @functools.cached_property
+    def anchored(self) -> Pure:
+        """The same function, which also takes the `float_outputs` of an earlier run.
+
+        Its derivatives raise if it no longer gives those.
         """
-        source, runs = Source("check_repeatable", len(self.inputs)), []
-        for _ in range(2):
-            for seed in (np.random.seed, random.seed) if self._effects.draws else ():
-                source.add(source.call(seed, "0"))
-            runs.append(source.assign(source.call(self.compiled, *source.parameters)))
-        error = NotDifferentiableError(
-            f"`{self.name}` calls foreign code, and gives another result each time it runs, so "
-            "its derivative would not be that of its value.\n  Fix: get those values outside the "
-            "kernel, and pass them as an argument. [random-replay]"
+        count, floats, effects = len(self.inputs), self.float_outputs, self._effects
+        source = Source("anchored", count + len(floats))
+        source.add(f"return {source.call(self.compiled, *source.parameters[:count])}")
+        inputs = [*self.inputs, *(self.outputs[i] for i in floats)]
+        pure = Pure(source, self.name, inputs, self.outputs, self._nogil, effects)
+        pure.check_repeatable = rerun_check(
+            self.compiled, count, len(self.outputs), effects, floats
         )
-        for i in range(len(self.outputs)):
-            source.raise_if(source.call(differ, *(f"{run}[{i}]" for run in runs)), error)
-        checker: Callable[..., None] = numba.njit(source.function())
-        return checker
+        pure._is_anchored = True
+        return pure
 
     def _derive(self, make: Callable[..., Pure], active: Positions, with_value: bool) -> Pure:
         key = make.__name__, active, with_value
@@ -187,17 +191,12 @@ class Pure:
         name = f"{how}({self.name})"
         inputs, origin = [*self.inputs, *extra], self._origin
         pure = Pure(source, name, inputs, [*outputs.values()], self._nogil, self._effects, origin)
-        if self._effects.calls_c and not (
-            with_value and self is origin
-        ):  # the value is another run's
+        has_own_value = with_value and self is origin
+        if origin._is_anchored or (self._effects.calls_c and not has_own_value):
             checked = Source(how, len(source.parameters))
-            result = checked.assign(
-                checked.call(register_jitable(pure.function), *checked.parameters)
-            )
-            checked.add(
-                checked.call(origin.check_repeatable, *checked.parameters[: len(origin.inputs)])
-            )
-            checked.add(f"return {result}")
+            given = checked.parameters
+            checked.add(checked.call(origin.check_repeatable, *given[: len(origin.inputs)]))
+            checked.add(f"return {checked.call(register_jitable(pure.function), *given)}")
             pure.function = checked.function()
         return pure
 

@@ -54,6 +54,11 @@ class Call:
         count = len(self.pure.inputs)
         return [*operands[:count], *extra, *operands[count:]]
 
+    def anchored(self) -> Call:
+        """See `Pure.anchored`."""
+        identity = f"anchored {self.identity}"
+        return replace(self, pure=self.pure.anchored, identity=identity, derivation=None)
+
     def tangent(self, active: Positions) -> Call:
         how = Derivation(self, active, is_adjoint=False, with_value=False)
         return self._derived(self.pure.tangent(active), self.float_results, how)

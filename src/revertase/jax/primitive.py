@@ -80,6 +80,9 @@ def _jvp(operands: Sequence[JaxValue], tangents: Sequence[JaxValue], *, call: Ca
         values, found = _by_gradient(call, operands, active, given)
     else:
         values = _bind(call, *operands)
+        if call.pure.reads_outside and not call.linear_operands:  # a pullback may run much later
+            earlier = [jax.lax.stop_gradient(values[i]) for i in floats]
+            call, operands = call.anchored(), call.extended(operands, earlier)
         found = _tangents(call, operands, active, tangents) if active and floats else []
     known = dict(zip(floats, found, strict=False))
     zeros = [ad.Zero(jax.typeof(value).to_tangent_aval()) for value in values]

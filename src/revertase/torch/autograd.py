@@ -121,17 +121,18 @@ def _remember(
 ) -> None:
     ctx.step = step = task.step
     ctx.shapes = [output.shape for output in outputs]
-    saved = (*inputs[:-1], outputs[-1]) if step.gives_state else inputs
+    floats = step.pure.float_outputs
+    earlier = [outputs[i].detach().clone() for i in floats] if step.is_anchored else []
+    saved = (*inputs[:-1], *earlier, outputs[-1]) if step.gives_state else (*inputs, *earlier)
     ctx.save_for_backward(*saved, *also)
     ctx.save_for_forward(*saved)
     ctx.set_materialize_grads(False)  # an input with no tangent is a constant
-    floats = step.pure.float_outputs
     ctx.mark_non_differentiable(*(each for i, each in enumerate(outputs) if i not in floats))
 
 
 def _saved(ctx: Context) -> tuple[Tensors, Tensors]:
-    """The inputs, and the generators' state if there is one."""
-    saved, count = ctx.saved_tensors, len(ctx.step.pure.inputs)
+    """The inputs of the step's `base`, and the generators' state if there is one."""
+    saved, count = ctx.saved_tensors, len(ctx.step.base.inputs)
     return saved[:count], saved[count : count + ctx.step.draws]
 
 

@@ -41,6 +41,8 @@ class Step:
         self.is_foreign = self.is_first and (effects.asks_python or effects.calls_c)
         self.has_effects = self.is_foreign or (self.is_first and (self.draws or effects.prints))
         self.wants_tape = tape or self.has_effects or (self.is_first and effects.reads_in_place)
+        self.is_anchored = self.is_first and pure.reads_outside
+        self.base = pure.anchored if self.is_anchored else pure  # what its derivatives are of
         self.key = f"{pure.name}:{uuid.uuid4().hex}"  # no stored graph may reach another kernel
         self.dtypes = [TORCH_DTYPES[dtype_of(each)] for each in pure.outputs]
         self.ranks = [ndim_of(each) for each in pure.outputs]
@@ -53,10 +55,10 @@ class Step:
         return self.is_first and self.draws
 
     def tangent(self, active: Positions) -> Step:
-        return self._derive(self.pure.tangent(active), active)
+        return self._derive(self.base.tangent(active), active)
 
     def adjoint(self, active: Positions) -> Step:
-        return self._derive(self.pure.adjoint(active), active)
+        return self._derive(self.base.adjoint(active), active)
 
     def _derive(self, pure: Pure, active: Positions) -> Step:
         if pure not in self._derived:
@@ -101,8 +103,7 @@ class Task:
         is_doubted = step.is_foreign or step.gives_state
         if is_doubted and torch._C._current_graph_task_id() != -1:  # a checkpoint's second run
             if step.is_foreign:
-                with replaying(save_state()):  # it reseeds a kernel that draws
-                    step.pure.check_repeatable(*values)
+                step.pure.check_repeatable(*values)
             if step.draws and step.form.effects.seeds:
                 _check_seeded(step.pure, values)
         return values, (torch.from_numpy(save_state()),) if step.gives_state else ()
