@@ -124,6 +124,11 @@ class Container:
         count = self.count if count is None else count
         return [self._column(s.offset, s.dtype, count) for s in self.layout.floats]
 
+    def integers(self) -> list[Array]:
+        return [
+            self._column(s.offset, numpy_dtype(s.type), self.count) for s in self.layout.integers
+        ]
+
     def items_as(self, numba_type: NumbaType) -> Array:
         return self._column(0, numpy_dtype(numba_type), self.count)
 

@@ -28,6 +28,7 @@ from revertase.host.structure import (
     reachable_types,
 )
 
+_MAY_BE_INTEGERS = types.Integer | types.Boolean | types.Record
 _FLOATS = {"float": types.float32, "double": types.float64}
 
 
@@ -62,6 +63,7 @@ class Layout:
     size: int  # of an item; a dictionary's begins with a hash and a key
     start: int  # the offset of a reflected list's first item
     floats: tuple[Slot, ...]  # real ones, held by value
+    integers: tuple[Slot, ...]  # with booleans, and records, which may hold some
     arrays: tuple[Slot, ...]
     containers: tuple[Slot, ...]
     strings: tuple[Slot, ...]
@@ -113,6 +115,7 @@ def layout_of(numba_type: NumbaType) -> Layout:
         size,
         start,
         floats=tuple(s for s in slots if isinstance(s.type, types.Float)),
+        integers=tuple(s for s in slots if isinstance(s.type, _MAY_BE_INTEGERS)),
         arrays=tuple(s for s in slots if _is_array(s.type)),
         containers=tuple(s for s in slots if family_of(s.type)),
         strings=tuple(s for s in slots if isinstance(s.type, types.UnicodeType)),
@@ -206,6 +209,7 @@ def _leaves(roots: list[Slot], inline: bool) -> list[Slot]:
                 Slot(f"{slot.suffix}[byte {at}]", slot.offset + at, _FLOATS[name], slot.flags)
                 for at, name in (floats_in(numba_type) if inline else ())
             ]
+            found += [slot] * inline
             continue
         is_whole = (
             _is_array(numba_type)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from revertase.arguments.carried_integers import without_integers
 from revertase.arguments.leaves import SCALAR, all_real_views, map_leaves
 from revertase.errors import ActivityError
 from revertase.functional.codegen.writer import Names, Writer
@@ -42,7 +43,7 @@ def write_gradient(typed: TypedTransform, writer: Writer) -> None:
     else:
         source.add(f"entries = {writer.autodiff(Mode.Reverse, kernel, primals, shadows)}")
         returned = "{}"
-    adjoints = writer.adjoints(shadows)
+    adjoints = _without_integers(writer, source, writer.adjoints(shadows))
     source.add(f"return {returned.format(by_argnums(typed, source, adjoints))}")
 
 
@@ -82,12 +83,26 @@ def write_tangent(typed: TypedTransform, writer: Writer) -> None:
 
 def write_pullback(typed: TypedTransform, writer: Writer) -> None:
     def pick(pull: Source, adjoints: Names) -> str:
+        adjoints = _without_integers(writer, pull, adjoints)
         return tuple_of(
             _structured(typed, pull, adjoints, i) if i in typed.operands.wanted else "None"
             for i in range(typed.transform.is_bound, len(typed.operands.types))
         )
 
     writer.split(typed.kernel, pick)
+
+
+def _without_integers(writer: Writer, source: Source, adjoints: Names) -> Names:
+    """Compiled code shadows no container, and its new records start as zeros throughout."""
+
+    def is_mixed(numba_type: NumbaType) -> bool:
+        return has_floats(numba_type) and any(
+            holds_integers(each, types.Integer | types.Boolean | types.Record)
+            for each in reachable_types(numba_type)
+        )
+
+    mixed = [key for key in adjoints if writer.is_interpreted and is_mixed(writer.parts[key].type)]
+    return {**adjoints, **{key: source.call(without_integers, adjoints[key]) for key in mixed}}
 
 
 def by_argnums(typed: TypedTransform, source: Source, names: Names) -> str:
