@@ -19,9 +19,18 @@ from revertase.host.abi import (
     ARRAY_DATA,
     ARRAY_PARENT,
     ARRAY_SHAPE,
+    DICT_ENTRIES,
+    DICT_ENTRY_OFFSET,
+    DICT_INDEX,
+    DICT_KEY_SIZE,
+    DICT_LEFT,
+    DICT_SLOTS,
+    DICT_VALUE_SIZE,
     HANDLE_DATA,
     HANDLE_DESTRUCTOR,
     LIST_HEADER,
+    LIST_ITEMS,
+    LIST_METHODS,
     WORD,
 )
 from revertase.host.aliases import NumbaType, UserValue
@@ -31,9 +40,6 @@ from revertase.host.structure import numpy_dtype
 from revertase.memory import Array
 from revertase.runtime.containers.install import install_container_runtime
 
-# Byte offsets in Numba's C structures, which `runtime/containers/runtime.ll` spells out.
-_LIST_METHODS, _LIST_ITEMS = 32, 48
-_SLOTS, _LEFT, _ENTRIES, _KEY_SIZE, _VALUE_SIZE, _ENTRY_OFFSET, _INDEX = 0, 8, 16, 24, 32, 48, 96
 _HOLE = -1
 
 _HELPERS = _helperlib.c_helpers  # type: ignore[attr-defined]
@@ -64,15 +70,15 @@ class Container:
             return read(read(self.handle + HANDLE_DATA))
         if family is Family.LIST:
             return read(self._structure)
-        return read(self._table + _ENTRIES) if family is Family.DICT else 1
+        return read(self._table + DICT_ENTRIES) if family is Family.DICT else 1
 
     @property
     def start(self) -> int:
         family = self.layout.family
         if family is Family.LIST:
-            return read(self._structure + _LIST_ITEMS)
+            return read(self._structure + LIST_ITEMS)
         if family is Family.DICT:
-            return self._table + _INDEX + read(self._table + _ENTRY_OFFSET)
+            return self._table + DICT_INDEX + read(self._table + DICT_ENTRY_OFFSET)
         return read(self.handle + HANDLE_DATA) + self.layout.start
 
     @property
@@ -88,7 +94,7 @@ class Container:
         """Changes whenever a dictionary gains or loses a key."""
         if self.layout.family is not Family.DICT:
             return ()
-        return read(self._structure), self._table, read(self._table + _LEFT)
+        return read(self._structure), self._table, read(self._table + DICT_LEFT)
 
     @property
     def _room(self) -> int:
@@ -215,13 +221,15 @@ class Container:
             _new_list(ctypes.byref(made), self.layout.size, self.count)
             structure = _checked(made.value)
             write(structure, self.count)
-            ctypes.memmove(structure + _LIST_METHODS, self._structure + _LIST_METHODS, 2 * WORD)
+            ctypes.memmove(structure + LIST_METHODS, self._structure + LIST_METHODS, 2 * WORD)
             return structure
         table = self._table
-        room = 2 * read(table + _SLOTS) // 3  # which gives a table of the same size
-        _new_dict(ctypes.byref(made), room, read(table + _KEY_SIZE), read(table + _VALUE_SIZE))
+        room = 2 * read(table + DICT_SLOTS) // 3  # which gives a table of the same size
+        _new_dict(
+            ctypes.byref(made), room, read(table + DICT_KEY_SIZE), read(table + DICT_VALUE_SIZE)
+        )
         structure = _checked(made.value)
-        assert read(read(structure + WORD) + _SLOTS) == read(table + _SLOTS)
+        assert read(read(structure + WORD) + DICT_SLOTS) == read(table + DICT_SLOTS)
         write(structure, read(self._structure))
         ctypes.memmove(read(structure + WORD), table, self.start - table)
         return structure

@@ -18,6 +18,7 @@ ARRAY_PARENT_FIELD, ARRAY_COUNT_FIELD, ARRAY_DATA_FIELD, ARRAY_SHAPE_FIELD = 1, 
 ARRAY_PARENT = ARRAY_PARENT_FIELD * WORD
 ARRAY_DATA = ARRAY_DATA_FIELD * WORD
 ARRAY_SHAPE = ARRAY_SHAPE_FIELD * WORD
+ARRAY_ALIGNMENT = 32  # of the data that Numba allocates
 
 # A string is (data, length, kind, is_ascii, hash, handle, parent); two of those share a word.
 STRING_HANDLE_FIELD = 5
@@ -30,6 +31,10 @@ CONTAINER_WORDS = 2  # the most that a container's value has
 REFLECTED_PARENT_FIELD = 1  # the Python object of a reflected list or set
 LIST_HEADER = 17  # a reflected list's length, room and dirty flag
 LIST_STRUCTURE_SIZE = 7 * WORD  # a typed list's, in C
+# Offsets in Numba's C structures, which `runtime/containers/runtime.ll` spells out.
+LIST_METHODS, LIST_ITEMS = 32, 48
+DICT_SLOTS, DICT_LEFT, DICT_ENTRIES, DICT_KEY_SIZE, DICT_VALUE_SIZE = 0, 8, 16, 24, 32
+DICT_ENTRY_OFFSET, DICT_INDEX = 48, 96
 
 # The functions that give the calling thread's random generators.
 GENERATORS = tuple(f"numba_get_{name}_random_state" for name in ("np", "py", "internal"))

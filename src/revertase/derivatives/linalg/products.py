@@ -13,6 +13,7 @@ from revertase.derivatives.linalg.primitives import BIT, BYTE, WORD, Action, Kin
 from revertase.derivatives.linalg.ties import is_operand, private_overload
 from revertase.errors import NotDifferentiableError
 from revertase.host.aliases import IRValue, Jitted, NumbaType
+from revertase.host.array_checks import address_range, ranges_meet
 from revertase.memory import Array
 from revertase.runtime.intrinsics import Call, Implementation, emitted
 
@@ -113,12 +114,8 @@ def _contiguous(call: Call) -> IRValue:
 @emitted(lambda first, second: types.boolean(first, second))
 def _overlap(call: Call) -> IRValue:
     """Whether two contiguous arrays overlap."""
-    builder, one, other, meet = call.builder, call.array(0), call.array(1), cgutils.true_bit
-    for lower, upper in ((one, other), (other, one)):
-        end = builder.gep(lower.data, [lower.nitems])
-        meet = builder.and_(meet, builder.icmp_unsigned("<", upper.data, end))
-        meet = builder.and_(meet, cgutils.is_not_null(builder, lower.nitems))
-    return meet
+    ranges = (address_range(call.builder, call.array(i), "C") for i in range(2))
+    return ranges_meet(call.builder, *ranges)
 
 
 @emitted(lambda a, b, out: (a.dtype if out == types.none else types.none)(a, b, out))

@@ -7,13 +7,13 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import load_item, store_item
 
+from revertase.host.abi import ARRAY_ALIGNMENT
 from revertase.host.aliases import Builder, IRValue, NumbaType, Proxy, TargetContext
 from revertase.host.array_checks import may_overlap, shapes_differ
 from revertase.host.emission import Typed, add_to_shadow
 from revertase.host.structure import Part, leaves
 
 WORD = cgutils.intp_t
-_ALIGNMENT = 32
 
 
 def fresh_type(numba_type: NumbaType) -> NumbaType:
@@ -51,7 +51,7 @@ class Arrays:
             range(numba_type.ndim) if numba_type.layout == "F" else reversed(range(numba_type.ndim))
         ):
             strides[axis], size = size, builder.mul(size, shape[axis])
-        meminfo = context.nrt.meminfo_alloc_aligned(builder, size, _ALIGNMENT)
+        meminfo = context.nrt.meminfo_alloc_aligned(builder, size, ARRAY_ALIGNMENT)
         array = context.make_array(numba_type)(context, builder)
         data = builder.bitcast(context.nrt.meminfo_data(builder, meminfo), array.data.type)
         context.populate_array(

@@ -12,6 +12,7 @@ from revertase.derivatives.rules.effects import Sharing, scalar_of
 from revertase.derivatives.rules.foreign import foreign_in_body
 from revertase.derivatives.rules.rule import Site
 from revertase.errors import RuleError
+from revertase.host.abi import ARRAY_ALIGNMENT
 from revertase.host.aliases import Builder, IRValue, Proxy
 from revertase.host.array_checks import address_range, any_of, reach
 from revertase.host.emission import Typed, call_external
@@ -196,7 +197,9 @@ class Result(Arrays):
     def _with_strides_of(self, like: Typed) -> IRValue:
         builder, nrt, array = self.builder, self.context.nrt, self.fields(like)
         below, above = reach(builder, array)
-        array.meminfo = nrt.meminfo_alloc_aligned(builder, builder.sub(above, below), 32)
+        array.meminfo = nrt.meminfo_alloc_aligned(
+            builder, builder.sub(above, below), ARRAY_ALIGNMENT
+        )
         start = nrt.meminfo_data(builder, array.meminfo)
         array.data = self._moved(start, like[0], builder.neg(below), array.data.type)
         array.parent = array.parent.type(None)

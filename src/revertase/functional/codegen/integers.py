@@ -4,15 +4,15 @@ One that is taken as a float may be too large, and one that is not may have a ta
 such a call is diverted to the converted route. In compiled code it is refused.
 """
 
-import re
 from collections.abc import Iterator
+from functools import reduce
 
 from numba import types
 
 from revertase.call.screening import Integers
 from revertase.errors import ActivityError
-from revertase.functional.source import Source, item, parts_of
-from revertase.functional.specialisation.operands import holds_integers
+from revertase.functional.source import Source, parts_of
+from revertase.functional.specialisation.operands import Value, holds_integers
 from revertase.functional.specialisation.typed_transform import TypedTransform
 from revertase.host.aliases import NumbaType, UserValue
 from revertase.host.large_integers import is_rounded, may_be_large, refuse_rounded, rounding_error
@@ -21,9 +21,10 @@ from revertase.runtime.intrinsics import emitted
 
 
 def write_checks(typed: TypedTransform, source: Source, is_interpreted: bool) -> None:
-    for name, given in _promoted(typed):
-        source.add(source.call(_checker(name, is_interpreted), given))
-    for part, given, tangent in _with_tangents(typed):
+    for name, value in _promoted(typed):
+        source.add(source.call(_checker(name, is_interpreted), value.expression))
+    for part, *values in _with_tangents(typed):
+        given, tangent = (each.expression for each in values)
         # `make_zero` carries integers along as they are.
         if isinstance(part.type, types.Array):
             asks = f"{tangent}.ctypes.data != {given}.ctypes.data and {tangent}.any()"
@@ -37,36 +38,33 @@ def to_screen(typed: TypedTransform) -> Integers:
     if typed.transform.keeps_integers:
         return Integers()
     return Integers(
-        tuple(_path(given) for _, given in _promoted(typed)),
+        tuple(given.path for _, given in _promoted(typed)),
         tuple(
-            (_path(given), _path(tangent))
+            (given.path, tangent.path)
             for part, given, tangent in _with_tangents(typed)
             if part.path and isinstance(part.type, types.Integer)
         ),
     )
 
 
-def _path(expression: str) -> tuple[int, ...]:
-    """A parameter's position, and the indices into it."""
-    return tuple(map(int, re.findall(r"\d+", expression)))
-
-
-def _promoted(typed: TypedTransform) -> Iterator[tuple[str, str]]:
-    for key, part in typed.operands.promoted().items():
+def _promoted(typed: TypedTransform) -> Iterator[tuple[str, Value]]:
+    for (position, path), part in typed.operands.promoted().items():
         if may_be_large(part.type):
-            yield part.name, typed.operands.expression(key)
+            yield part.name, reduce(Value.item, path, typed.operands.given[position])
 
 
-def _with_tangents(typed: TypedTransform) -> Iterator[tuple[Part, str, str]]:
-    """Each integer or array of them that has a tangent of its form, and both expressions."""
+def _with_tangents(typed: TypedTransform) -> Iterator[tuple[Part, Value, Value]]:
+    """Each integer or array of them that has a tangent of its form, and both values."""
     operands = typed.operands
     for position, tangent in typed.tangents.items():
         given = {part.path: part.type for part in parts_of(tangent.type)}
-        for key, part in operands.parts([position]).items():
+        for part in operands.parts([position]).values():
             form = types.Array if isinstance(part.type, types.Array) else types.Number
             is_alike = isinstance(part.type, form) and isinstance(given.get(part.path), form)
             if is_alike and holds_integers(part.type):
-                yield part, operands.expression(key), item(tangent.expression, part.path)
+                roots = operands.given[position], tangent
+                own, its_tangent = (reduce(Value.item, part.path, root) for root in roots)
+                yield part, own, its_tangent
 
 
 def _checker(name: str, is_interpreted: bool) -> object:

@@ -28,6 +28,10 @@ class Value:
 
     expression: str
     type: NumbaType
+    path: tuple[int, ...] = ()  # its parameter's position, and the indices into that
+
+    def item(self, index: int) -> "Value":
+        return Value(item(self.expression, [index]), self.type[index], (*self.path, index))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from numba.core import errors
 from revertase.annotations import Const
 from revertase.arguments.binding import Call
 from revertase.errors import ActivityError
-from revertase.functional.source import item, parts_of
+from revertase.functional.source import parts_of
 from revertase.functional.specialisation.behaviour import Behaviour, Key, behaviour_of, has_strided
 from revertase.functional.specialisation.effects import Effects, effects_of
 from revertase.functional.specialisation.fields import holds_fields, refuse_walks_over_keys
@@ -68,7 +68,7 @@ def match_arguments(
         wanted = wanted or tuple(i for i in own if _may_have_derivative(values[i].type, transform))
     else:
         if transform.is_bound:
-            values[0] = Value(item(values[0].expression, [0]), values[0].type[0])
+            values[0] = values[0].item(0)
         if operation is Operation.HVP:
             if passed < 2 + transform.is_bound:
                 raise no_vector(transform)
@@ -138,7 +138,7 @@ def _values(transform: Transform, parameter_types: Sequence[NumbaType]) -> tuple
     for i, (parameter, numba_type) in enumerate(
         zip(transform.parameters(), parameter_types, strict=True)
     ):
-        whole = Value(f"p{i}", plain_type(numba_type))
+        whole = Value(f"p{i}", plain_type(numba_type), (i,))
         values += _items(whole) if parameter.kind is parameter.VAR_POSITIONAL else [whole]
         is_empty = parameter.kind is parameter.VAR_POSITIONAL and not len(numba_type)
         if not isinstance(numba_type, types.Omitted) and not is_empty:
@@ -147,7 +147,7 @@ def _values(transform: Transform, parameter_types: Sequence[NumbaType]) -> tuple
 
 
 def _items(value: Value) -> list[Value]:
-    return [Value(item(value.expression, [i]), each) for i, each in enumerate(value.type.types)]
+    return [value.item(i) for i in range(len(value.type.types))]
 
 
 def _primals_and_tangents(
