@@ -34,6 +34,7 @@ from revertase.target import extraction
 from revertase_passes import passes
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
+from revertase_passes.request import OVERFLOWED
 
 GLOBALS = {
     **{name: getattr(math, name) for name in FUNCTIONS},
@@ -154,6 +155,8 @@ class Direct(Public):
                     arguments.append(_address(shadow))
         run = ctypes.CFUNCTYPE(ctypes.c_int32, *map(type, arguments))(version.address)
         status = run(*arguments)
+        if status == OVERFLOWED:
+            raise rv.NotDifferentiableError("[int-overflow]")
         assert status == 0, f"{mode} returned status {status}"
         return result[0] if mode.returns_primal else None, results[:, 0]
 

@@ -182,9 +182,11 @@ class Mirrors:
         first, address = loop.block, loop.element(scalar, to, index)
         if if_changed:
             old = loop.load(scalar, address)
-            bits = (loop.cast("bitcast", each, integer(8 * scalar.size)) for each in (old, value))
+            was, now = (
+                loop.cast("bitcast", each, integer(8 * scalar.size)) for each in (old, value)
+            )
             store, onward = (Builder(function.add_block(each)) for each in ("store", "onward"))
-            loop.branch(loop.icmp("ne", *bits), store.block, onward.block)
+            loop.branch(loop.icmp("ne", was, now), store.block, onward.block)
             store.store(value, address)
             store.jump(onward.block)
             loop = onward
