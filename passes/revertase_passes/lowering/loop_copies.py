@@ -1,9 +1,9 @@
-"""Loop versions: a loop of one block gets a second, and what the two leave behind is joined."""
+"""Loop versions: an innermost loop gets a second, and what the two leave behind is joined."""
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.values import Block, Value
 from revertase_passes.lowering.inner_loops import InnerLoop
-from revertase_passes.utils.cfg_edits import add_loop_property, retarget, split_edge
+from revertase_passes.utils.cfg_edits import add_loop_property, split_edge
 
 _FALLBACK = "revertase.fallback"
 _SMALL = (
@@ -19,28 +19,30 @@ class LoopCopy:
     """
 
     def __init__(self, inner: InnerLoop, name: str) -> None:
-        function, original = inner.function, inner.body
+        function, loop = inner.function, inner.loop
         self._module = inner.aliases.program.module
-        self.body = function.add_block(f"{original.name}.{name}")
+        blocks = {each: function.add_block(f"{each.name}.{name}") for each in loop.own_blocks}
+        self.body, self._latch = blocks[inner.body], blocks[loop.latch]
         self.values: dict[Value, Value] = {}
-        Builder(self.body).repeat(original.instructions, self.values)
+        for original, block in blocks.items():
+            Builder(block).repeat(original.instructions, self.values)
         self.start, self.finish = inner.preheader, function.add_block(f"{name}.done")
         self.join = inner.exit
-        for copy in self.body.instructions:
+        targets = {**blocks, self.join: self.finish}
+        for copy in (each for block in blocks.values() for each in block.instructions):
             copy.map_inputs(lambda value, _: self.values.get(value, value))  # a phi reads ahead
-            retarget(copy, original, self.body)
-            retarget(copy, self.join, self.finish)
-        inner.preheader = split_edge(function, self.start, original)
-        inner.exit = split_edge(function, original, self.join)
+            copy.targets = [targets.get(each, each) for each in copy.targets]
+        inner.preheader = split_edge(function, self.start, inner.body)
+        inner.exit = split_edge(function, loop.latch, self.join)
         self.start.instructions.pop()
-        for each in filter(inner.users_outside, original.instructions):
+        for each in filter(inner.users_outside, list(loop.own_instructions())):
             inner.leave_through(each, self.join, (self.values[each], self.finish))
 
     def keep_small(self) -> None:
         """Mark the copy as one that seldom runs."""
-        self.body.terminator.metadata[_FALLBACK] = self._module.add_metadata("!{}")
+        self._latch.terminator.metadata[_FALLBACK] = self._module.add_metadata("!{}")
         for hint in _SMALL:
-            add_loop_property(self._module, [self.body.terminator], hint)
+            add_loop_property(self._module, [self._latch.terminator], hint)
 
 
 def fall_back_unless(inner: InnerLoop, condition: Value, name: str) -> None:

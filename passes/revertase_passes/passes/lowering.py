@@ -17,6 +17,7 @@ from revertase_passes.lowering.prefetch import prefetch_tape
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.recursion import fail_when_exhausted, grow_stacks, has_stack_checks
 from revertase_passes.lowering.tape_sites import name_sites
+from revertase_passes.lowering.unit_strides import may_stretch, version_strides
 from revertase_passes.lowering.vector_math import invert_marks, offer_vector_math
 from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
 from revertase_passes.parallel import bodies
@@ -94,7 +95,14 @@ def _zero_adjoints(unit: Unit) -> None:
         unit.forget()
 
 
-@named("accumulations")
+@named("unit-strides")
+def _unit_strides(unit: Unit) -> None:
+    """Lowering: give a loop that may broadcast an extent of 1 a version with constant strides."""
+    if may_stretch(unit.module) and version_strides(_aliases_of_derivative(unit)):
+        unit.forget()
+
+
+@named("accumulations", "unit-strides")
 def _accumulations(unit: Unit) -> None:
     """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
     aliases = _aliases_of_derivative(unit)

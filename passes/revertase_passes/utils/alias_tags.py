@@ -1,6 +1,7 @@
 """Tell LLVM what alias analysis found, as type-based alias metadata: one "type" per class.
 
 The tags hold within one call of the entry only, so a tagged entry must never be inlined.
+The front end's questions of whether two arrays may share memory are answered too.
 """
 
 from collections.abc import Container
@@ -9,7 +10,9 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Function, Instruction, Value, globals_in, int_of
+from revertase_passes.ir.types import I1
+from revertase_passes.ir.values import Function, Instruction, Value, constant, globals_in, int_of
+from revertase_passes.marks.overlaps import MAY_SHARE
 
 TAG = "tbaa"
 TABLE, RECORD = "tape table", "tape record"  # how the names of these types start
@@ -41,6 +44,22 @@ def tag_accesses(aliases: Aliases) -> None:
             node = module.add_metadata(f'!{{!"{kind} {leader.number}", {root}, i64 0}}')
             tags[leader] = module.add_metadata(f"!{{{node}, {node}, i64 0}}")
         instruction.metadata[TAG] = tags[leader]
+    for function in module.definitions() if MAY_SHARE in module.functions else ():
+        is_analysed = function in program.functions and function not in shared
+        for call in (each for each in function.instructions() if each.calls(MAY_SHARE)):
+            _answer(call, is_apart=is_analysed and _are_apart(aliases, *call.operands))
+
+
+def _answer(call: Instruction, *, is_apart: bool) -> None:
+    """It becomes a comparison of constants, which leaves every analysis true."""
+    call.opcode, call.callee, call.call, call.flags = "icmp", None, None, ()
+    call.predicate, call.operands = "ne" if is_apart else "eq", [constant(I1, 0)] * 2
+
+
+def _are_apart(aliases: Aliases, first: Value, second: Value) -> bool:
+    ours, theirs = aliases.places(first), aliases.places(second)
+    is_foreign = any(each.is_foreign for each in (*ours, *theirs))
+    return bool(ours and theirs) and not is_foreign and ours.keys().isdisjoint(theirs)
 
 
 def _kind_of(each: Object, program: Program) -> str:
