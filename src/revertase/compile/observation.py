@@ -26,7 +26,9 @@ class Observation:
 
     def __init__(self, facts: Facts, request: Request, is_wanted: bool) -> None:
         self._facts = facts
-        self._stages = [Stage("extract", request.ir, facts.program.seconds)]
+        program = facts.program
+        remarks = tuple(x for each in program.functions for x in each.result.library.remarks)
+        self._stages = [Stage("extract", request.ir, program.seconds, remarks=remarks)]
         self.observer: Observer | None = self._stages.append if is_wanted else None
 
     def compiled(self, library: Library, seconds: float) -> None:

@@ -83,6 +83,8 @@ class Hook(Enum):
     PARFOR_LAUNCH = "numba.parfors.parfor_lowering", "call_parallel_gufunc"
     PARFOR_STATEMENT = "numba.parfors.parfor_lowering:ParforLower", "lower_inst"
     COMPILE_IR = "numba.core.compiler", "compile_ir"
+    # target.fusion: array expressions become loops. Check `operations` against Numba's own.
+    LOWER_BLOCK = "numba.core.lowering:BaseLower", "lower_block"
     # target.scratch: the temporary of an overlapping assignment gets a handle.
     SLICE_COPY = "numba.np.arrayobj", "maybe_copy_source"
     # target.switch: a ufunc's kernel, which announces no event, is compiled for the CPU.

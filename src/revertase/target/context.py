@@ -51,6 +51,7 @@ from revertase.host.kernels import home_of, package_of
 from revertase.target.checkpoint_marks import with_checkpoint
 from revertase.target.deep_calls import CallChain
 from revertase.target.exceptions import RawConvention
+from revertase.target.fusion.lowering import lower_block
 from revertase.target.parfors import marking_parfors
 from revertase.target.raw_library import (
     FROZEN_BYTES,
@@ -306,6 +307,7 @@ def private_target() -> Iterator[None]:
             scope.enter_context(patches.listening(TargetSwitch(Twin)))
             scope.enter_context(patches.wrapping(patches.Hook.UFUNC_KERNEL, compile_on_cpu))
             scope.enter_context(patches.wrapping(patches.Hook.SLICE_COPY, copy_to_counted))
+            scope.enter_context(patches.wrapping(patches.Hook.LOWER_BLOCK, lower_block))
             scope.enter_context(marking_parfors(RawContext))
         scope.enter_context(patches.ignoring(*_IGNORED_WARNINGS))
         _user_twins.append({})

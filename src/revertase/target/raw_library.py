@@ -24,6 +24,7 @@ from revertase.host.aliases import (
     ParsedModule,
     TargetContext,
 )
+from revertase_passes.notes import Remark
 from revertase_passes.request import LIVE_GLOBAL
 
 FROZEN_BYTES = 10**6  # Numba copies a contiguous global array up to this size into the module
@@ -46,6 +47,8 @@ class RawLibrary(codegen.JITCodeLibrary):
         super().__init__(owner, name)
         self.compiled: Compiled | None = None
         self.live_arrays: dict[str, np.ndarray] = {}  # globals read in place, by symbol
+        self.remarks: list[Remark] = []  # of fusion
+        self.inlinable: object = None  # the function's typed IR, if fusion may want it in a caller
 
     def _optimize_functions(self, module: ParsedModule) -> None:
         module.data_layout = self._codegen._data_layout
