@@ -11,7 +11,7 @@ from revertase.annotations import Active, Const
 from revertase.arguments.binding import Argument
 from revertase.cuda.sites import Site
 from revertase.host.aliases import Builder, IRValue, NumbaType, TargetContext
-from revertase.host.array_checks import PairwiseRanges, any_of, check_array
+from revertase.host.array_checks import DeviceRanges, any_of, check_array
 from revertase.host.structure import Part, fold, is_inexact, leaves
 
 
@@ -58,7 +58,7 @@ class Emission:
     def _doubt(self) -> IRValue:
         """The quick checks. A thread has no slow path, so the derivative traps if they fail."""
         site, context, builder = self._site, self._context, self._builder
-        ranges, doubts = PairwiseRanges(builder, are_sums_atomic=True), []
+        ranges, doubts = DeviceRanges(builder), []
         for index, leaf in enumerate(self._binding.leaves):
             if isinstance(leaf.part.type, types.Array):
                 lanes = range(len(self._shadows) * leaf.is_active)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Protocol
 
+from llvmlite import ir
 from numba.core import cgutils
 
 from revertase.host.aliases import Builder, IRValue, Proxy
@@ -26,28 +27,62 @@ class Ranges(Protocol):
     def any_meet(self) -> IRValue: ...
 
 
-class PairwiseRanges:
-    """`Ranges` that compares each pair in line, so its code is quadratic.
+class DeviceRanges:
+    """`Ranges` for a GPU, which compares each pair in line, so its code is quadratic.
 
-    If adjoints are summed atomically, arrays that are only read may share a lane's shadow.
+    Adjoints are summed atomically, so arrays that are only read may share a lane's shadow.
     """
 
-    def __init__(self, builder: Builder, *, are_sums_atomic: bool = False) -> None:
-        self._builder, self._are_sums_atomic = builder, are_sums_atomic
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._ranges: list[tuple[Bounds, bool, int | None]] = []
 
     def add(self, bounds: Bounds, *, is_written: bool, lane: int | None = None) -> None:
-        is_exclusive = is_written or not (lane is None or self._are_sums_atomic)
-        self._ranges.append((bounds, is_exclusive, lane))
+        self._ranges.append((bounds, is_written, lane))
 
     def any_meet(self) -> IRValue:
         pairs = combinations(self._ranges, 2)
         doubts = (
             ranges_meet(self._builder, first, second)
-            for (first, is_exclusive, lane), (second, is_too, other) in pairs
-            if is_exclusive or is_too or lane != other
+            for (first, is_written, lane), (second, is_too, other) in pairs
+            if is_written or is_too or lane != other
         )
         return any_of(self._builder, doubts)
+
+
+class PairwiseRanges:
+    """`Ranges` that compares each exclusive range with all the others at once, in vectors."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._exclusive: list[Bounds] = []
+        self._shared: list[Bounds] = []
+
+    def add(self, bounds: Bounds, *, is_written: bool, lane: int | None = None) -> None:
+        (self._exclusive if is_written or lane is not None else self._shared).append(bounds)
+
+    def any_meet(self) -> IRValue:
+        builder = self._builder
+        count = len(self._shared) + len(self._exclusive) - 1
+        if not self._exclusive or not count:
+            return cgutils.false_bit
+        vector, first = ir.VectorType(WORD, count), ir.VectorType(cgutils.int32_t, count)(None)
+
+        def splat(word: IRValue) -> IRValue:
+            lone = builder.insert_element(vector(None), word, WORD(0))
+            return builder.shuffle_vector(lone, lone, first)
+
+        lows = highs = signs = vector(None)  # a range at zero meets nothing
+        for index, (low, high) in enumerate([*self._shared, *self._exclusive]):
+            if index >= len(self._shared):
+                # Both differences are negative if two ranges meet.
+                gaps = builder.sub(lows, splat(high)), builder.sub(splat(low), highs)
+                signs = builder.or_(signs, builder.and_(*gaps))
+            if index < count:
+                lows = builder.insert_element(lows, low, WORD(index))
+                highs = builder.insert_element(highs, high, WORD(index))
+        meet = builder.bitcast(builder.icmp_signed("<", signs, vector(None)), ir.IntType(count))
+        return cgutils.is_not_null(builder, meet)
 
 
 def check_array(
