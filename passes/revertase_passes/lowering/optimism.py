@@ -4,6 +4,8 @@ A product needs no guard if a factor that the loop does not change is found befo
 and not zero. Otherwise it differs from a plain one only where that is NaN, and a NaN persists
 through arithmetic. So if nothing that the plain loop leaves behind is NaN, it was right. If
 anything is, the loop runs again with guards, but without the accumulations that it has made.
+
+The guards that remain are `block_optimism`'s.
 """
 
 from functools import partial, reduce
@@ -14,15 +16,16 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.patterns import made_in
 from revertase_passes.ir.types import I1
-from revertase_passes.ir.values import FLOAT_ARITHMETIC, Instruction, Value, constant
+from revertase_passes.ir.values import Instruction, Value, constant
+from revertase_passes.lowering.block_optimism import drop_guards_in_blocks
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.lowering.loop_copies import LoopCopy, fall_back_unless, is_fallback
-from revertase_passes.rules.expressions import PRODUCT_FLAGS
+from revertase_passes.lowering.unguarded import keeps_nan, make_plain
+from revertase_passes.lowering.zeros import fold_zeros
 from revertase_passes.utils.cfg_edits import retarget
 
 _FEWEST_GUARDS = 4  # fewer do not pay for testing each value that the loop stores
 _MOST_FACTORS = 8
-_KEEPING_NAN = FLOAT_ARITHMETIC | {"fpext", "fptrunc", "phi", "select", "store"}
 
 
 def drop_guards_optimistically(aliases: Aliases) -> None:
@@ -34,11 +37,8 @@ def drop_guards_optimistically(aliases: Aliases) -> None:
                 _test_factors_first(inner, [each for each in guards if each not in checkable])
                 if checkable:
                     _test_results_afterwards(inner, checkable)
-
-
-def _make_plain(guard: Instruction) -> None:
-    guard.opcode = "fdiv" if intrinsics.guard_of(guard) == "quotient" else "fmul"
-    guard.callee, guard.call, guard.flags = None, None, PRODUCT_FLAGS
+        fold_zeros(function)
+        drop_guards_in_blocks(aliases.program.module, function, aliases.program.calls)
 
 
 def _test_factors_first(inner: InnerLoop, guards: list[Instruction]) -> None:
@@ -60,7 +60,7 @@ def _test_factors_first(inner: InnerLoop, guards: list[Instruction]) -> None:
     ]
     fall_back_unless(inner, reduce(partial(builder.binary, "and"), tests), "guarded")
     for guard in droppable:
-        _make_plain(guard)
+        make_plain(guard)
 
 
 def _checkable_afterwards(inner: InnerLoop, guards: list[Instruction]) -> list[Instruction]:
@@ -71,14 +71,9 @@ def _checkable_afterwards(inner: InnerLoop, guards: list[Instruction]) -> list[I
     stores = [each for each in inner.accesses if each.instruction.opcode == "store"]
     if stores and (len(guards) < _FEWEST_GUARDS or any(a.is_accumulation for a in inner.accesses)):
         return []
-    losing_nan = [each for each in inner.body.instructions if not _keeps_nan(each)]
+    losing_nan = [each for each in inner.body.instructions if not keeps_nan(each)]
     excluded = set(postorder(losing_nan, lambda each: made_in(inner.body, each.operands)))
     return [each for each in guards if each not in excluded]
-
-
-def _keeps_nan(instruction: Instruction) -> bool:
-    is_arithmetic = instruction.opcode in _KEEPING_NAN or intrinsics.guard_of(instruction)
-    return bool(is_arithmetic) and {"fast", "nnan", "ninf"}.isdisjoint(instruction.flags)
 
 
 def _test_results_afterwards(inner: InnerLoop, guards: list[Instruction]) -> None:
@@ -90,7 +85,7 @@ def _test_results_afterwards(inner: InnerLoop, guards: list[Instruction]) -> Non
         i for i in again.body.instructions if not intrinsics.is_accumulation(i)
     ]
     for guard in guards:
-        _make_plain(guard)
+        make_plain(guard)
 
     inside = Builder.before_terminator(inner.body)
     so_far = inside.phi(I1, "stored.nan", (constant(I1, 0), inner.preheader))
