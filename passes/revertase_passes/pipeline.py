@@ -19,7 +19,7 @@ from revertase_passes.notes import Remark
 from revertase_passes.passes import CONDITIONS, PASSES, PREREQUISITES
 from revertase_passes.prepare.overflow import checked_lines, has_hashes
 from revertase_passes.prepare.raising import mark_raising_returns
-from revertase_passes.request import Derivative, Mode, Request
+from revertase_passes.request import Derivative, Mode, Request, Restartable
 from revertase_passes.unit import Unit
 
 # By text and entry. Whoever asks what a kernel writes is about to differentiate it.
@@ -53,6 +53,7 @@ class Order(NamedTuple):
 def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = False) -> Order:
     """Every pass for `request`, in order. `after_optimiser` has the few that come later."""
     is_reverse, checks = request.mode is not Mode.FORWARD, request.check_finite
+    is_forced = bool(request.replay and request.replay.heavy_lines and is_reverse)
 
     def when(condition: bool, *names: str) -> list[str]:
         return list(names) if condition else []
@@ -62,7 +63,8 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         analysis=[
             *when(not is_gpu, "views", "overflow", "promote-memory"),
             *("locations", "dead-arguments", "isolate", "canonicalise", "index-wraps"),
-            *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math", "jam", "checkpoints"),
+            *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math", "jam"),
+            *when(not is_gpu, "heavy-loops" if is_forced else "checkpoints"),
             *when(not is_gpu, "aliases", "types", "activity", "parallel-obstacles"),
         ],
         reordering=[
@@ -80,8 +82,8 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
             not is_gpu,
             *when(is_watched, "label-loops"),
             *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks", "zero-adjoints"),
-            *("accumulations", "optimism", "carries", "parallel-launches", "expand"),
-            *("vector-math", "long-blocks", "stack-growth"),
+            *("backups", "accumulations", "optimism", "carries", "parallel-launches", "expand"),
+            *("vector-math", "long-blocks", "stack-growth", "restarts"),
         ),
     )
 
@@ -106,6 +108,7 @@ def differentiate(
         admit(sum(sizes), len(sizes))
     run_on(unit, order.analysis, observe)
     written, rearranged = _regions(unit, written_objects), _regions(unit, rearranged_objects)
+    unit.written = written
     needs_shadow = unit.shadowed.private_regions()
     overflows = checked_lines(unit.aliases.program)
     run_on(unit, [*order.reordering, *order.synthesis], observe)
@@ -116,7 +119,10 @@ def differentiate(
         llvm.verify(lowered)
     except InvalidIRError as error:
         raise PassFailedError(order.lowering[-1], ir, str(error)) from error
-    return Derivative(ir, lowered, written, rearranged, needs_shadow, overflows)
+    plan = unit.restart
+    restart = Restartable(plan.has_journal, plan.obstacle) if plan else None
+    checkpoints = restart, tuple(unit.chosen), tuple(unit.unfit)
+    return Derivative(ir, lowered, written, rearranged, needs_shadow, overflows, *checkpoints)
 
 
 def after_optimiser(ir: str) -> str | None:

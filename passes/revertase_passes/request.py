@@ -26,9 +26,10 @@ from enum import StrEnum
 OUT_OF_MEMORY = -100
 NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocated
 DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
-UNREPEATED = -103  # in such a replay, a `Watched` function gave another answer
+UNREPEATED = -103  # such a replay lacked an answer, or some state, that its first run had
 TOO_DEEP = -104  # a recursive function could have no more stack
 OVERFLOWED = -105  # a hash overflowed where what the kernel then does cannot be followed
+NOT_UNDONE = -106  # as `OUT_OF_MEMORY`, where the call has had an effect that still stands
 
 FAIL = "revertase.fail"  # `void (i32 status)`: unless that is 0, the derivative returns it at once
 LIVE_GLOBAL = "revertase.global."  # prefixes a variable that only code outside the entry writes
@@ -120,6 +121,8 @@ class CustomRule:
     takes_tangents: bool = False  # and this takes what such a rule gives
     is_smooth: bool = False  # whether `f` only adds and multiplies floats, and so decides nothing
     calls_back: bool = False  # whether it or `derivative` runs a callback: see `analysis.callbacks`
+    has_effects: bool = False  # whether either does so, or prints
+    answer: str | None = None  # has the signature of `f`, and runs the first half of `derivative`
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,7 @@ class Extent:
     handle: Path | None  # what keeps it alive
     axes: tuple[tuple[Path, Path], ...] = ()  # the length and the stride in bytes of each
     is_constant: bool = False  # the entry cannot write it, and it may be read-only memory
+    owner: Path | None = None  # of a generator's state, whose size then comes from this object
 
 
 @dataclass(frozen=True)
@@ -181,26 +185,24 @@ class Span:
     offset: int = 0  # added to `data`
 
 
-@dataclass(frozen=True)
-class Watched:
-    """An inactive function that may not give the same answer twice. Its numbers need no spans."""
-
-    given: tuple[Span, ...] = ()
-    written: tuple[Span, ...] = ()
-    returned: tuple[Span, ...] = ()
+Line = tuple[tuple[str, int], ...]  # a file and a number, and those of the calls that led there
+HeavyLines = tuple[tuple[Line, ...], ...]  # for each start that failed, those that held most tape
 
 
 @dataclass(frozen=True)
 class Replay:
-    """What checkpointing must know in order to run code again; see `marks.checkpoints`."""
+    """What must be known to run code again: see `marks.checkpoints` and `marks.restarts`."""
 
     extents: tuple[Extent, ...] = ()
     uncharted: frozenset[int] = frozenset()  # regions with memory that no extent covers
     draws: Mapping[str, int] = field(default_factory=dict)  # a bit per generator, by external
     silent: frozenset[str] = frozenset()  # externals that print: a replay drops them, giving null
     harmless: frozenset[str] = frozenset()  # externals with no role that a replay may call
-    printing: frozenset[str] = frozenset()  # functions with rules that print, and cannot be dropped
-    watched: Mapping[str, Watched] = field(default_factory=dict)
+    showing: frozenset[str] = frozenset()  # those of `silent` that show something
+    foreign: frozenset[str] = frozenset()  # externals that are the user's own C or Python
+    recorded: frozenset[str] = frozenset()  # externals that have a version that uses the journal
+    generators: tuple[tuple[str, int], ...] = ()  # for each bit: what gives its state, and the size
+    heavy_lines: HeavyLines = ()  # loops around these are checkpointed too
 
 
 @dataclass(frozen=True)
@@ -218,9 +220,17 @@ class Request:
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
     vector_math: Mapping[str, tuple[VectorFunction, ...]] = field(default_factory=dict)
     check_finite: bool = False  # see `lowering.finite_marks`; such a derivative is the last order
-    replay: Replay | None = None  # without it, checkpointed loops are taped like any other
+    replay: Replay | None = None  # without it, no loop is checkpointed, and no call undone
     is_last_order: bool = False  # whether `Derivative.ir` will never be differentiated
     contained: tuple[str, ...] = ()  # prefixes of externals with no role that are no callbacks
+
+
+@dataclass(frozen=True)
+class Restartable:
+    """Of a derivative whose tape may grow. It returns `OUT_OF_MEMORY` only if it left no trace."""
+
+    has_journal: bool  # which is then left waiting, for the next start to take up
+    obstacle: str | None  # why it always returns `NOT_UNDONE` instead
 
 
 @dataclass(frozen=True)
@@ -231,3 +241,6 @@ class Derivative:
     rearranged: frozenset[int]  # those of them in which it may replace a pointer, or add a slot
     needs_shadow: frozenset[int]  # CONST regions that must be given a zeroed shadow
     overflows: tuple[str, ...] = ()  # the lines at which it may fail with `OVERFLOWED`
+    restart: Restartable | None = None
+    chosen: tuple[Line, ...] = ()  # the loops that `Replay.heavy_lines` has checkpointed
+    unfit: tuple[str, ...] = ()  # why it has passed others over

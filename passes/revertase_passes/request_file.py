@@ -16,6 +16,8 @@ from typing import Any, get_args, get_origin, get_type_hints
 from revertase_passes.errors import PassError
 from revertase_passes.request import Request
 
+_RETIRED = {("Replay", "printing"), ("Replay", "watched")}  # fields of stored requests
+
 
 class RequestError(PassError):
     """A description of a request that does not make one."""
@@ -92,6 +94,7 @@ def _decode(hint: Any, data: Any, where: str) -> Any:
 
 def _decode_record(kind: Any, data: dict[str, Any], where: str) -> Any:
     hints = get_type_hints(kind)
+    data = {key: item for key, item in data.items() if (kind.__name__, key) not in _RETIRED}
     for name in data:
         if name not in hints:
             raise RequestError(f"{where} has no field {name!r}")

@@ -15,9 +15,10 @@ from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Function, Instruction, Module
+from revertase_passes.marks.restarts import Restart
 from revertase_passes.notes import Remark
 from revertase_passes.parallel.loops import ParallelLoop
-from revertase_passes.request import Request
+from revertase_passes.request import Line, Request
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
 from revertase_passes.synthesis.finite_probes import Probes
 from revertase_passes.synthesis.shadows import Shadows
@@ -45,6 +46,11 @@ class Unit:
         self.plans: dict[Function, TapePlan] = {}
         self.lines: list[Location] = []
         self.probes = Probes()
+        self.written: frozenset[int] = frozenset()  # the regions that the kernel may write
+        self.is_unwound = False  # whether raising blocks already release all that is owned
+        self.chosen: list[Line] = []  # the loops that are checkpointed unasked
+        self.unfit: list[str] = []  # why others could not be
+        self.restart: Restart | None = None
         self.remarks: list[Iterable[Remark]] = []  # of this pass; read only if somebody is watching
 
     @cached_property

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from revertase.runtime.tape import accounts, limits
+from revertase.runtime.tape.exhaustion import head_of_loop
 from revertase.runtime.tape.install import install_tape_runtime, variable
 from revertase.runtime.tape.limits import spell_bytes
 
@@ -21,7 +22,7 @@ def tape_limit() -> int:
 
 
 def set_tape_limit(size: float | str | None) -> None:
-    """Set the limit. A derivative whose tape would pass it raises `MemoryError`.
+    """Set the limit. A loop whose tape would pass it is checkpointed, if that can make it fit.
 
     `size` is a number of bytes, a size such as "500MB" or "2GiB", or a share of the available
     memory such as "50%". None restores the default: `REVERTASE_TAPE_LIMIT`, or else "75%".
@@ -32,9 +33,13 @@ def set_tape_limit(size: float | str | None) -> None:
 
 @dataclass
 class TapeUsage:
-    """`lines` maps (file, line) to the bytes held at the peak, largest first; `peak` sums them."""
+    """`lines` maps (file, line) to the bytes held at the peak, largest first; `peak` sums them.
+
+    `checkpointed` has the (file, line) of each loop that the limit made a checkpointed one.
+    """
 
     lines: dict[tuple[str, int], int] = field(default_factory=dict)
+    checkpointed: list[tuple[str, int]] = field(default_factory=list)
 
     @property
     def peak(self) -> int:
@@ -45,6 +50,9 @@ class TapeUsage:
         for (file, line), size in self.lines.items():
             source = linecache.getline(file, line).strip()
             rows.append(f"{spell_bytes(size):>9}  {file}:{line}  {source}".rstrip())
+        for file, line in self.checkpointed:
+            source = linecache.getline(file, line).strip()
+            rows.append(f"checkpointed: {file}:{line}  {source}".rstrip())
         return "\n".join(rows)
 
 
@@ -66,6 +74,7 @@ def measure_tape() -> Iterator[TapeUsage]:
         yield usage
     finally:
         held = accounts.stop_measuring()
+        usage.checkpointed = sorted({head_of_loop(*each) for each in accounts.checkpointed})
         _measuring.release()
         for location, size in held:
             lines[location.file, location.line] += size

@@ -14,6 +14,7 @@ from numba.experimental import jitclass
 
 import revertase as rv
 from revertase import Active, Duplicated, Reverse, checkpointed_range
+from revertase.derivatives.checkpoints import replay
 
 visits = []
 
@@ -35,6 +36,13 @@ def visiting(s, n, snapshots):
     return s
 
 
+@pytest.fixture
+def unrecorded(monkeypatch):
+    """So that `visit` sees the replays too."""
+    monkeypatch.setattr(replay, "is_recorded", lambda site: False)
+
+
+@pytest.mark.usefixtures("unrecorded")
 @pytest.mark.parametrize("snapshots", [1, 2, 3, 10, 100])
 def test_the_number_of_steps_is_griewanks(snapshots):
     for n in [*range(1, 40), 285, 286, 287, *[20_000] * (snapshots == 100)]:
@@ -46,6 +54,7 @@ def test_the_number_of_steps_is_griewanks(snapshots):
         assert len(visits) == untaped + n
 
 
+@pytest.mark.usefixtures("unrecorded")
 def test_a_replay_that_ends_elsewhere_is_an_error():
     def impure(s, n):
         for t in checkpointed_range(n, n):
@@ -172,24 +181,32 @@ def test_a_parallel_step_in_bounded_memory():
 def test_arguments_are_put_back_when_a_replay_runs_out_of_memory():
     def long_steps(x):
         for _ in checkpointed_range(3, 2):
+            states = [x[0]]  # so that no checkpoint can shorten the step
             for _ in range(200_000):
-                x[0] = np.sin(x[0])
+                states.append(np.sin(states[-1]))
+            x[0] = states[-1]
         return x[0]
 
     x, plain = np.ones(1), np.ones(1)
     rv.autodiff(Reverse, long_steps, Duplicated(plain, np.zeros(1)))
     rv.set_tape_limit(1_000_000)
     try:
+        tape = rv.autodiff(rv.ReverseSplit, long_steps, Duplicated(x, np.zeros(1)))
         with pytest.raises(MemoryError):
-            rv.autodiff(Reverse, long_steps, Duplicated(x, np.zeros(1)))
+            tape.pullback()
     finally:
         rv.set_tape_limit(None)
     assert x[0] == plain[0] < 0.01
 
 
-def with_generator(s, generator):
+clock = ctypes.CDLL(None).time
+clock.restype, clock.argtypes = ctypes.c_int64, [ctypes.c_void_p]
+
+
+def with_addresses(s, generator):
+    now = np.zeros(1, np.int64)
     for _ in checkpointed_range(4, 2):
-        s *= generator.random()
+        s *= clock(now.ctypes)
     return s
 
 
@@ -203,7 +220,7 @@ def with_growing_list(s, generator):
 @pytest.mark.parametrize(
     ("kernel", "words"),
     [
-        (with_generator, r"(?s)generator\.random\(\).*Fix: .*draw beforehand"),
+        (with_addresses, r"(?s)extent is unknown.*clock\(now.*Fix: .*takes arrays"),
         (with_growing_list, r"(?s)cannot hold a list.*history\.append.*Fix: keep that data in"),
     ],
 )

@@ -284,6 +284,8 @@ def test_random_draws_exceptions_and_a_full_tape(rng):
     x[-1] = 1
     rv.set_tape_limit("100kB")
     try:
+        np.testing.assert_allclose(gradient(), noise * np.exp(noise * x), rtol=1e-13)
+        rv.set_tape_limit("1kB")
         with pytest.raises(MemoryError, match=rf"{THIS}\.py"):
             gradient()
     finally:

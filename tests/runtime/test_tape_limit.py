@@ -23,6 +23,7 @@ from revertase import (
     set_tape_limit,
     tape_limit,
 )
+from revertase.call.restarts import Restarts
 from revertase.runtime.tape.available_memory import available_memory
 from revertase.runtime.tape.install import pooled_bytes, variable
 
@@ -33,6 +34,12 @@ def default_limit(monkeypatch):
     yield
     monkeypatch.undo()
     set_tape_limit(None)
+
+
+@pytest.fixture(autouse=True)
+def no_checkpoints(monkeypatch, default_limit):
+    """These kernels would fit with them: see `test_checkpoint_limit.py`."""
+    monkeypatch.setattr(Restarts, "_deeper", lambda *arguments: None)
 
 
 def line_of(kernel, text):
@@ -97,14 +104,12 @@ def test_the_loop_that_holds_most_is_named_rather_than_the_last_to_ask():
     set_tape_limit("1MB")
     message = assert_blames(two_loops, "while count", lambda: reverse_two_loops(55_000, 30_000))
     assert "the limit is 1 MB (set by set_tape_limit)" in message
-    assert "before it starts" not in message
     assert reverse_two_loops(10, 10) == expected
 
 
-def test_a_counted_loop_is_refused_before_it_starts_and_the_error_says_so():
+def test_a_counted_loop_is_refused_before_it_starts():
     message = assert_blames(two_loops, "for _ in", lambda: reverse_two_loops(1000, 2**50))
     assert "75% of the available memory" in message
-    assert "even if an exception would end it early" in message
 
 
 def test_an_allocation_that_fails_names_the_loop_too():

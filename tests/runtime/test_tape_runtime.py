@@ -111,7 +111,7 @@ def test_kept_memory_lives_until_the_last_of_a_long_chain_of_tapes_closes(runtim
     owner = nrt.MemInfo(meminfo)
     tape = runtime.open()
     assert [runtime.keep(tape, pointer) for pointer in [meminfo, None] * 100] == [0] * 200
-    assert owner.refcount == 101
+    assert owner.refcount == 2  # once is enough
     del array, owner
     for _ in range(20_000):
         outer = runtime.open()

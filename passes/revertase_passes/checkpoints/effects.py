@@ -3,6 +3,8 @@
 from revertase_passes.analysis.aliases import Aliases, Origin
 from revertase_passes.analysis.call_chains import locate
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.program import Program
+from revertase_passes.checkpoints.journal import is_foreign, takes_only_numbers
 from revertase_passes.checkpoints.steps import Checkpoint
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.graph import postorder
@@ -10,14 +12,29 @@ from revertase_passes.ir.patterns import choices_of, operands_if
 from revertase_passes.ir.values import Argument, Constant, Instruction, Value, Variable
 from revertase_passes.request import Replay
 
-_GENERATORS = "For a np.random.Generator, draw beforehand, or use np.random's own functions"
+
+class UnfitError(NoRuleError):
+    """A refusal to checkpoint the loop that has this mark."""
+
+    mark: Instruction
 
 
 def refusal(
     aliases: Aliases, checkpoint: Checkpoint, at: Instruction, cause: str, fix: str
-) -> NoRuleError:
+) -> UnfitError:
     location = locate(aliases.program, at)
-    return NoRuleError(f"this checkpointed {checkpoint.kind}", f"{cause}\n  Fix: {fix}.", location)
+    error = UnfitError(f"this checkpointed {checkpoint.kind}", f"{cause}\n  Fix: {fix}.", location)
+    error.mark = checkpoint.mark
+    return error
+
+
+def is_generator_draw(call: Instruction, program: Program) -> bool:
+    """Whether it may draw from a generator that is an argument."""
+    replay = program.request.replay
+    assert replay is not None
+    if call.callee_name or call.callee is None:
+        return call.callee_name in replay.recorded and any(e.owner for e in replay.extents)
+    return not is_foreign(call, program)
 
 
 def generators_of(steps: list[Instruction], replay: Replay) -> int:
@@ -31,33 +48,51 @@ def refuse_lasting_effects(
     aliases: Aliases, checkpoint: Checkpoint, steps: list[Instruction], replay: Replay
 ) -> None:
     """`steps` are the live instructions of a replayed step."""
-    calls, does_draw = aliases.program.calls, bool(generators_of(steps, replay))
+    program, does_draw = aliases.program, bool(generators_of(steps, replay))
+    owned = {each.region for each in replay.extents if each.owner} - replay.uncharted
     for each in steps:
-        kind, name = calls.kind(each), each.callee_name
-        if kind is Call.UNKNOWN and name not in replay.harmless:
+        kind, name = program.calls.kind(each), each.callee_name
+        if kind is Call.UNKNOWN and not _can_repeat(each, program, replay):
             what = f"`{name}`" if name else "through a pointer"
-            cause = f"it calls {what}, which may not give the same result twice [replay-effect]"
-            fix = f"if it will, mark the function with revertase.inactive. {_GENERATORS}"
+            cause = f"it calls {what}, with addresses whose extent is unknown [replay-effect]"
+            fix = "call it from a function that takes arrays, and mark that with revertase.inactive"
             raise refusal(aliases, checkpoint, each, cause, fix)
         if kind is Call.CUSTOM:
-            title = calls.custom_rule(each).title
-            if name in replay.printing:
-                cause = f"`{title}` would print again in each replay [replay-effect]"
-                raise refusal(aliases, checkpoint, each, cause, "print outside that function")
+            title = program.calls.custom_rule(each).title
             for held in (o for operand in each.operands for o in aliases.places(operand)):
-                if held.region and held in held.parts.values():
+                if held.region and held in held.parts.values() and held.number not in owned:
                     cause = (
                         f"`{title}` may change `{held.region.name}`, which has no "
                         "snapshot [replay-effect]"
                     )
-                    fix = f"pass it numbers and arrays. {_GENERATORS}"
-                    raise refusal(aliases, checkpoint, each, cause, fix)
+                    raise refusal(aliases, checkpoint, each, cause, "pass it numbers and arrays")
         elif each.opcode in ("load", "store") or kind in (Call.COPY, Call.FILL):
             addresses = each.operands[each.opcode == "store" :][: 1 + (kind is Call.COPY)]
             if not all(_is_accounted_for(each, at, aliases, replay, does_draw) for at in addresses):
                 cause = "it uses memory that is not the kernel's or an argument's [replay-effect]"
                 fix = "pass that memory in as an array. Print only numbers, arrays and strings"
                 raise refusal(aliases, checkpoint, each, cause, fix)
+
+
+def refuse_foreign_stores(aliases: Aliases, replay: Replay) -> None:
+    """For a call that is to start again, since no backup has undone them."""
+    program = aliases.program
+    does_draw = bool(generators_of(program.live, replay))
+    for each in program.live:
+        is_write = each.opcode == "store" or program.calls.kind(each) in (Call.COPY, Call.FILL)
+        for address in program.calls.written_operands(each) if is_write else ():
+            is_outside = all(place.is_foreign for place in aliases.places(address))
+            if is_outside and not _is_accounted_for(each, address, aliases, replay, does_draw):
+                cause = "it writes memory that is not the kernel's or an argument's [replay-effect]"
+                raise NoRuleError("this call a second time", cause, locate(program, each))
+
+
+def _can_repeat(call: Instruction, program: Program, replay: Replay) -> bool:
+    if call.callee_name in replay.harmless or call.callee_name in replay.recorded:
+        return True
+    if is_foreign(call, program):
+        return takes_only_numbers(call)
+    return not call.callee_name and any(each.owner for each in replay.extents)
 
 
 def _is_accounted_for(

@@ -1,70 +1,97 @@
-"""Enter the arguments' memory in the table, by following the paths that the request gives."""
+"""Find the arguments' memory, by following the paths that the request gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from revertase_passes.analysis.program import Program
 from revertase_passes.checkpoints.tags import region_tag
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64, PTR, VOID, Type, array
-from revertase_passes.ir.values import Block, Function, Value, i64, zero
+from revertase_passes.ir.values import Block, Function, Module, Value, i64, zero
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks import restarts
 from revertase_passes.marks.checkpoints import BLOCKS, PERMANENT, Use, call_runtime
-from revertase_passes.request import PAYLOAD, Extent, Path
-from revertase_passes.synthesis.shadow_allocation import payload_function
+from revertase_passes.request import PAYLOAD, Extent, Path, Request, Role
 from revertase_passes.utils.outlining import take_as_arguments
 
 
 def track_arguments(program: Program, start: Builder, uses: Mapping[int, Use]) -> None:
     """`start` is at the start of the entry. `uses` has the most that any loop does with a tag."""
     assert program.request.replay is not None
-    function = program.module.define("revertase.checkpoint.arguments", VOID)
+    module = program.module
+    function = module.define("revertase.checkpoint.arguments", VOID)
     block = function.add_block("entry")
     for extent in program.request.replay.extents:
         tag = region_tag(extent.region, extent.is_constant)
         if tag in uses:
-            block = _Walk(program, function, block).track(extent, tag, uses[tag])
+            walk = Walk(module, program.request, function, block, program.entry.arguments)
+            if extent.handle:
+                handle = walk.word(extent.handle, PTR)
+                keep = intrinsics.tape_function(module, intrinsics.TAPE_KEEP)
+                walk.builder.call(keep, (zero(PTR), handle))
+            if uses[tag] > Use.KEPT:
+                data, size, *axes = walk.block_of(extent)
+                where = data, size, marks.key(PERMANENT), *axes
+                call_runtime(module, walk.builder, marks.TRACK, BLOCKS, tag, *where)
+            block = walk.finish()
     Builder(block).ret()
     start.call(function, take_as_arguments(function))
     canonicalise(function)
 
 
-class _Walk:
-    """A field that was never assigned is null, and then there is nothing to track."""
+class Walk:
+    """Code at the end of `block`. A field that was never assigned is null, and then it is left."""
 
-    def __init__(self, program: Program, function: Function, block: Block) -> None:
-        self._program, self._function = program, function
-        self._builder, self._end = Builder(block), function.add_block("tracked")
+    def __init__(
+        self,
+        module: Module,
+        request: Request,
+        function: Function,
+        block: Block,
+        parameters: Sequence[Value],
+    ) -> None:
+        self._module, self._request = module, request
+        self._function, self._parameters = function, parameters
+        self.builder, self._end = Builder(block), function.add_block("followed")
 
-    def track(self, extent: Extent, tag: int, use: Use) -> Block:
-        module = self._program.module
-        data = self._word(extent.data, PTR)
-        handle = self._word(extent.handle, PTR) if extent.handle else None
-        words = [self._word(path, I64) for axis in extent.axes for path in axis]
-        builder = self._builder
-        if handle:
-            builder.call(
-                intrinsics.tape_function(module, intrinsics.TAPE_KEEP), (zero(PTR), handle)
-            )
-        if use > Use.KEPT:
-            pairs = builder.alloca(array(I64, len(words)), "axes")
-            for index, word in enumerate(words):
-                builder.store(word, builder.element(I64, pairs, i64(index)))
-            where = data, extent.size, marks.key(PERMANENT), len(extent.axes), pairs
-            call_runtime(module, builder, marks.TRACK, BLOCKS, tag, *where)
-        builder.jump(self._end)
+    def finish(self) -> Block:
+        self.builder.jump(self._end)
         return self._end
 
-    def _word(self, path: Path, type: Type) -> Value:
-        value: Value = self._program.entry.arguments[path[0]]
+    def block_of(self, extent: Extent) -> list[Value]:
+        """The data, the size of an item, the number of axes, and their pairs."""
+        data, size = self.word(extent.data, PTR), i64(extent.size)
+        words = [self.word(path, I64) for axis in extent.axes for path in axis]
+        if extent.owner:
+            owner, data = self.word(extent.owner, PTR), self.builder.cast("inttoptr", data, PTR)
+            measure = restarts.GENERATOR_SIZE, owner, data
+            return [
+                data,
+                restarts.call_runtime(self._module, self.builder, *measure),
+                i64(0),
+                zero(PTR),
+            ]
+        pairs = Builder(self._function.entry, 0).alloca(array(I64, len(words)), "axes")
+        for index, word in enumerate(words):
+            self.builder.store(word, self.builder.element(I64, pairs, i64(index)))
+        return [data, size, i64(len(extent.axes)), pairs]
+
+    def present(self, pointer: Value) -> Value:
+        onward = self._function.add_block("follow")
+        self.builder.branch(self.builder.icmp("eq", pointer, zero(PTR)), self._end, onward)
+        self.builder = Builder(onward)
+        return pointer
+
+    def word(self, path: Path, type: Type) -> Value:
+        value = self._parameters[path[0]]
         for position, offset in enumerate(path[1:], 2):
-            onward = self._function.add_block("follow")
-            self._builder.branch(self._builder.icmp("eq", value, zero(PTR)), self._end, onward)
-            self._builder = builder = Builder(onward)
+            self.present(value)
             if offset == PAYLOAD:
-                value = builder.call(payload_function(self._program), (value,))
+                roles = self._request.externals.items()
+                name = next(name for name, each in roles if each.role is Role.PAYLOAD)
+                value = self.builder.call(self._module.declare(name, PTR, (PTR,)), (value,))
             else:
-                address = builder.offset(value, i64(offset))
-                value = builder.load(type if position == len(path) else PTR, address)
+                address = self.builder.offset(value, i64(offset))
+                value = self.builder.load(type if position == len(path) else PTR, address)
         return value

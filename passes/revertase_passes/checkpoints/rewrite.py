@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 
 from revertase_passes.analysis.aliases import Origin
+from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import raising_blocks
 from revertase_passes.analysis.loops import LoopForest
 from revertase_passes.analysis.overwrites import Overwrites
-from revertase_passes.analysis.program import called_in, callees, defined_callee
+from revertase_passes.analysis.program import Program, called_in, callees, defined_callee
 from revertase_passes.analysis.scratch import Scratch
+from revertase_passes.checkpoints.choice import mark_heavy_loops, number_of
+from revertase_passes.checkpoints.effects import (
+    UnfitError,
+    is_generator_draw,
+    refuse_foreign_stores,
+)
+from revertase_passes.checkpoints.generators import fetch_generators_inside
+from revertase_passes.checkpoints.journal import has_effect, mark_draws
 from revertase_passes.checkpoints.loops import Marked, marked_loops, remove_calls, remove_marks
 from revertase_passes.checkpoints.pools import Pool
 from revertase_passes.checkpoints.steps import Checkpoint, split_loop
@@ -15,12 +24,15 @@ from revertase_passes.checkpoints.tags import Tags, remove_tags, tag_of
 from revertase_passes.checkpoints.tracking import track_blocks
 from revertase_passes.checkpoints.uses import LoopUses
 from revertase_passes.ir.graph import Dominators, strong_components
+from revertase_passes.ir.locations import location_of
+from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.values import Function, Instruction
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.marks.checkpoints import Use
 from revertase_passes.parallel import bodies
 from revertase_passes.request import Mode
+from revertase_passes.synthesis.unwinding import unwind_beforehand
 from revertase_passes.unit import Unit
 from revertase_passes.utils.dead_code import remove_dead_globals
 
@@ -28,13 +40,42 @@ _TOPIC = "checkpoint"
 _REFILLED = "revertase.refilled"  # on a mark, so that it is copied with it: tags, as text
 
 
+def checkpoint_heavy_loops(unit: Unit) -> None:
+    """As `apply_checkpoints`. A loop that cannot be replayed gives way to the next within."""
+    if unit.request.replay is None:
+        return apply_checkpoints(unit)
+    refuse_foreign_stores(unit.aliases, unit.request.replay)
+    text, remarks, unfit = unit.ir, list(unit.remarks), set[int]()
+    while True:
+        try:
+            mark_heavy_loops(unit.activity, unfit)
+            unit.forget()
+            return apply_checkpoints(unit)
+        except UnfitError as error:
+            if (number := number_of(error.mark)) is None:
+                raise
+            unfit.add(number)
+            where = location_of(unit.module, error.mark)
+            cause = error.cause.partition(" [")[0]
+            unit.unfit.append(f"the loop at {where} cannot be checkpointed: {cause}")
+            unit.module, unit.remarks, unit.is_unwound = parse_module(text), list(remarks), False
+            unit.chosen.clear()
+            unit.forget()
+
+
 def apply_checkpoints(unit: Unit) -> None:
     """Needs canonical form, and keeps it. Leaves no marks."""
     checkpoints: list[Checkpoint] = []
     if unit.request.replay and unit.request.mode is not Mode.FORWARD:
-        tags = Tags(unit.activity.program)
+        program = unit.activity.program
+        tags = Tags(program)
         _survey(unit)
+        if next(_callers_first(unit.entry), None):
+            unwind_beforehand(program)
+            unit.is_unwound = True
+            mark_draws(program)
         while marked := next(_callers_first(unit.entry), None):
+            fetch_generators_inside(marked, unit.request.replay)
             checkpoints.append(split_loop(unit.module, unit.request, marked, len(checkpoints)))
             tags.add(checkpoints[-1].state)
     remove_marks(unit.module.definitions())
@@ -106,27 +147,42 @@ def _plan_snapshots(unit: Unit, checkpoints: list[Checkpoint]) -> None:
             refilled = set(map(int, each.mark.metadata.get(_REFILLED, "").split()))
             loops.append(LoopUses(aliases, overwrites, pools[-1], refilled))
             unit.remark(each.mark, _TOPIC, _describe(loops[-1]))
+            if number_of(each.mark) is not None:
+                where = location_of(unit.module, each.mark)
+                unit.chosen.append(tuple((e.file, e.line) for e in where.chain()) if where else ())
     if loops:
         track_blocks(aliases, loops, len(checkpoints))
-        _serialise(unit, loops)
+        _serialise(unit, aliases.program, loops)
 
 
-def _serialise(unit: Unit, loops: list[LoopUses]) -> None:
-    """The table and the generators are those of one thread."""
+def _serialise(unit: Unit, program: Program, loops: list[LoopUses]) -> None:
+    """The table, the generators and the journal are those of one thread."""
     assert unit.request.replay is not None
     drawing = {name for name, generators in unit.request.replay.draws.items() if generators}
     replayed = {function for loop in loops for function in loop.pool.functions}
     for body in bodies.bodies_of(unit.module):
-        names = {i.callee_name for each in callees([body]) for i in each.instructions()}
+        calls = [i for each in callees([body]) for i in each.instructions() if i.callee]
+        names = {each.callee_name for each in calls}
         if marks.BEGIN in names:
             reason = "it holds a checkpointed loop or call"
         elif names & marks.TAKING_TAPE:
             reason = "it makes an array that a snapshot must hold"
         elif names & drawing and body in replayed:
             reason = "it draws random numbers, which a replay must draw again"
+        elif body in replayed and any(_is_recorded(each, program) for each in calls):
+            reason = "it calls code whose answers a replay must be given in order"
         else:
             continue
         bodies.set_reason(unit.module, body, bodies.SERIAL, reason)
+
+
+def _is_recorded(call: Instruction, program: Program) -> bool:
+    if program.calls.kind(call) is Call.CUSTOM and program.calls.custom_rule(call).answer:
+        return True
+    assert program.request.replay is not None
+    if call.callee_name in program.request.replay.showing:
+        return False
+    return has_effect(call, program) or is_generator_draw(call, program)
 
 
 def _describe(loop: LoopUses) -> str:
@@ -137,9 +193,12 @@ def _describe(loop: LoopUses) -> str:
     held = named.get(Use.STATE, {}) | dict.fromkeys(map(loop.name, loop.pool.objects()))
     if checkpoint.variables:
         held["the variables that it carries"] = None
-    if loop.generators:
+    if loop.generators or loop.given_generators:
         held["the state of the random generator"] = None
-    text = f"This {checkpoint.kind} is replayed. A snapshot holds {', '.join(held) or 'no array'}."
+    text = f"This {checkpoint.kind} is replayed."
+    if number_of(checkpoint.mark) is not None:
+        text = "Its tape passed the limit, so this loop is checkpointed."
+    text += f" A snapshot holds {', '.join(held) or 'no array'}."
     if Use.INPUT in named:
         text += f" Saved once, as it may change afterwards: {', '.join(named[Use.INPUT])}."
     return text

@@ -1,9 +1,9 @@
 """Turn a marked loop into a first run with no tape, and a replay that the reverse sweep calls.
 
     state = what the loop carries               replay(run, ...):
-    run = BEGIN(...)                                while NEXT(run) gives a step:
-    for step in ...:                                    advance(step, ...), with no tape
-        PASS(run)                                       or reverse(step, ...), both sweeps at once
+    run = BEGIN(...)                                while NEXT(run) gives steps:
+    for step in ...:                                    advance(steps, ...), with no tape
+        PASS(run)                                       or reverse(steps, ...), both sweeps at once
         first(step, ...), with no tape
     replay(run, ...), deferred
 
@@ -22,7 +22,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.patterns import made_in
-from revertase_passes.ir.types import I1, I32, I64, PTR, VOID, array, struct
+from revertase_passes.ir.types import I32, I64, PTR, VOID, array, struct
 from revertase_passes.ir.values import (
     Argument,
     Block,
@@ -73,10 +73,8 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
     state = _demote(module, function, loop, location)
     before = Builder(loop.preheader, len(loop.preheader.instructions) - 1, location)
     bounds = mark.operands[1:]
-    run = call_runtime(
-        module, before, marks.BEGIN, BLOCKS, number, *bounds, zero(PTR), 0, 0, request.width
-    )
-    counter, is_counted = loop.counter, loop.trips is not None
+    run = call_runtime(module, before, marks.BEGIN, BLOCKS, number, *bounds, zero(PTR), 0, 0)
+    counter = loop.counter
     known = set(function.entry.instructions)
     call = outline_body(module, function, loop, request.success[0], "revertase.checkpoint.step")
     slots = [each for each in function.entry.instructions if each not in known]
@@ -92,16 +90,20 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
             remove_calls(each, prints, 0)
             canonicalise(each)
     remove_marks(callees([first, advance]))
-    if is_counted and counter in call.operands:
-        _repeat(module, reverse, reverse.arguments[call.operands.index(counter)], location)
+    test = next(block.terminator for block in function.blocks if exit in block.successors)
+    reloaded = made_in(test.block, test.operands)
+    ending = None
+    if reloaded and reloaded[0].opcode == "load":
+        ending = call.operands.index(reloaded[0].operands[0]), test.targets[0] is exit
+    position = call.operands.index(counter) if counter in call.operands else None
+    for each in () if marked.is_call else (advance, reverse):
+        _repeat(module, request, each, position, ending, location, weighs=each is reverse)
 
     call.callee, call.metadata = first, dict(location)
     set_schedule(module, call, AdjointSchedule.UNTAPED)
     call_runtime(module, Builder.before(call, location), marks.PASS, run)
     replay = _Replay(module, request, call, counter, slots)
-    replay.write(
-        advance, reverse, next(b.terminator for b in function.blocks if exit in b.successors), exit
-    )
+    replay.write(advance, reverse)
     deferred = Builder(exit, 0, location).call(replay.function, (run, *replay.passed))
     set_schedule(module, deferred, AdjointSchedule.DEFERRED)
     copies = first, advance, reverse, replay.function
@@ -129,26 +131,49 @@ def _demote(module: Module, fn: Function, loop: Loop, location: dict[str, str]) 
     return state
 
 
-def _repeat(module: Module, body: Function, step: Argument, location: dict[str, str]) -> None:
-    """Make `body` run several steps, which saves copying. It then takes their end, and the run."""
-    end, run = Argument(I64, "end"), Argument(PTR, "run")
-    body.arguments += [end, run]
+def _repeat(
+    module: Module,
+    request: Request,
+    body: Function,
+    position: int | None,
+    ending: tuple[int, bool] | None,
+    location: dict[str, str],
+    weighs: bool,
+) -> None:
+    """Make `body` run several steps. It then also takes the words of an `Order`, and the run.
+
+    `position` is that of its counter. If the loop is not counted, `ending` has the position of the
+    slot for its exit test, and the value on which it leaves. That must be at the same step again.
+    """
+    step, end, steps = (Argument(I64, each.name.lower()) for each in list(Order)[1:])
+    body.arguments += [step, end, steps, run := Argument(PTR, "run")]
     (last,), start = returning_blocks(body), body.entry
     entry, header, done = (
         Builder(body.add_block(name), None, location) for name in ("entry", "step", "done")
     )
     body.blocks.insert(0, body.blocks.pop(body.blocks.index(entry.block)))
-    counter = header.phi(I64, "step")
-    body.replace_uses({step: counter})
-    counter.add_incoming(step, entry.block)
+    counter = header.phi(I64, "step", (step, entry.block))
+    if position is not None:
+        body.replace_uses({body.arguments[position]: counter})
     entry.jump(header.block)
     header.jump(start)
-    call_runtime(module, done, marks.WEIGH, run)
-    done.emit(last.instructions.pop())
+    if weighs:
+        call_runtime(module, done, marks.WEIGH, run)
+    returned = done.emit(last.instructions.pop())
     latch = Builder(last, None, location)
     following = latch.add(counter, i64(1), flags=("nuw", "nsw"))
+    if ending:
+        slot, leaves_if = body.arguments[ending[0]], ending[1]
+        (store,) = (each for each in last.instructions if slot in each.operands)
+        last.remove({store})
+        is_due = latch.icmp("eq" if leaves_if else "ne", following, steps)
+        agreed, raised = body.add_block("agreed"), Builder(body.add_block("raised"))
+        latch.branch(latch.icmp("eq", store.operands[0], is_due), agreed, raised.block)
+        raised.ret(constant(I32, DIVERGED)).metadata[RAISES] = module.add_metadata("!{}")
+        body.result, returned.operands = I32, [constant(I32, request.success[0])]
+        latch = Builder(agreed, None, location)
     latch.branch(latch.icmp("eq", following, end), done.block, header.block)
-    counter.add_incoming(following, last)
+    counter.add_incoming(following, latch.block)
     canonicalise(body)
 
 
@@ -165,7 +190,6 @@ class _Replay:
     ) -> None:
         self._module, self._call, self._counter = module, call, counter
         self._success = constant(I32, request.success[0])
-        self._is_watching = bool(request.replay and request.replay.watched)
         self._raises = module.add_metadata("!{}")
         self.passed = [v for v in call.operands if v is not counter and v not in slots]
         self._run = Argument(PTR, "run")
@@ -177,42 +201,28 @@ class _Replay:
             slot: self._entry.emit(slot.copy()) for slot in slots if slot in call.operands
         }
 
-    def write(self, advance: Function, reverse: Function, test: Instruction, exit: Block) -> None:
+    def write(self, advance: Function, reverse: Function) -> None:
         order = self._entry.alloca(array(I64, len(Order)), "order")
         top, choose, done = map(self._block, ("next", "choose", "done"))
         self._entry.jump(top.block)
         call_runtime(self._module, top, marks.NEXT, self._run, order)
-        action, step, end, is_last = (
-            top.load(I64, top.element(I64, order, i64(at))) for at in Order
-        )
+        action, step, end, steps = (top.load(I64, top.element(I64, order, i64(at))) for at in Order)
         top.branch(top.icmp("eq", action, i64(Action.STOP)), done.block, choose.block)
         self._finish(done)
 
         self._own[self._counter] = step
-        operands = [*(self._own[each] for each in self._call.operands), end, self._run]
-        taped, untaped, check = map(self._block, ("reverse", "advance", "check"))
+        operands = [*(self._own[each] for each in self._call.operands), step, end, steps, self._run]
+        taped, untaped = map(self._block, ("reverse", "advance"))
         choose.branch(choose.icmp("eq", action, i64(Action.REVERSE)), taped.block, untaped.block)
-        self._step(taped, reverse, operands, AdjointSchedule.AT_ONCE, check.block)
-        self._step(untaped, advance, operands, AdjointSchedule.UNTAPED, check.block)
-
-        reloaded = made_in(test.block, test.operands)
-        if reloaded and reloaded[0].opcode == "load":
-            taken = check.load(I1, self._own[reloaded[0].operands[0]])
-            is_due = check.icmp("ne" if test.targets[0] is exit else "eq", is_last, i64(0))
-            check.branch(
-                check.icmp("eq", taken, is_due), top.block, self._raise(constant(I32, DIVERGED))
-            )
-        else:
-            check.jump(top.block)
+        self._step(taped, reverse, operands, AdjointSchedule.AT_ONCE, top.block)
+        self._step(untaped, advance, operands, AdjointSchedule.UNTAPED, top.block)
         canonicalise(self.function)
 
     def _finish(self, builder: Builder) -> None:
-        if self._is_watching:
-            found = call_runtime(self._module, builder, marks.HAS_CHANGED, BLOCKS)
-            agreed, raised = self._block("agreed"), self._raise(constant(I32, UNREPEATED))
-            builder.branch(builder.icmp("eq", found, i64(0)), agreed.block, raised)
-            builder = agreed
-        builder.ret(self._success)
+        is_faithful = call_runtime(self._module, builder, marks.IS_FAITHFUL, BLOCKS)
+        agreed, raised = self._block("agreed"), self._raise(constant(I32, UNREPEATED))
+        builder.branch(builder.icmp("eq", is_faithful, i64(0)), raised, agreed.block)
+        agreed.ret(self._success)
 
     def _block(self, name: str) -> Builder:
         return Builder(self.function.add_block(name), metadata=location_of_copy(self._call))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import returning_blocks
-from revertase_passes.checkpoints.call_hashes import CallHashes
 from revertase_passes.checkpoints.extents import track_arguments
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import tag_at
@@ -50,7 +49,6 @@ class _Bookkeeper:
 
     def run(self, count: int) -> None:
         program, module = self._program, self._module
-        hashes = CallHashes(self._aliases, self._pools)
         for loop in self._loops:
             self._describe(loop)
         for function in program.functions:
@@ -60,7 +58,6 @@ class _Bookkeeper:
         start = Builder(program.entry.entry, 0, location_of_copy(self._pools[0].checkpoint.mark))
         table = call_runtime(module, start, marks.OPEN, count)
         track_arguments(program, start, self._uses)
-        hashes.watch(start)
         self._hand_down(table)
 
     def _describe(self, loop: LoopUses) -> None:

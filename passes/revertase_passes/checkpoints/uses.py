@@ -6,7 +6,12 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.program import callees
-from revertase_passes.checkpoints.effects import generators_of, refusal, refuse_lasting_effects
+from revertase_passes.checkpoints.effects import (
+    generators_of,
+    is_generator_draw,
+    refusal,
+    refuse_lasting_effects,
+)
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import region_tag, tag_of
 from revertase_passes.ir.locations import location_of
@@ -36,6 +41,8 @@ class LoopUses:
         steps = [each for each in program.live if program.owner[each.block] in advancing]
         refuse_lasting_effects(aliases, self._checkpoint, steps, replay)
         self.generators = generators_of(steps, replay)
+        draws = any(is_generator_draw(each, program) for each in steps)
+        self.given_generators = {each.region for each in replay.extents if each.owner and draws}
 
         read = {o: i for i in steps[::-1] for o in self._objects(self._read_by(i))}
         writes = {i: self._objects(program.calls.written_operands(i)) for i in steps}
@@ -69,6 +76,7 @@ class LoopUses:
                 found[tag] = max(use, found.get(tag, use))
             if each.region:
                 found[region_tag(each.number, True)] = min(use, Use.INPUT)
+        found |= {region_tag(each): Use.STATE for each in self.given_generators}
         pooled = map(tag_of, self.pool.objects())
         return found | {tag: Use.STATE for tag in pooled if tag is not None}
 

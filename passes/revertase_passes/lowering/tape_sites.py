@@ -54,16 +54,15 @@ Chain = tuple[tuple[str, int, str], ...]  # a line, and then the calls that led 
 @dataclass(frozen=True)
 class Site:
     weights: tuple[tuple[Chain, int], ...] = ()  # how its bytes divide between lines
-    is_for_whole_loop: bool = False  # tables, which are allocated before their loop starts
 
     def text(self) -> str:
-        return json.dumps([self.weights, self.is_for_whole_loop], separators=(",", ":"))
+        return json.dumps(self.weights, separators=(",", ":"))
 
     @classmethod
     def parse(cls, text: bytes) -> Site:
-        weights, is_for_whole_loop = json.loads(text) if text else ((), False)
+        weights = json.loads(text) if text else ()
         chains = tuple((tuple(map(tuple, chain)), weight) for chain, weight in weights)
-        return cls(chains, is_for_whole_loop)
+        return cls(chains)
 
     def divide(self, size: int, libraries: tuple[str, ...]) -> Iterator[tuple[Location, int]]:
         """Whole shares, which add up to `size`. A line under `libraries` counts as its caller."""
@@ -182,8 +181,8 @@ class _Lines:
         starts = [table.operands[1] for table in tables]
         before = set(call.block.instructions[: call.block.instructions.index(call)])
         if any(isinstance(start, Instruction) and start not in before for start in starts):
-            return [(i64(0), Site(self._stored_in(tables), True))]  # LLVM has moved them
-        return [(each.operands[1], Site(self._stored_in([each]), True)) for each in tables]
+            return [(i64(0), Site(self._stored_in(tables)))]  # LLVM has moved them
+        return [(each.operands[1], Site(self._stored_in([each]))) for each in tables]
 
     def _stored_in(self, blocks: list[Instruction]) -> tuple[tuple[Chain, int], ...]:
         def derived(address: Instruction) -> list[Instruction]:

@@ -1,13 +1,15 @@
 """How a front end marks a checkpointed loop, and the runtime that it must then provide.
 
 `token = ENTER()` comes before the loop, and each iteration calls `ITERATE(token, n, snapshots)`.
-`n` only guides the schedule. A checkpointed call is a loop that ends when `ONCE(token)` is true,
-which it is the first time. All three are external, so that no optimiser sees through them.
+`n` only guides the schedule, and is 0 if it is unknown. With `snapshots` below zero, the runtime
+takes as many as the limit allows. A checkpointed call is a loop that ends when `ONCE(token)` is
+true, which it is the first time. All three are external, so that no optimiser sees through them.
 
 The runtime keeps a *table* of the blocks of memory that some loop needs, while they are alive. Each
 has the *tag* of the argument or allocation that it comes from, and a count of the references that
 the kernel holds. The count is the table's own, so that a replay can set it back. A *snapshot* is a
-copy of the table, and of each block whose tag has the role `STATE` in that loop.
+copy of the table, of each block whose tag has the role `STATE` in that loop, and of the position in
+the journal: see `marks.restarts`.
 
 | the runtime's function | does                                                                  |
 | ---------------------- | --------------------------------------------------------------------- |
@@ -19,15 +21,10 @@ copy of the table, and of each block whose tag has the role `STATE` in that loop
 | `PASS`                 | precedes each step of the first run, and may take a snapshot          |
 | `TAKE`                 | allocates from a loop's pool; every replay gets the same block        |
 | `TAKE_SHADOW`          | gives the shadow that goes with that block, in one lane               |
-| `NEXT`                 | sets memory up for the next step to replay, and fills in an `Order`   |
+| `NEXT`                 | sets memory up for the next steps to replay, and fills in an `Order`  |
 | `WEIGH`                | follows steps that may be taped together, to learn how many will fit  |
 | `FINISH`               | undoes all that replays have done to memory, if that is still to do   |
-| `WATCH`                | prepares to check the results of so many `Watched` functions          |
-| `BEGIN_INPUT_HASH`     | precedes a call of one, and starts a digest of what it is given       |
-| `MIX`                  | adds memory to the digest, described as for `TRACK`                   |
-| `BEGIN_OUTPUT_HASH`    | follows the call, and starts a digest of what it gave                 |
-| `COMPARE_HASHES`       | compares the two digests with those of that call in the first run     |
-| `HAS_CHANGED`          | says whether the same inputs have had another result                  |
+| `IS_FAITHFUL`          | says whether replays have had all the state and answers of first runs |
 
 Those that take the tape return null, or a status other than zero, when memory runs out.
 """
@@ -37,6 +34,7 @@ from enum import IntEnum
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I32, I64, PTR, VOID, Type
 from revertase_passes.ir.values import Instruction, Module, Value, i64, literal, zero
+from revertase_passes.marks import restarts
 from revertase_passes.request import External, Role
 
 ENTER, ITERATE, ONCE = (f"revertase.checkpoint.{name}" for name in ("enter", "iterate", "once"))
@@ -50,17 +48,7 @@ OPEN, TRACK_HANDLE, TRACK, COUNT, BEGIN, PASS, TAKE, TAKE_SHADOW, NEXT, WEIGH, F
         *("pass", "take", "take_shadow", "next", "weigh", "finish"),
     )
 )
-WATCH, BEGIN_INPUT_HASH, MIX, BEGIN_OUTPUT_HASH, COMPARE_HASHES, HAS_CHANGED = (
-    _PREFIX + name
-    for name in (
-        "watch",
-        "begin_input_hash",
-        "mix",
-        "begin_output_hash",
-        "compare_hashes",
-        "has_changed",
-    )
-)
+IS_FAITHFUL = f"{_PREFIX}is_faithful"
 
 # The result and the parameters. Those in `TAKING_TAPE` take the tape first, as well.
 _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
@@ -68,32 +56,20 @@ _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
     TRACK_HANDLE: (I32, (PTR, I64, PTR, I64)),  # table, tag, handle, size
     TRACK: (I32, (PTR, I64, PTR, I64, PTR, I64, PTR)),  # table, tag, data, size, key, axes, pairs
     COUNT: (VOID, (PTR, PTR, I64)),  # table, key, change
-    # table, loop, n, snapshots, roles by tag, how many, generators, lanes
-    BEGIN: (PTR, (PTR, I64, I64, I64, PTR, I64, I64, I64)),
+    # table, loop, n, snapshots, roles by tag, how many, generators
+    BEGIN: (PTR, (PTR, I64, I64, I64, PTR, I64, I64)),
     PASS: (I32, (PTR,)),  # run
     TAKE: (PTR, (PTR, I64, I64, I64, I64)),  # table, loop, tag, size, whether it is counted
     TAKE_SHADOW: (PTR, (PTR, I64, I64, I64, I64, PTR, I64)),  # the same, handle, lane
     NEXT: (I32, (PTR, PTR)),  # run, order
     WEIGH: (I32, (PTR,)),  # run
     FINISH: (VOID, (PTR,)),  # run
-    WATCH: (I32, (PTR, I64)),  # table, functions
-    BEGIN_INPUT_HASH: (VOID, (PTR, I64)),  # table, function
-    MIX: (VOID, (PTR, PTR, I64, I64, PTR)),  # table, data, size, axes, pairs
-    BEGIN_OUTPUT_HASH: (VOID, (PTR, I64)),  # table, whether the call returned
-    COMPARE_HASHES: (VOID, (PTR,)),  # table
-    HAS_CHANGED: (I64, (PTR,)),  # table
+    IS_FAITHFUL: (I64, (PTR,)),  # table
 }
-TAKING_TAPE = frozenset(_SIGNATURES) - {
-    COUNT,
-    FINISH,
-    BEGIN_INPUT_HASH,
-    MIX,
-    BEGIN_OUTPUT_HASH,
-    COMPARE_HASHES,
-    HAS_CHANGED,
-}
+TAKING_TAPE = frozenset(_SIGNATURES) - {COUNT, FINISH, IS_FAITHFUL}
 POOLED = (TAKE, TAKE_SHADOW)
 EXTERNALS = {
+    **restarts.EXTERNALS,
     **dict.fromkeys((*MARKS, *_SIGNATURES), External(Role.INERT)),
     **dict.fromkeys(POOLED, External(Role.ALLOCATE, size=4)),
     NEXT: External(Role.INERT, writes=(2,)),
@@ -101,6 +77,7 @@ EXTERNALS = {
 
 FOLLOWER = 0  # the key of memory that comes and goes with the entry before it
 PERMANENT = 1  # the key of memory that stays in the table
+TAG_BITS = 32  # those above tell the tangents of a pool's blocks from the blocks
 
 BLOCKS = Value(PTR, "table")  # stands for the table until that has been handed down
 
@@ -123,8 +100,8 @@ class Order(IntEnum):
 
     ACTION = 0
     STEP = 1
-    END = 2  # one past the last step to reverse; the next step, unless `WEIGH` has been called
-    IS_LAST = 3
+    END = 2  # one past the last step to run
+    STEPS = 3  # of the first run
 
 
 class Action(IntEnum):

@@ -1,6 +1,6 @@
 """The passes that reshape the primal, before anything is known of its activity."""
 
-from revertase_passes.checkpoints.rewrite import apply_checkpoints
+from revertase_passes.checkpoints.rewrite import apply_checkpoints, checkpoint_heavy_loops
 from revertase_passes.ir.locations import lift_locations
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.loops.index_wraps import drop_index_wraps
@@ -123,3 +123,9 @@ def _jam(unit: Unit) -> None:
 def _checkpoints(unit: Unit) -> None:
     """Run each marked loop with no tape, and replay it from snapshots in the reverse sweep."""
     apply_checkpoints(unit)
+
+
+@named("heavy-loops", "isolate", "canonicalise")
+def _heavy_loops(unit: Unit) -> None:
+    """As `checkpoints`, but first mark the loops whose tapes have passed the limit."""
+    checkpoint_heavy_loops(unit)

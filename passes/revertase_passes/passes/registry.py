@@ -27,9 +27,10 @@ def named(
 
 def rule_functions(request: Request) -> list[str]:
     """Nothing calls these until synthesis, so they must stay exported until then."""
-    rules = (each.rule for each in request.externals.values())
+    rules = [each.rule for each in request.externals.values()]
     names = [rule.derivative for rule in rules if rule and rule.derivative]
-    return [*names, *(f"{name}.reverse" for name in names)]
+    answers = (rule.answer for rule in rules if rule and rule.answer)
+    return [*names, *answers, *(f"{name}.reverse" for name in names)]
 
 
 def edit_each(unit: Unit, edit: Callable[[Function], bool]) -> None:

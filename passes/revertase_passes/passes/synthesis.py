@@ -136,9 +136,9 @@ def _tangent(unit: Unit) -> None:
 def _finish(unit: Unit, shadows: Shadows) -> None:
     remove_unread_stores(unit.aliases)
     for frame in shadows.frames.values():
-        if frame.function is not shadows.program.entry:
+        if frame.function is not shadows.program.entry and not unit.is_unwound:
             spare_arguments(frame.function, shadows.program.calls)
-        frame.insert_checks(shadows.program.calls)
+        frame.insert_checks(shadows.program.calls, unit.is_unwound)
     for name in rule_functions(unit.request):
         if name in unit.module.functions:
             unit.module.functions[name].linkage = "internal"

@@ -30,6 +30,7 @@ from revertase_passes.ir.values import (
     zero,
 )
 from revertase_passes.marks import checkpoints as marks
+from revertase_passes.marks import restarts
 from revertase_passes.synthesis.adjoint_instructions import BlockAdjoint
 from revertase_passes.synthesis.adjoint_values import AdjointValues
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
@@ -88,7 +89,17 @@ def synthesise_adjoints(
             if not uses_tape(forward):
                 call.operands[callee.arguments.index(forward.tape)] = zero(PTR)
     _remove_steering(shadows, scheduled)
+    _answer_by_rule(shadows)
     return sweeps
+
+
+def _answer_by_rule(shadows: Shadows) -> None:
+    """Code with no tape must draw and ask what a rule does, since a replay runs the rule."""
+    program = shadows.program
+    for call in shadows.activity.custom_calls:
+        is_untaped = program.calls.kind(call) is Call.CUSTOM  # or it calls its derivative by now
+        if is_untaped and (answer := program.calls.custom_rule(call).answer):
+            call.callee, call.call = program.module.functions[answer], None
 
 
 def _remove_steering(shadows: Shadows, scheduled: list[Instruction]) -> None:
@@ -303,7 +314,12 @@ class _Reversal:
             builder.store(zero(slot.element), slot)
         record = self._recall.value(self._flow.rule_records[call], site)
         reverse = self._frame.module.functions[f"{call.callee_name}.reverse"]
+        module, externals = self._frame.module, self._shadows.program.request.externals.values()
+        rule = next(e.rule for e in externals if e.rule and e.rule.derivative == call.callee_name)
+        paused = rule.has_effects and restarts.call_runtime(module, builder, restarts.PAUSE)
         status = builder.call(reverse, (record, *slots, exception_in(builder, failure)))
+        if paused:  # what it asks of foreign code is no part of the forward sweep
+            restarts.call_runtime(module, builder, restarts.RESUME, paused)
         self._frame.derived_call(builder.store(status, failure))
         for operand, lanes in zip(floats, outputs, strict=True):
             self._adjoints.add(builder, operand, [builder.load(operand.type, at) for at in lanes])

@@ -66,8 +66,11 @@ class Frame:
         """Keep a handle, or adopt a tape, until this tape closes."""
         self.allocation(builder.call(intrinsics.tape_function(self.module, how), (self.tape, held)))
 
-    def insert_checks(self, calls: Calls | None = None) -> None:
-        """Given `calls`, which tells what counts references, it releases its own on any error."""
+    def insert_checks(self, calls: Calls | None = None, is_unwound: bool = False) -> None:
+        """Given `calls`, which tells what counts references, it releases its own on any error.
+
+        If it `is_unwound`, the kernel's own exceptions do that already.
+        """
         statuses: dict[Instruction, int | None] = dict.fromkeys(self._calls)
         for call in (each for each in self.function.instructions() if each.calls(FAIL)):
             call.opcode, call.callee, call.call, call.align = "store", None, None, I32.align
@@ -82,7 +85,7 @@ class Frame:
             if each not in statuses and self._is_rule(each)
         )
         statuses |= dict.fromkeys(rules, OUT_OF_MEMORY)
-        owned = self._unwind(statuses, calls) if calls else {}
+        owned = self._unwind(statuses, calls, is_unwound) if calls else {}
         exit_for = functools.cache(self._exit)
         for block in list(self.function.blocks) if statuses else ():
             for position, call in reversed(list(enumerate(block.instructions))):
@@ -91,10 +94,10 @@ class Frame:
                     self._check(block, position, exit, statuses[call] is None, call in rules)
 
     def _unwind(
-        self, points: Collection[Instruction], calls: Calls
+        self, points: Collection[Instruction], calls: Calls, is_unwound: bool
     ) -> dict[Instruction, tuple[Release, ...]]:
         """Release on the kernel's own exceptions. Returns what to release if a point fails."""
-        branches = branches_that_raise(self.function)
+        branches = [] if is_unwound else branches_that_raise(self.function)
         if not (points or branches):
             return {}
         record = [each for each in self.function.arguments if each.name == "record"]

@@ -33,6 +33,12 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.request import Mode
+from revertase_passes.synthesis.checkpoint_tangents import (
+    NAMING,
+    spacing_of,
+    take_tangents,
+    track_tangents,
+)
 from revertase_passes.synthesis.frames import Frame
 from revertase_passes.synthesis.shadow_allocation import ShadowAllocator, payload_function
 from revertase_passes.synthesis.shadow_globals import ShadowGlobals
@@ -54,6 +60,7 @@ class Shadows:
         self._lanes: dict[Value, list[Value]] = {}
         self._payloads: dict[Value, list[Value]] = {}  # of the shadows of pooled allocations
         self._globals = ShadowGlobals(program.module, self.width)
+        self._spacing = spacing_of(program) if marks.TAKE in program.module.functions else 1
         self._refuse_scrambled_addresses()
         self.shadowed_positions = {
             function: [i for i, each in enumerate(function.arguments) if shadowed.has_shadow(each)]
@@ -195,7 +202,9 @@ class Shadows:
         )
         if is_of_tape and call.operands[0] is zero(PTR) and not self.is_forward:
             allocate.with_tape(call)
-        if call.callee_name in (marks.TRACK, marks.TRACK_HANDLE):
+        if self.is_forward and (call.callee_name in NAMING or marks.pool_key(call)):
+            self._mirror_checkpoint(frame, builder, call)
+        elif call.callee_name in (marks.TRACK, marks.TRACK_HANDLE):
             self._track_structure(allocate, builder, call)
         elif isinstance(call.callee, Function) and call.callee in self.frames:
             for position in self.shadowed_positions[call.callee]:
@@ -232,6 +241,18 @@ class Shadows:
             self._lanes[call] = self._spread(builder, call, self.of(call.operands[0]))
         elif kind in (Call.PAYLOAD, Call.TAPE_TABLE):
             self._lanes[call] = self._repeat(builder, call)
+
+    def _mirror_checkpoint(self, frame: Frame, builder: Builder, call: Instruction) -> None:
+        if not marks.pool_key(call):
+            block = call.operands[NAMING[call.callee_name or ""]]
+            if self.shadowed.has_shadow(block):
+                track_tangents(frame, builder, call, *self.blocks(block))
+        elif self.shadowed.has_shadow(call):
+            self._lanes[call] = take_tangents(frame, builder, call, self.width, self._spacing)
+            for payload in (
+                self._payloads_of(builder, call) if call.callee_name == marks.TAKE else ()
+            ):
+                intrinsics.clear(frame.module, builder, payload, call.operands[4])
 
     def _payloads_of(self, builder: Builder, handle: Value) -> list[Value]:
         if not self.shadowed.is_counted(handle):

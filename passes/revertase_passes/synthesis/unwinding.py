@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.cfg import RAISES, raising_blocks
 from revertase_passes.analysis.ownership import Ownership, Release
+from revertase_passes.analysis.program import Program
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.patterns import base_of, choices_of
@@ -20,6 +21,7 @@ from revertase_passes.prepare.raising import mark_raising_returns
 from revertase_passes.utils.ssa import promote_slots
 
 _BORROWING = (Call.RELEASE, Call.PAYLOAD, Call.TAPE_KEEP, Call.RESHAPE, Call.DEFINED)
+_Slot = tuple[str, Value | None, int]  # what releases it, whose it is if that matters, and which
 _LEAKS_FROM_HERE, _EXCEPTION = "numba_exception_output", "excinfo"
 
 
@@ -45,6 +47,16 @@ def spare_arguments(function: Function, calls: Calls) -> None:
         block.remove({i for i in sources if any(isinstance(v, Argument) for v in sources[i])})
 
 
+def unwind_beforehand(program: Program) -> None:
+    """For a program whose handles are about to move to memory, where `Ownership` loses them."""
+    for function in program.functions:
+        if branches := branches_that_raise(function):
+            if function is not program.entry:
+                spare_arguments(function, program.calls)
+            ownership = Ownership(set(branches), function, program.calls)
+            unwind(program.module, function, program.calls, branches, ownership, is_early=True)
+
+
 def unwind_rule(module: Module, function: Function, calls: Calls) -> None:
     """For the function of a custom rule, whose callees hold the copies that it made for them."""
     if any(calls.kind(each) is Call.RELEASE for each in function.instructions()):
@@ -61,8 +73,12 @@ def unwind(
     calls: Calls,
     branches: Collection[Instruction],
     ownership: Ownership,
+    is_early: bool = False,
 ) -> None:
-    """`branches` are those that raise, and are among the points of `ownership`."""
+    """`branches` are those that raise, and are among the points of `ownership`.
+
+    If it `is_early`, no two values share a phi, which would make analyses take them for one.
+    """
     among = raising_blocks(function) if branches else set()
     raising = [block for block in function.blocks if block in among]
     owned = {branch: ownership.releases(branch) for branch in branches}
@@ -71,14 +87,14 @@ def unwind(
     held.difference_update(excluded, ownership.web(_otherwise_used(raising, held, calls)))
     if not held:
         return
-    slots: dict[tuple[str, int], Instruction] = {}
-    contents: dict[Instruction, dict[tuple[str, int], Value]] = {each: {} for each in branches}
+    slots: dict[_Slot, Instruction] = {}
+    contents: dict[Instruction, dict[_Slot, Value]] = {each: {} for each in branches}
     for branch, releases in owned.items():
-        taken = Counter[str]()
+        taken = Counter[tuple[str, Value | None]]()
         for name, value in sorted(releases, key=lambda each: isinstance(each[1], Instruction)):
             if value in held:
-                taken[name] += 1
-                contents[branch][key := (name, taken[name])] = value
+                taken[kind := (name, value if is_early else None)] += 1
+                contents[branch][key := (*kind, taken[kind])] = value
                 slots[key] = slots.get(key) or Builder(function.entry, 0).alloca(PTR, "owned")
     for branch, values in contents.items():
         for key, slot in slots.items():
@@ -88,7 +104,7 @@ def unwind(
         block.remove({each for each in own if each.operands[0] in held})
         if block.terminator.opcode == "ret":
             end = Builder.before_terminator(block)
-            release(module, end, [(name, end.load(PTR, at)) for (name, _), at in slots.items()])
+            release(module, end, [(name, end.load(PTR, at)) for (name, *_), at in slots.items()])
     promote_slots(function, slots.values())
     _hide_raises(module)
 

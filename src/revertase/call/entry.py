@@ -15,6 +15,7 @@ from numba.core import dispatcher, errors, registry
 from revertase.arguments.binding import Call, check_annotations
 from revertase.call import invocation, pullback
 from revertase.call.plan import Plan, facts_for, plan_for
+from revertase.call.restarts import latest_choice
 from revertase.call.wrappers import Wrapper, check_types, compile_wrapper
 from revertase.compile.cache.entries import entry_for, fetch
 from revertase.compile.diagnostics.faults import reports_faults
@@ -33,7 +34,8 @@ def report_on(call: Call, values: Sequence[object]) -> Report:
     while True:
         try:
             with compiling():
-                report = compile_version(facts_for(call, value_types), explain=True).report
+                facts = facts_for(call, value_types)
+                report = compile_version(facts, (), latest_choice(call), explain=True).report
         except errors.ForceLiteralArg as wanted:
             value_types = with_literals(call, value_types, values, wanted)
         else:

@@ -271,6 +271,9 @@ class Outcome:
     def set(self, status: IRValue) -> None:
         self._builder.store(status, self._status)
 
+    def get(self) -> IRValue:
+        return self._builder.load(self._status)
+
     def equals(self, status: int) -> IRValue:
         return self._builder.icmp_signed("==", self._builder.load(self._status), STATUS(status))
 
@@ -301,7 +304,9 @@ class Outcome:
             for status, error in self._errors.items():
                 fields = convention.build_excinfo_struct(type(error), error.args, None, None)
                 info = builder.select(self.equals(status), python.serialize_object(fields), info)
-                code = builder.select(self.equals(status), STATUS(abi.UNCATCHABLE), code)
+                # The derivative around this one may start again.
+                if status != OUT_OF_MEMORY or not isinstance(convention, RawConvention):
+                    code = builder.select(self.equals(status), STATUS(abi.UNCATCHABLE), code)
             if isinstance(convention, RawConvention):
                 convention.note_failure(builder, code)
             is_caught = convention.check_try_status(builder).in_try

@@ -11,8 +11,9 @@ import ctypes
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -21,13 +22,14 @@ from numpy.lib.array_utils import byte_bounds
 
 from revertase.call.container_guards import containers_differ
 from revertase.call.frame import POINTER, STATUS, WORD, Frame, Outcome
+from revertase.call.plan import FUNCTION_WORDS
 from revertase.host.abi import PYTHON_ERROR
 from revertase.host.aliases import Builder, IRValue, NumbaType, Proxy
 from revertase.host.array_checks import Bounds, PairwiseRanges, Ranges, any_of, check_array, reach
 from revertase.host.disk.anchors import load_address
 from revertase.host.layouts import Family
 from revertase.runtime.containers.install import call
-from revertase_passes.request import NO_SHADOW_MEMORY
+from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
 
 _ALIGNMENT = 32
 _MOST_COMPARISONS = 100  # of address ranges in line; more are sorted instead
@@ -139,20 +141,42 @@ def _has_unreflected_adjoints(frame: Frame) -> bool:
 
 
 def take_slow_path(frame: Frame, outcome: Outcome, from_python: bool) -> None:
-    context, builder, plan = frame.context, frame.builder, frame.plan
-    python = context.get_python_api(builder)
+    with _asking_plan(frame, "prepare", frame.pointer, WORD(int(from_python))) as (_, session):
+        frame.set(session, "session")
+    outcome.fail_if(cgutils.is_null(frame.builder, frame.get("session")), PYTHON_ERROR)
+
+
+def ask_for_restart(frame: Frame, outcome: Outcome) -> None:
+    """After a tape has run out. If the outcome is then good, the frame has other sweeps."""
+    builder, indices = frame.builder, range(FUNCTION_WORDS)
+    sweeps = cgutils.pack_array(builder, [frame.get("function", index) for index in indices])
+    place, status = cgutils.alloca_once_value(builder, sweeps), builder.sext(outcome.get(), WORD)
+    outcome.set(STATUS(PYTHON_ERROR))
+    with _asking_plan(frame, "restart", place, status) as (python, answer):
+        with builder.if_then(cgutils.is_not_null(builder, answer)):
+            is_true = cgutils.is_not_null(builder, python.object_istrue(answer))
+            outcome.set(builder.select(is_true, STATUS(0), STATUS(OUT_OF_MEMORY)))
+        python.decref(answer)
+    for index in indices:
+        frame.set(builder.extract_value(builder.load(place), index), "function", index)
+
+
+@contextmanager
+def _asking_plan(
+    frame: Frame, method: str, address: IRValue, number: IRValue
+) -> Iterator[tuple[Any, IRValue]]:
+    """Code that holds the GIL, and has what the method returned, which is null if it raised."""
+    builder, python = frame.builder, frame.context.get_python_api(frame.builder)
     gil = python.gil_ensure()
     arguments = [
-        python.long_from_ssize_t(builder.ptrtoint(frame.pointer, WORD)),
-        python.long_from_ssize_t(WORD(int(from_python))),
+        python.long_from_ssize_t(each) for each in (builder.ptrtoint(address, WORD), number)
     ]
     is_missing = any_of(builder, [cgutils.is_null(builder, argument) for argument in arguments])
     with builder.if_then(builder.not_(is_missing)):
-        frame.set(python.call_method(load_address(builder, plan), "prepare", arguments), "session")
+        yield python, python.call_method(load_address(builder, frame.plan), method, arguments)
     for argument in arguments:
         python.decref(argument)
     python.gil_release(gil)
-    outcome.fail_if(cgutils.is_null(builder, frame.get("session")), PYTHON_ERROR)
 
 
 def allocate_private_shadows(frame: Frame, outcome: Outcome) -> None:

@@ -24,7 +24,7 @@ from revertase.host.large_integers import refuse_rounded
 from revertase.host.structure import Part, tuple_like
 from revertase.modes import Mode
 from revertase.runtime.tape.install import install_tape_runtime
-from revertase_passes.request import OUT_OF_MEMORY
+from revertase_passes.request import NO_SHADOW_MEMORY, NOT_UNDONE, OUT_OF_MEMORY
 
 # A split derivative's frame, in the form that Python passes back fastest.
 FRAME_HANDLE = types.Array(types.uint8, 1, "C")
@@ -94,9 +94,7 @@ class _Invocation:
         else:
             frame.scatter()
         self.parameters.fill_frame()
-        if self.plan.facts.is_result_active and not mode.is_forward:
-            for lane in frame.lanes:
-                frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
+        self._seed()
         if frame.is_nested:
             shadows = self._check_nested()
             shadows.load(outcome)
@@ -105,9 +103,12 @@ class _Invocation:
         elif frame.is_crowded:
             self._choose_sweeps()
             self._run()
-            frame.store(outcome)
         else:
             self._run_plain_or_slow()
+        if not frame.is_nested:
+            self._restart()
+            if self.plan.facts.arrays or self.plan.facts.access_paths.roots:
+                frame.store(outcome)
         if mode.is_forward:
             outputs.own_tangents(frame, outcome)
         with outcome.if_ok():
@@ -138,9 +139,9 @@ class _Invocation:
         self._choose_sweeps()
         self._keep_shadows()
         with outcome.if_ok():
-            frame.set(call_external(builder, "revertase_tape_open", POINTER), "tape")
-            outcome.fail_if(cgutils.is_null(builder, frame.get("tape")), OUT_OF_MEMORY)
+            self._open_tape()
         self._run()
+        self._restart()
         return self._finish_split(meminfo, frame.get("exception", None))
 
     def nested_split(self) -> IRValue:
@@ -159,6 +160,42 @@ class _Invocation:
             frame.drop_result()
         nrt.decref(builder, HANDLE, memory)
         return self._finish_split(owner, exception)
+
+    def _seed(self) -> None:
+        frame = self.frame
+        if self.plan.facts.is_result_active and not (
+            self.plan.call.mode.is_forward or frame.is_split
+        ):
+            for lane in frame.lanes:
+                frame.set(frame.field("result", lane).type.pointee(1.0), "result", lane)
+
+    def _open_tape(self) -> None:
+        tape = call_external(self.builder, "revertase_tape_open", POINTER)
+        self.frame.set(tape, "tape")
+        self.outcome.fail_if(cgutils.is_null(self.builder, tape), NO_SHADOW_MEMORY)
+
+    def _restart(self) -> None:
+        """For as long as the tape runs out, and the plan has a version with more checkpoints."""
+        frame, builder, outcome = self.frame, self.builder, self.outcome
+        if not self.plan.separate.may_run_out:
+            return
+        test = builder.append_basic_block("restart")
+        builder.branch(test)
+        builder.position_at_end(test)
+        has_run_out = builder.or_(outcome.equals(OUT_OF_MEMORY), outcome.equals(NOT_UNDONE))
+        with cgutils.if_unlikely(builder, has_run_out):
+            if frame.is_split:
+                call_external(builder, "revertase_tape_close", ir.VoidType(), frame.get("tape"))
+                frame.set(POINTER(None), "tape")
+            guards.ask_for_restart(frame, outcome)
+            with builder.if_then(outcome.is_ok()):
+                for lane in (None, *frame.lanes):
+                    frame.drop_result(lane)
+                self._seed()
+                if frame.is_split:
+                    self._open_tape()
+                self._run()
+                builder.branch(test)
 
     def _check_nested(self) -> nested.Shadows:
         shadows = nested.Shadows(self.frame, self.values)
@@ -235,7 +272,6 @@ class _Invocation:
                 with frame.gathered() as whole:
                     guards.take_slow_path(whole, outcome, self.from_python)
                 self._run()
-                frame.store(outcome)
             with certain:
                 plain()
 

@@ -6,6 +6,7 @@ Python and compiled callers share it.
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from numba.core.runtime import nrt
 from revertase.arguments.arrangement import Arrangement
 from revertase.arguments.binding import Call, bind, check_size
 from revertase.arguments.overlap import Groups, Operand
+from revertase.call.restarts import Restarts
 from revertase.call.slow_path import never_plain, settle
 from revertase.compile.cache.dependencies import Dependencies
 from revertase.compile.cache.entries import Stored, entry_for, fetch
@@ -36,6 +38,7 @@ from revertase.modes import Mode
 from revertase.request.facts import Facts, gather_facts
 from revertase.target.extraction import extract
 from revertase.target.frozen import check_frozen, watch
+from revertase_passes.request import HeavyLines
 
 # The start of a frame, in machine words: the derivative's two addresses, and then for each array
 # a slot for its primal and one per lane for its shadows. A slot is Numba's array structure.
@@ -74,7 +77,8 @@ class Plan(Stored):
         self.facts = facts
         self.call = call = facts.binding.call
         self.separate = separate  # for arguments that do not overlap
-        self._versions: dict[Groups, Version] = {(): self.separate}
+        self._versions: dict[tuple[Groups, HeavyLines], Version] = {((), ()): self.separate}
+        self._restarts = Restarts(call, self._version)
         self.containers = never_plain(facts, separate.usage)  # each call goes to `prepare`
         self.array_types = [as_array(leaf.part.type) for leaf in self.facts.arrays]
         self._dtypes = [numpy_dtype(numba_type.dtype) for numba_type in self.array_types]
@@ -123,25 +127,35 @@ class Plan(Stored):
             session.meminfos.append(nrt.MemInfo(words[0]))  # a result may be a view of it
         return session
 
-    def _version(self, groups: Groups) -> Version:
-        if groups not in self._versions:
-            with compiling():
-                if groups not in self._versions:
-                    entry = self.related(self.tag, groups)
-                    self._versions[groups] = fetch(entry, lambda: self._compile_version(groups))
-        return self._versions[groups]
+    def restart(self, addresses: int, status: int) -> bool:
+        """After a tape has run out: whether the call is to start again, with other sweeps.
 
-    def _compile_version(self, groups: Groups) -> Version:
+        They replace those at `addresses`, which are null for the version of separate arrays.
+        """
+        address = ctypes.c_ssize_t.from_address(addresses).value
+        failed = (each for each in list(self._versions.values()) if each.address == address)
+        return self._restarts.follow(next(failed, self.separate), status, addresses)
+
+    def _version(self, groups: Groups, heavy_lines: HeavyLines = ()) -> Version:
+        if (key := (groups, heavy_lines)) not in self._versions:
+            with compiling():
+                if key not in self._versions:
+                    compile = functools.partial(self._compile_version, *key)
+                    self._versions[key] = fetch(self.related(self.tag, *key), compile)
+        return self._versions[key]
+
+    def _compile_version(self, groups: Groups, heavy_lines: HeavyLines) -> Version:
         facts = self.facts
         if not facts.program.ir and self.origin:  # it was loaded
             if self.origin.found.have_changed():
+                cause = "its tape has run out" if heavy_lines else "these arguments overlap"
                 raise NotDifferentiableError(
-                    f"these arguments overlap, so `{self.call.kernel_name}` needs another version, "
+                    f"{cause}, so `{self.call.kernel_name}` needs another version, "
                     "but a value or a rule has changed since its derivative was loaded from the "
                     "cache.\n  Fix: restore it, or pass separate arrays. [stale-global]"
                 )
             facts = facts_for(self.call, facts.binding.value_types)
-        return compile_version(facts, groups)
+        return compile_version(facts, groups, heavy_lines)
 
 
 def _view(slot: Sequence[int], dtype: np.dtype[Any]) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.arguments.overlap import Groups
+from revertase.compile import inner
 from revertase.compile.direct_calls import inlinable_text
 from revertase.compile.jit import compile_module
 from revertase.compile.observation import observed
@@ -22,12 +23,15 @@ from revertase.host.vector_math import vector_functions
 from revertase.modes import Mode
 from revertase.report import Report, plain_name
 from revertase.request.facts import OBJECTS, Facts, Usage, build_request
+from revertase.runtime.checkpoints.restarts import install_backups, install_journal
 from revertase.target.size_limits import check_code
 from revertase_passes import pipeline
 from revertase_passes.errors import PassError
-from revertase_passes.request import Derivative
+from revertase_passes.marks import checkpoints, restarts
+from revertase_passes.request import Derivative, HeavyLines, Replay
 
 _numbers = itertools.count()
+_private: dict[str, frozenset[int]] = {}  # of each inner derivative
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class Version:
     sweeps: tuple[Export, ...]  # the derivative, and the reverse sweep of a split one
     report: Report | None
     inlinable: str | None  # the optimised IR of a small one
+    groups: Groups = ()
+    heavy_lines: HeavyLines = ()  # whose loops it checkpoints unasked
+    may_run_out: bool = False  # whether it, or a version for another overlap, may have a tape
 
     @functools.cached_property
     def addresses(self) -> list[int]:
@@ -58,16 +65,60 @@ class Version:
 
 @with_room
 def compile_version(
-    facts: Facts, groups: Groups = (), *, explain: bool = False, is_nested: bool = False
+    facts: Facts,
+    groups: Groups = (),
+    heavy_lines: HeavyLines = (),
+    *,
+    explain: bool = False,
+    is_nested: bool = False,
 ) -> Version:
     """A nested one is only differentiated again, and gets no machine code."""
-    call = facts.binding.call
-    name = f"revertase.{plain_name(call.kernel_name)}.{next(_numbers)}"
-    request = build_request(facts, name, groups)
+    name = f"revertase.{plain_name(facts.binding.call.kernel_name)}.{next(_numbers)}"
+    if is_nested:
+        version = _compile(facts, groups, name, None, explain, is_nested)
+        inner.INNER[name], _private[name] = facts, version.private
+        return version
+    return _compile_with_replays(facts, groups, name, heavy_lines, explain, is_nested)
+
+
+def _compile_with_replays(
+    facts: Facts, groups: Groups, name: str, lines: HeavyLines, explain: bool, is_nested: bool
+) -> Version:
+    """Forward mode has no tape of its own, but may checkpoint the derivatives within it."""
+    is_forward, replay = facts.binding.call.mode.is_forward, Replay(heavy_lines=lines)
+    within = {each: inner.INNER[each] for each in inner.tapes_within(facts.program) if is_forward}
+    wanted = {each: its for each, its in within.items() if lines or inner.is_marked(its)}
+    if wanted:
+        try:
+            made = {}
+            for each, its in wanted.items():
+                version = _compile_with_replays(its, (), each, lines, False, True)
+                if version.private <= _private[each]:  # or its caller has not made those shadows
+                    made[each] = version.derivative
+            program = inner.with_exchanged(facts.program, {k: v.ir for k, v in made.items()})
+            version = _compile(
+                replace(facts, program=program), groups, name, replay, explain, is_nested
+            )
+        except NotDifferentiableError:
+            if lines:
+                raise
+        else:
+            chosen = tuple(loop for each in made.values() for loop in each.chosen)
+            unfit = tuple(cause for each in made.values() for cause in each.unfit)
+            return replace(
+                version, derivative=replace(version.derivative, chosen=chosen, unfit=unfit)
+            )
+    has_tape = within or not is_forward
+    return _compile(facts, groups, name, replay if has_tape else None, explain, is_nested)
+
+
+def _compile(
+    facts: Facts, groups: Groups, name: str, replay: Replay | None, explain: bool, is_nested: bool
+) -> Version:
+    call, request = facts.binding.call, build_request(facts, name, groups)
     request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
-    request = replace(request, is_last_order=not is_nested)
-    request = with_rules(request, facts.program.declarations)
-    request = request if is_nested else with_replay(request, facts, groups)
+    request = replace(request, is_last_order=not is_nested, replay=replay)
+    request = with_replay(with_rules(request, facts.program.declarations), facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         admit = functools.partial(check_code, call.kernel_name, call.width)
         derivative = pipeline.differentiate(request, observation.observer, admit)
@@ -78,6 +129,7 @@ def compile_version(
         else:
             start = time.perf_counter()
             text, callees = with_bodies(derivative.lowered)
+            _install_runtimes(text)
             library = compile_module(name, text, request.width, callees)
             observation.compiled(library, time.perf_counter() - start)
             names = [name, f"{name}.reverse"] if call.mode is Mode.ReverseSplit else [name]
@@ -86,7 +138,24 @@ def compile_version(
                 raise PassError(f"the derivative does not export {name!r}")
     usage = facts.usage(groups, derivative)
     body = inlinable_text(sweeps[0]) if len(sweeps) == 1 and not groups else None
-    return Version(name, derivative, written, private, usage, sweeps, observation.report, body)
+    may_run_out = bool(derivative.restart or (replay and (written or usage.written)))
+    more = groups, replay.heavy_lines if replay else (), may_run_out
+    return Version(
+        name, derivative, written, private, usage, sweeps, observation.report, body, *more
+    )
+
+
+def _install_runtimes(text: str) -> None:
+    if f"@{restarts.BACKUPS}" in text:
+        install_backups()
+    if f"@{restarts.JOURNAL}" in text:
+        install_journal()
+    if f"@{checkpoints.OPEN}" in text:
+        from revertase.runtime.checkpoints.install import (
+            install_checkpoint_runtime,
+        )  # slow to import
+
+        install_checkpoint_runtime()
 
 
 def _places(

@@ -29,13 +29,12 @@ _FLAG = "revertase_checkpoint"  # an attribute of the Python function, so it is 
 
 DIVERGENCE = (
     "a checkpointed loop did not end at the same step when it was replayed.\n"
-    "  Fix: loosen a test for convergence that rounding can decide, and let functions that are\n"
-    "  inactive or have rules depend only on their arguments. [replay-differs]"
+    "  Fix: loosen a test for convergence that rounding can decide. [replay-differs]"
 )
 CHANGED_ANSWER = (
-    "an inactive function gave another result when a checkpointed loop was replayed.\n"
-    "  Fix: let its Python or C code depend only on its arguments. Draw random numbers and read\n"
-    "  files before the loop, or draw from np.random in compiled code. [replay-differs]"
+    "a checkpointed loop cannot be replayed as it first ran: it makes other calls, a callback has "
+    "written an argument that it was not passed, or a `Generator` is not on one of NumPy's own bit "
+    "generators.\n  Fix: pass a callback the arrays that it writes. [replay-differs]"
 )
 
 _call = functools.partial(call_external, attributes=("inaccessiblememonly", "nounwind"))

@@ -1,5 +1,6 @@
 """What a replay must know: where the arguments' memory is, and what has effects."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,50 +8,51 @@ from numba import types
 
 from revertase.arguments.access_paths import AccessPath
 from revertase.arguments.overlap import Groups
-from revertase.derivatives.checkpoints.foreign import watched
-from revertase.derivatives.rules.foreign import foreign_in_body
+from revertase.derivatives.rules.foreign import blocks_among, unknown_among
+from revertase.derivatives.rules.recording import BLOCKS, declared_in, is_recorded
 from revertase.derivatives.rules.rule import SITES
 from revertase.host.abi import GENERATORS, STRING_HANDLE, STRING_HANDLE_FIELD, WORD
+from revertase.host.aliases import NumbaType
 from revertase.host.layouts import Family, family_of
 from revertase.host.structure import is_memory
 from revertase.request.externals import BOXING, SHOWING
 from revertase.request.facts import OBJECTS, Facts
 from revertase.request.parameters import array_span, parameter_positions
 from revertase.request.regions import Regions
-from revertase_passes.marks import checkpoints as marks
-from revertase_passes.request import PAYLOAD, Extent, Mode, Path, Replay, Request
+from revertase.runtime.generators import GENERATOR_BYTES
+from revertase_passes.request import PAYLOAD, Extent, Path, Request
 
 _PRINTING = frozenset({"numba_gil_ensure", "numba_gil_release", "printf", *BOXING})
 # What an exception with a message that is made at run time needs.
 _HARMLESS = frozenset({"NRT_Allocate", "NRT_Free"})
+_DECLARATION = re.compile(r'^declare [^@\n]*@"?([^"(\n]+)"?\(', re.M)
+_OWNER, _STATE, _HANDLE = 0, 2, 7  # among the words of a `Generator`
 
 
 def with_replay(request: Request, facts: Facts, groups: Groups) -> Request:
-    if request.mode is Mode.FORWARD or marks.ITERATE not in request.ir:
+    """Fill in the request's `replay`, once it has its rules."""
+    if request.replay is None:
         return request
-    from revertase.runtime.checkpoints.install import install_checkpoint_runtime  # slow to import
-
-    install_checkpoint_runtime()
+    declared = _DECLARATION.findall(request.ir)
     draws = {name: 1 << bit for bit, name in enumerate(GENERATORS)}
-    printing, foreign = [], {}
-    for symbol, external in request.externals.items():
-        if symbol in SITES and SITES[symbol].body:
-            module = SITES[symbol].module
-            names = {function.name for function in module.functions}
-            draws[symbol] = sum(draws[name] for name in GENERATORS if name in names)
-            printing += [symbol] * bool(names & SHOWING)
-            if SITES[symbol].rule.is_inactive and any(foreign_in_body(SITES[symbol])):
-                foreign[symbol] = watched(SITES[symbol], external)
+    sites = {name: SITES[name] for name in declared if name in SITES}
+    for symbol, site in sites.items():
+        names = declared_in(site)
+        draws[symbol] = sum(draws[name] for name in GENERATORS if name in names)
+    recorded = [name for name, site in sites.items() if is_recorded(site)]
     regions = facts.regions(groups)
     places, numbers = _uncharted(facts), range(len(request.regions))
-    replay = Replay(
+    replay = replace(
+        request.replay,
         extents=tuple(_extents(request, facts, regions)),
-        uncharted=frozenset(i for i in numbers if regions.among(places, [i])),
+        uncharted=frozenset(i for i in numbers if places and regions.among(places, [i])),
         draws=draws,
         silent=_PRINTING.intersection(request.externals),
         harmless=_HARMLESS,
-        printing=frozenset(printing),
-        watched=foreign,
+        showing=SHOWING.intersection(declared),
+        foreign=frozenset((*unknown_among(declared), *blocks_among(declared))),
+        recorded=frozenset((*recorded, *(name for name in declared if name in BLOCKS))),
+        generators=tuple((name, GENERATOR_BYTES) for name in GENERATORS),
     )
     return replace(request, replay=replay)
 
@@ -68,8 +70,21 @@ def _extents(request: Request, facts: Facts, regions: Regions) -> Iterator[Exten
             region = request.parameters[words[0][0]].region
             assert region is not None
             yield Extent(region, words[0], 0, words[STRING_HANDLE_FIELD], is_constant=True)
+        elif _is_generator(numba_type) and not _has_bit_generator(facts):
+            yield Extent(
+                regions.index(OBJECTS), words[_STATE], 0, words[_HANDLE], owner=words[_OWNER]
+            )
         elif family_of(numba_type):
             yield from _within(next(roots), words, regions)
+
+
+def _is_generator(numba_type: NumbaType) -> bool:
+    return isinstance(numba_type, types.NumPyRandomGeneratorType)
+
+
+def _has_bit_generator(facts: Facts) -> bool:
+    """Nothing would keep one alive for a pullback."""
+    return any(isinstance(e.part.type, types.NumPyRandomBitGeneratorType) for e in facts.objects)
 
 
 def _array(region: int, numba_type: types.Array, words: list[Path]) -> Extent:
@@ -101,7 +116,8 @@ def _within(root: AccessPath, value: list[Path], regions: Regions) -> Iterator[E
 
 def _uncharted(facts: Facts) -> set[int]:
     """The places that `_within` does not reach in every way: in lists, optional or recursive."""
-    found, pending = {OBJECTS}, [h for h in facts.access_paths.all if h.layout.is_sequence]
+    found = {OBJECTS for leaf in facts.objects if not _is_generator(leaf.part.type)}
+    pending = [h for h in facts.access_paths.all if h.layout.is_sequence]
     for holding in facts.access_paths.all:
         layout = holding.layout
         fields = zip(

@@ -11,6 +11,7 @@ from numba import types
 from numba.core import registry
 from numba.core.dispatcher import ObjModeLiftedWith
 
+from revertase.derivatives.rules.recording import note_block
 from revertase.derivatives.rules.stubs import spreading
 from revertase.host.aliases import Dispatcher, Jitted, NumbaType, Signature
 from revertase.host.structure import tuple_like
@@ -41,6 +42,7 @@ def _compile_body(block: ObjModeLiftedWith, arguments: NumbaType) -> str:
     symbol = f"objmode block {next(_numbers)}"  # as an error names it
     llvm.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.mangled_name))
     _bodies.append(body)
+    note_block(symbol, arguments, block.output_types)
     return symbol
 
 

@@ -41,17 +41,33 @@ class Foreign(NamedTuple):
         return self.asks_python or self.calls_c
 
 
-def foreign_among(
-    declared: Collection[str], variables: Collection[str], calls_pointer: bool
-) -> Foreign:
-    """From the functions that the code declares, and its globals. Sites count by their bodies."""
+def unknown_among(declared: Collection[str]) -> list[str]:
+    """The C functions that are the user's own."""
     known = {*SHOWING, *_THREADING, *SITES, *(n for each in PROVIDERS for n in each.externals)}
-    unknown = (
+    return [
         name
         for name in declared
         if not (name in known or name.startswith(_RUNTIMES))
         and libm.FUNCTIONS.keys().isdisjoint({name, name.removesuffix("f")})
-    )
+    ]
+
+
+def blocks_among(declared: Collection[str]) -> list[str]:
+    return [name for name in declared if name.startswith(_BLOCKS)]
+
+
+def foreign_in_own_code(program: Program) -> bool:
+    """Whether it runs foreign code, or prints, other than by way of a site."""
+    declared = [name for name in program.declarations if name not in SITES]
+    own = foreign_among(declared, (), bool(INDIRECT_CALL.search(program.ir)))
+    return own.calls_back or not SHOWING.isdisjoint(declared)
+
+
+def foreign_among(
+    declared: Collection[str], variables: Collection[str], calls_pointer: bool
+) -> Foreign:
+    """From the functions that the code declares, and its globals. Sites count by their bodies."""
+    unknown = unknown_among(declared)
     has_block = any(name.startswith(_BLOCKS) for name in (*declared, *variables))
     own = Foreign(
         asks_python=has_block or not UNBOXING.isdisjoint(declared),

@@ -18,8 +18,9 @@ from revertase.derivatives.rules.effects import (
 )
 from revertase.derivatives.rules.emitter import new_module
 from revertase.derivatives.rules.finite_marks import with_marks
-from revertase.derivatives.rules.foreign import calls_back
+from revertase.derivatives.rules.foreign import calls_back, foreign_in_own_code
 from revertase.derivatives.rules.providers import PROVIDERS
+from revertase.derivatives.rules.recording import is_recorded, recorded_step, recorded_version
 from revertase.derivatives.rules.rule import SITES, Site
 from revertase.derivatives.rules.split_adaptors import Split
 from revertase.derivatives.rules.steps import jvp_step, vjp_steps
@@ -33,6 +34,8 @@ from revertase.request.externals import aliases_among, externals_among
 from revertase.target.context import private_target
 from revertase.target.extraction import Program, program_of
 from revertase.target.frozen import check_frozen, watch
+from revertase_passes.marks.checkpoints import ITERATE
+from revertase_passes.marks.restarts import RECORDED
 from revertase_passes.request import Mode, Request
 
 _numbers = itertools.count()
@@ -52,6 +55,9 @@ def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
     if not any(name in SITES for name in declarations):
         return request
     is_forward = request.mode is Mode.FORWARD
+    records = request.replay is not None and request.is_last_order
+    replays = bool(request.replay and (request.replay.heavy_lines or ITERATE in request.ir))
+    answers: dict[Site, str] = {}
     faults: dict[Site, RuleError] = {}
     with private_target():
         module = llvm.parse_assembly(request.ir)
@@ -61,7 +67,14 @@ def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
         for site in _sites_in(module):
             if not site.rule.is_inactive and site not in faults:
                 try:
-                    program = _adaptor(site, is_forward, request.width, request.check_finite)
+                    form = site, is_forward, request.width, request.check_finite
+                    program = _adaptor(*form)
+                    wraps = records and site.rule.token is not None and foreign_in_own_code(program)
+                    has_answer = replays and not is_forward and _is_unsteady(site, program)
+                    if wraps or has_answer:
+                        program = _adaptor(*form, program.declarations * wraps, has_answer)
+                    if has_answer:
+                        answers[site] = f"{program.entry}.answer"
                 except RuleError as fault:
                     faults[site] = fault
                 else:
@@ -78,10 +91,27 @@ def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
                 derivative=adaptor.entry if adaptor else None,
                 refusal=refusal,
                 calls_back=calls_back(site, adaptor),
+                has_effects=_has_effects(site, adaptor),
+                answer=answers.get(site),
             )
             externals[site.symbol] = replace(external, rule=rule)
     aliases = {**request.aliases, **aliases_among(declared)}
     return replace(request, ir=str(module), externals=externals, aliases=aliases)
+
+
+def _has_effects(site: Site, adaptor: Program | None) -> bool:
+    if adaptor is None or site.rule.token is None:
+        return False
+    inner = (SITES[name] for name in adaptor.declarations if name in SITES)
+    return foreign_in_own_code(adaptor) or any(map(is_recorded, inner))
+
+
+def _is_unsteady(site: Site, adaptor: Program) -> bool:
+    """Whether a user's `fwd` and its function may leave the journal or a generator differently."""
+    if site.rule.token is None or site.body is None:
+        return False
+    draws = draws_random_numbers(site, adaptor.declarations)
+    return draws or is_recorded(site) or _has_effects(site, adaptor)
 
 
 def with_helpers(ir: str) -> str:
@@ -95,10 +125,14 @@ def with_bodies(ir: str) -> tuple[str, list[Library]]:
 
 
 def _with_bodies(ir: str, *, helpers_only: bool) -> tuple[str, list[Library]]:
-    if "@custom." not in ir:
+    if "@custom." not in ir and RECORDED not in ir:
         return ir, []
     with private_target():
         module = llvm.parse_assembly(ir)
+        declared = [each.name for each in module.functions if each.is_declaration]
+        for name in (each for each in declared if each.endswith(RECORDED)):
+            version = recorded_version(name.removesuffix(RECORDED))
+            _link_privately(module, llvm.parse_assembly(version), name)
         sites = [site for site in _sites_in(module) if site.body is None or not helpers_only]
         for site in sites:
             _link_privately(module, llvm.parse_assembly(body_of(site)), site.symbol)
@@ -205,7 +239,15 @@ def _surrogate(site: Site) -> Program:
 
 
 @functools.cache
-def _adaptor(site: Site, is_forward: bool, width: int, check_finite: bool) -> Program:
+def _adaptor(
+    site: Site,
+    is_forward: bool,
+    width: int,
+    check_finite: bool,
+    recorded: tuple[str, ...] = (),
+    has_answer: bool = False,
+) -> Program:
+    """If the rule's own answers are to be recorded, `recorded` is what its code declares."""
     _check_writes(site)
     name = f"{'jvp' if is_forward else 'vjp'}{width}.{site.symbol}"
     if is_forward and site.rule.jvp is None and not site.rule.is_graft:
@@ -215,6 +257,7 @@ def _adaptor(site: Site, is_forward: bool, width: int, check_finite: bool) -> Pr
         )
     if is_forward:
         step = graft_jvp_step(site) if site.rule.is_graft else jvp_step(site)
+        step = recorded_step(site, step, recorded, is_forward) if recorded else step
         step = with_marks(step, is_forward) if check_finite else step
         with new_module(name) as (library, module):
             adaptors.emit_forward(module, name, site, step, width)
@@ -226,11 +269,16 @@ def _adaptor(site: Site, is_forward: bool, width: int, check_finite: bool) -> Pr
             )
         return program
     steps = graft_steps(site) if site.rule.is_graft else vjp_steps(site)
+    if recorded:
+        steps = recorded_step(site, steps[0], recorded, is_forward), steps[1]
     if check_finite:
         steps = steps[0], with_marks(steps[1], is_forward)
     with new_module(name) as (library, module):
-        Split(site, *steps, width).emit(module, name)
-    return _program(site, library, [name, f"{name}.reverse"])
+        split = Split(site, *steps, width)
+        split.emit(module, name)
+        if has_answer:
+            split.emit_answer(module, f"{name}.answer")
+    return _program(site, library, [name, f"{name}.reverse", *[f"{name}.answer"] * has_answer])
 
 
 def _program(site: Site, library: Library, exported: Sequence[str]) -> Program:

@@ -51,6 +51,14 @@ class Split:
         builder = ir.IRBuilder(outer.append_basic_block("entry"))
         builder.ret(builder.call(inner, [outer.args[0], outer.args[-1], *outer.args[1:-1]]))
 
+    def emit_answer(self, module: IRModule, name: str) -> None:
+        """A function that takes the place of the site's own, and calls `fwd`."""
+        site, emitter = self.site, Emitter(module, name, site_parameters(self.site))
+        given = site.arguments.type, emitter.arguments(site)
+        result, _ = halves(emitter, self.forward.call(emitter, given))
+        emitter.give(site.return_type, emitter.convert(result, site.return_type))
+        emitter.finish()
+
     def _emit_forward(self, module: IRModule, name: str) -> IRType:
         site, parameters = self.site, site_parameters(self.site)
         last = [POINTER, POINTER.as_pointer()]

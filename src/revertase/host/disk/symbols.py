@@ -18,6 +18,8 @@ _PROVIDERS = {
     r"revertase_tape_checkpoint_\w+": (
         "revertase.runtime.checkpoints.install:install_checkpoint_runtime"
     ),
+    r"revertase_journal_\w+": "revertase.runtime.checkpoints.restarts:install_journal",
+    r"revertase_restart_\w+": "revertase.runtime.checkpoints.restarts:install_backups",
     r"revertase_tape_\w+": "revertase.runtime.tape.install:install_tape_runtime",
     r"revertase_(?:list|dict|ranges|varsize|handle)_\w+": (
         "revertase.runtime.containers.install:install_container_runtime"

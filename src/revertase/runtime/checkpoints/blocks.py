@@ -18,8 +18,10 @@ from revertase_passes.marks.checkpoints import FOLLOWER
 KEY, REFERENCES, TAG, DATA, SIZE, AXES, IS_HANDLE, SAVED = range(8)
 ENTRY = 64  # bytes
 
-# A table, which ends in each loop's present run. `CALLS` and `WATCH` are for `call_hashes.py`.
-_STORAGE, ENTRIES, LENGTH, _ROOM, CALLS, WATCH, RUNS = range(7)
+# A table. `IS_UNSAVED` says that some state has no entry. It ends in some words for each loop.
+_STORAGE, ENTRIES, LENGTH, _ROOM, JOURNAL, IS_UNSAVED, _LOOPS = range(7)
+# A loop's present run, and what its earlier ones have learnt.
+RUN, LAST_LEAF, LAST_WEIGHT, _LOOP_WORDS = range(4)
 SAVE, LOAD, COMPARE = range(3)
 HANDLE_DATA = abi.HANDLE_DATA // abi.WORD
 _FIRST_ROOM = 16
@@ -27,6 +29,7 @@ _FIRST_ROOM = 16
 move, _compare = external("memmove"), external("memcmp", 32)
 _grow_tape, keep = external("revertase_tape_grow"), external("revertase_tape_keep", 32)
 _new_storage, _resize = external("NRT_MemInfo_new_varsize"), external("NRT_MemInfo_varsize_realloc")
+room_left = external("revertase_tape_room")
 _destroy = external("NRT_MemInfo_call_dtor")
 
 
@@ -71,9 +74,14 @@ def give_to_tape(tape: int, handle: int) -> int:
 
 
 @jitable
-def open_table(tape: int, loops: int) -> int:
+def loop_in(table: int, loop: int) -> int:
+    return table + 8 * (_LOOPS + loop * _LOOP_WORDS)
+
+
+@jitable
+def new_table(tape: int, loops: int) -> int:
     """An empty table. Its entries are off the tape, as they may grow just before a rewind."""
-    table = zeros_from_tape(tape, RUNS + loops)
+    table = zeros_from_tape(tape, _LOOPS + loops * _LOOP_WORDS)
     storage = give_to_tape(tape, _new_storage(_FIRST_ROOM * ENTRY)) if table else 0
     if not storage:
         return 0
@@ -113,11 +121,10 @@ def track_handle(tape: int, table: int, tag: int, handle: int, size: int) -> int
 
 
 @jitable
-def track(
-    tape: int, table: int, tag: int, data: int, size: int, key: int, count: int, pairs: int
-) -> int:
-    """Enter a strided block. Axes that continue a run become part of it. `pairs` is used up."""
-    axes, is_shrinking = words(pairs), count > 0
+def describe_strided(entry: int, layout: int, data: int, size: int, count: int, pairs: int) -> None:
+    """Axes that continue a run become part of it. `layout` has room for two words and the pairs."""
+    move(layout + 16, pairs, 16 * count)
+    axes, is_shrinking = words(layout + 16), count > 0
     while is_shrinking:
         is_shrinking = False
         for axis in range(count):
@@ -129,16 +136,25 @@ def track(
                 axes[2 * axis], axes[2 * axis + 1] = axes[2 * count], axes[2 * count + 1]
                 is_shrinking = count > 0
                 break
-    layout = from_tape(tape, 16 + 16 * count) if count and size else 0
-    entry = new_entry(table) if layout or not (count and size) else 0
-    if not entry:
-        return 1
-    describe(entry, key, tag, data, size, 0)
-    if layout:
+    describe(entry, 0, 0, data, size if data else 0, 0)
+    if count and words(entry)[SIZE]:
         words(entry)[AXES], words(layout)[0], words(layout)[1] = layout, count, size
-        move(layout + 16, pairs, 16 * count)
         for axis in range(count):
             words(entry)[SIZE] *= axes[2 * axis]
+
+
+@jitable
+def track(
+    tape: int, table: int, tag: int, data: int, size: int, key: int, count: int, pairs: int
+) -> int:
+    """Enter a strided block. A size below zero is one that cannot be known."""
+    layout = from_tape(tape, 16 + 16 * count) if count else 0
+    entry = new_entry(table) if layout or not count else 0
+    if not entry:
+        return 1
+    words(table)[IS_UNSAVED] |= size < 0
+    describe_strided(entry, layout, data, max(size, 0), count, pairs)
+    words(entry)[KEY], words(entry)[TAG] = key, tag
     return 0
 
 

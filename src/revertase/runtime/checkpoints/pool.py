@@ -5,28 +5,31 @@ from revertase.runtime.checkpoints.blocks import (
     DATA,
     HANDLE_DATA,
     KEY,
-    RUNS,
+    RUN,
     SIZE,
     TAG,
     add_reference,
     describe,
     find,
     give_to_tape,
+    loop_in,
     new_entry,
     zeros_from_tape,
 )
-from revertase.runtime.checkpoints.runs import FINAL, LANES, LINK, PAYLOAD, POOL
+from revertase.runtime.checkpoints.runs import FINAL, LINK, PAYLOAD, POOL
 from revertase.runtime.intrinsics import jitable
 from revertase.runtime.words import external, words
 
 _allocate, _fill = external("NRT_MemInfo_alloc_aligned"), external("memset")
 _ALIGNMENT = 32  # as Numba's arrays have
+_SHADOWS = LINK + 1  # a slot's first
+_OTHER, _LANE, _HANDLE, _SHADOW_WORDS = range(4)
 
 
 @jitable
 def take(tape: int, table: int, loop: int, tag: int, size: int, is_counted: int) -> int:
     """The first free slot that fits. Slots are only ever appended, so a replay finds the same."""
-    run = words(table)[RUNS + loop]
+    run = words(loop_in(table, loop))[RUN]
     link, room = run + 8 * POOL, size
     slot = words(link)[0]
     while slot:
@@ -39,7 +42,7 @@ def take(tape: int, table: int, loop: int, tag: int, size: int, is_counted: int)
     if not slot:
         if words(run)[FINAL]:
             return 0
-        slot = zeros_from_tape(tape, PAYLOAD + words(run)[LANES])
+        slot = zeros_from_tape(tape, PAYLOAD)
         handle = give_to_tape(tape, _allocate(room, _ALIGNMENT)) if slot else 0
         if not handle:
             return 0
@@ -58,16 +61,24 @@ def take_shadow(
     tape: int, table: int, loop: int, tag: int, size: int, is_counted: int, handle: int, lane: int
 ) -> int:
     """A slot's shadow in one lane. It is zero, since the adjoint of each allocation clears it."""
-    run = words(table)[RUNS + loop]
+    run = words(loop_in(table, loop))[RUN]
     slot = words(run)[POOL]
     while words(slot)[KEY] != handle:
         slot = words(slot)[LINK]
-    shadow = words(slot)[PAYLOAD + lane]
-    if not shadow:
-        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], _ALIGNMENT))
+    known = words(slot)[_SHADOWS]
+    while known and words(known)[_LANE] != lane:
+        known = words(known)[_OTHER]
+    if known:
+        shadow = words(known)[_HANDLE]
+    else:
+        new = zeros_from_tape(tape, _SHADOW_WORDS)
+        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], _ALIGNMENT)) if new else 0
         if not shadow:
             return 0
         _fill(words(shadow)[HANDLE_DATA], 0, words(slot)[SIZE])
-        words(slot)[PAYLOAD + lane] = 0 if words(run)[FINAL] else shadow
+        if not words(run)[FINAL]:  # or it is gone with the next rewind
+            own = words(new)
+            own[_OTHER], own[_LANE], own[_HANDLE] = words(slot)[_SHADOWS], lane, shadow
+            words(slot)[_SHADOWS] = new
     add_reference(shadow, is_counted)
     return shadow

@@ -40,13 +40,26 @@ done:
   ret void
 }
 
+; The bytes that the limit leaves.
+define i64 @revertase_tape_room() {
+entry:
+  %allowed = load i64, ptr @revertase_tape_allowed
+  %held = load atomic i64, ptr @revertase_tape_held monotonic, align 8
+  %room = call i64 @llvm.usub.sat.i64(i64 %allowed, i64 %held)
+  ret i64 %room
+}
+
 ; Returns whether the limit allows it.
 define internal i1 @charge(ptr %tape, ptr %site, i64 %bytes) noinline {
 entry:
   %before = atomicrmw add ptr @revertase_tape_held, i64 %bytes monotonic
   %after = add i64 %before, %bytes
   %allowed = load i64, ptr @revertase_tape_allowed
-  %fits = icmp ule i64 %after, %allowed
+  %is_within = icmp ule i64 %after, %allowed
+  %overdraws.at = getelementptr %tape, ptr %tape, i64 0, i32 20
+  %overdraws = load i64, ptr %overdraws.at
+  %is_exempt = icmp ne i64 %overdraws, 0
+  %fits = or i1 %is_within, %is_exempt
   br i1 %fits, label %grant, label %deny
 deny:
   atomicrmw sub ptr @revertase_tape_held, i64 %bytes monotonic

@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from revertase.host.source_lines import LIBRARIES
@@ -13,6 +13,7 @@ from revertase_passes.lowering.tape_sites import Site
 Shares = list[tuple[Location, int]]  # bytes, by the user's line
 
 _measurements = itertools.count(1)
+checkpointed: dict[tuple[str, int], None] = {}  # the loops that were, unasked, in this measurement
 
 
 class _Figures(ctypes.Structure):
@@ -34,7 +35,6 @@ class Refusal:
 
     wanted: Shares
     held: Shares
-    is_for_whole_loop: bool
     is_by_system: bool  # rather than by the limit
 
 
@@ -45,15 +45,20 @@ def last_refusal() -> Refusal | None:
     return Refusal(
         asking.shares(max(1, variable("refused_bytes").value % 2**64)),
         [share for each in _all_figures() for share in each.shares(each.at_refusal)],
-        asking.site.is_for_whole_loop,
         bool(variable("refused_by_system").value),
     )
+
+
+def note_checkpoints(loops: Iterable[tuple[str, int]]) -> None:
+    if variable("measurement").value:
+        checkpointed.update(dict.fromkeys(loops))
 
 
 def start_measuring() -> None:
     """Tapes that are opened from now on are charged exactly, and their peak is noted."""
     for each in _all_figures():
         each.measured = each.at_peak = 0
+    checkpointed.clear()
     variable("measured").value = variable("peak").value = 0
     variable("measurement").value = next(_measurements)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import linecache
+import threading
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from revertase.runtime.tape import accounts, install, limits
@@ -14,12 +16,16 @@ from revertase_passes.errors import Location
 
 _LOOPS = (ast.For, ast.While, ast.ListComp)
 
-_AT_ONCE = """\
-  A counted loop asks for its whole tape before it starts, even if an exception would end it early.
-  If it is meant to end that way, leave it with `break` and raise afterwards."""
 _FIX = f"""\
-  Fix: loop over `revertase.checkpointed_range(n, snapshots)`, which recomputes steps in place of
-  taping them all. Or allow more with `revertase.set_tape_limit` or {limits.VARIABLE}."""
+  Fix: allow more with `revertase.set_tape_limit` or {limits.VARIABLE}, or choose what to
+  recompute with `revertase.checkpointed_range(n, snapshots)`."""
+
+_noted = threading.local()
+
+
+def note_obstacles(obstacles: Sequence[str]) -> None:
+    """Why this thread's call, which is about to raise, is not checkpointed."""
+    _noted.obstacles = [(accounts.last_refusal(), each) for each in obstacles]
 
 
 class TapeMemoryError(MemoryError):
@@ -62,9 +68,15 @@ def _explain(refusal: Refusal | None) -> str:
         rows += _quote("and the loop within it at", inner)
     if all((heaviest.file, heaviest.line) != (each.file, each.line) for each in (culprit, *loops)):
         rows += _quote("above all for", heaviest)
-    if loops and refusal.is_for_whole_loop and wanted > held:
-        rows.append(_AT_ONCE)
+    noted = getattr(_noted, "obstacles", ())
+    rows += [f"  No checkpoint helps: {each}." for its, each in noted if its == refusal]
     return "\n".join([*rows, _FIX]) + " [out-of-memory]"
+
+
+def head_of_loop(file: str, line: int) -> tuple[str, int]:
+    """The line of the innermost `for` or `while` around a line, if the source shows one."""
+    loops = _Sources().loops_around(Location(file, line, ""))
+    return file, loops[-1].line if loops else line
 
 
 def _quote(lead: str, location: Location) -> list[str]:

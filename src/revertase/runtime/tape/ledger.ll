@@ -26,6 +26,12 @@ weigh:
   %flag = select i1 %is_sized, i64 u0x4000000000000000, i64 0
   %count = atomicrmw or ptr %meminfo, i64 %flag monotonic
   %is_first = icmp ult i64 %count, %flag
+  br i1 %is_first, label %charge, label %search
+search:
+  ; A checkpointed loop keeps the same few arrays at each step, for which the ledger must not grow.
+  %is_recent = call i1 @is_recent(ptr %tape, ptr %meminfo)
+  br i1 %is_recent, label %done, label %charge
+charge:
   %whole = add i64 %size, 152  ; its header and padding, and this item
   %bytes = select i1 %is_first, i64 %whole, i64 24
   %owed.at = getelementptr %tape, ptr %tape, i64 0, i32 14
@@ -51,6 +57,29 @@ refused:
   %set = select i1 %is_first, i64 %flag, i64 0
   atomicrmw sub ptr %meminfo, i64 %set monotonic
   ret i32 1
+}
+
+define internal i1 @is_recent(ptr %tape, ptr %meminfo) {
+entry:
+  %ledger.at = getelementptr %tape, ptr %tape, i64 0, i32 6
+  %ledger = load ptr, ptr %ledger.at
+  %count.at = getelementptr %tape, ptr %tape, i64 0, i32 7
+  %count = load i64, ptr %count.at
+  %oldest = call i64 @llvm.usub.sat.i64(i64 %count, i64 8)
+  br label %next
+next:
+  %left = phi i64 [ %count, %entry ], [ %i, %inspect ]
+  %is_over = icmp eq i64 %left, %oldest
+  br i1 %is_over, label %done, label %inspect
+inspect:
+  %i = sub i64 %left, 1
+  %held.at = getelementptr %item, ptr %ledger, i64 %i
+  %held = load ptr, ptr %held.at
+  %is_same = icmp eq ptr %held, %meminfo
+  br i1 %is_same, label %done, label %next
+done:
+  %found = phi i1 [ false, %next ], [ true, %inspect ]
+  ret i1 %found
 }
 
 define i32 @revertase_tape_adopt(ptr %tape, ptr %other) {

@@ -27,7 +27,9 @@
   i64,  ; 16 whether it has been rewound
   i64,  ; 17 whether its blocks are isolated
   ptr,  ; 18 its thread tapes
-  i64   ; 19 how many there are; the bytes that follow are 16-aligned
+  i64,  ; 19 how many there are
+  i64,  ; 20 whether it may pass the limit
+  i64   ; 21 unused, so that the bytes that follow are 16-aligned
 }
 
 @revertase_tape_isolates = global i64 0  ; each block is its own allocation, for memory checkers
@@ -106,6 +108,8 @@ entry:
   store i64 0, ptr %rewound.at
   %isolates.at = getelementptr %tape, ptr %tape, i64 0, i32 17
   store i64 %isolates, ptr %isolates.at
+  %overdraws.at = getelementptr %tape, ptr %tape, i64 0, i32 20
+  store i64 0, ptr %overdraws.at
   ret void
 }
 
