@@ -24,3 +24,12 @@ def test_an_indexed_loop_gets_no_gather_or_scatter(monkeypatch):
     np.testing.assert_array_equal(tangent[::3], 2 * x[::-1])
     (library,) = libraries
     assert "masked.gather" not in library.text and "masked.scatter" not in library.text
+
+
+def test_a_derivatives_arrays_start_on_a_cache_line():
+    @njit
+    def doubled(x):
+        return 2.0 * x
+
+    results = [rv.jvp(doubled, (np.ones(n),), (np.ones(n),)) for n in range(1, 20)]
+    assert {each.ctypes.data % 64 for pair in results for each in pair} == {0}

@@ -99,6 +99,9 @@ class RawContext(cpu.CPUContext):
     def call_conv(self) -> RawConvention:
         return RawConvention(self)
 
+    def get_preferred_array_alignment(self, ty: NumbaType) -> int:
+        return 64  # a cache line, which Numba's 32 would have every other AVX-512 access straddle
+
     def get_executable(self, library: Library, fndesc: Descriptor, env: object) -> object:
         return object()  # Numba uses it only as a key
 
