@@ -63,7 +63,7 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         analysis=[
             *when(not is_gpu, "views", "overflow", "promote-memory"),
             *("locations", "dead-arguments", "isolate", "canonicalise", "index-wraps"),
-            *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math", "jam"),
+            *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math"),
             *when(not is_gpu, "heavy-loops" if is_forced else "checkpoints"),
             *when(not is_gpu, "aliases", "types", "activity", "parallel-obstacles"),
         ],
@@ -81,9 +81,16 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         lowering=when(
             not is_gpu,
             *when(is_watched, "label-loops"),
-            *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks", "zero-adjoints"),
-            *("backups", "accumulations", "optimism", "carries", "parallel-launches", "expand"),
-            *("vector-math", "long-blocks", "stack-growth", "restarts"),
+            *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks", "vectorise"),
+            *("zero-adjoints", "backups", "accumulations", "optimism", "carries"),
+            *(
+                "parallel-launches",
+                "expand",
+                "vector-math",
+                "long-blocks",
+                "stack-growth",
+                "restarts",
+            ),
         ),
     )
 

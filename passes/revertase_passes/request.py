@@ -219,6 +219,8 @@ class Request:
     externals: Mapping[str, External] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)  # external name to its libm name
     vector_math: Mapping[str, tuple[VectorFunction, ...]] = field(default_factory=dict)
+    vector_bits: int = 0  # of the processor's registers; with 0, no loop is run in groups
+    libm_errors: Mapping[str, float] = field(default_factory=dict)  # at worst, in ulp, where known
     check_finite: bool = False  # see `lowering.finite_marks`; such a derivative is the last order
     replay: Replay | None = None  # without it, no loop is checkpointed, and no call undone
     is_last_order: bool = False  # whether `Derivative.ir` will never be differentiated

@@ -92,9 +92,9 @@ def row_updates(a, b, out):
 
 
 @pytest.mark.parametrize("kernel", [inner_products, row_updates])
-def test_a_jammed_nest_gives_the_same_bits(kernel):
+def test_a_matrix_product_gives_the_same_bits(kernel):
     rng = np.random.default_rng(0)
-    for n in (0, 1, 3, 4, 5, 8, 11):
+    for n in (0, 1, 3, 8, 17, 35):
         a, b, out, seed = (rng.normal(size=shape) for shape in [(2, n), (n, n), (2, n), (2, n)])
         expected, shadows = out.copy(), (np.zeros_like(a), np.zeros_like(b), seed.copy())
         kernel(a, b, expected)
@@ -103,10 +103,9 @@ def test_a_jammed_nest_gives_the_same_bits(kernel):
         np.testing.assert_array_equal(out, expected)
         for actual, wanted in zip(shadows, (seed @ b.T, a.T @ seed, seed), strict=True):
             np.testing.assert_allclose(actual, wanted, atol=1e-13)
-    assert ".jammed" in after("jam", rv.Reverse, kernel, *annotated).ir
 
 
-def test_rows_that_depend_on_each_other_are_not_jammed():
+def test_rows_that_depend_on_each_other_keep_their_order():
     @njit
     def substitute(a, x):
         for i in range(len(x)):
@@ -115,9 +114,9 @@ def test_rows_that_depend_on_each_other_are_not_jammed():
                 total += a[i, j] * x[j]
             x[i] = total
 
-    a, x, dx = np.tri(6, k=-1) + np.eye(6), np.ones(6), np.ones(6)
+    a, x, dx = np.tri(40, k=-1) + np.eye(40), np.ones(40), np.ones(40)
     rv.autodiff(rv.Forward, substitute, a, rv.Duplicated(x, dx))
-    np.testing.assert_array_equal([x, dx], [2.0 ** np.arange(6)] * 2)
+    np.testing.assert_array_equal([x, dx], [2.0 ** np.arange(40)] * 2)
 
 
 def test_the_loops_behind_all_but_the_least_distance_are_skipped():

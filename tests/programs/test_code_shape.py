@@ -73,7 +73,6 @@ def test_a_split_matrix_product_tapes_each_operand_once():
 
     arguments = duplicated((3, 4), (4, 5), (3, 5))
     notes = stage(rv.explain(rv.ReverseSplit, product, *arguments), "tape-plan").notes
-    # `a` and four columns of `b` in the jammed nest, and `a` in the one that does the rest.
     assert notes.count("stored once for each iteration of 2 of its 3 loops") == 6
 
     a, b = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)

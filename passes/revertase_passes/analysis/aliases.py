@@ -36,6 +36,7 @@ from revertase_passes.request import LIVE_GLOBAL, Parameter, Region
 _POINTER_SIZE = 8
 _PAYLOAD = -1  # the key of a handle's payload among its parts
 _FORWARDING = frozenset({"phi", "select", "freeze", "bitcast", "addrspacecast", "ptrtoint"})
+_PACKING = ("insertvalue", "extractvalue", "insertelement", "extractelement", "shufflevector")
 
 
 class Origin(Enum):
@@ -231,7 +232,7 @@ class Aliases:
             self._load(instruction)
         elif opcode == "alloca":
             self._include(instruction, [(self._at(instruction, Origin.STACK), START)])
-        elif opcode in _FORWARDING or opcode in ("insertvalue", "extractvalue"):
+        elif opcode in _FORWARDING or opcode in _PACKING:
             for operand in operands:
                 self._include(instruction, self.places(operand).items())
         elif opcode == "inttoptr":

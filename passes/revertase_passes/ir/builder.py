@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from revertase_passes.ir.types import I1, I8, PTR, VOID, Type
+from revertase_passes.ir.types import I1, I8, PTR, VOID, Type, vector
 from revertase_passes.ir.values import Block, Function, Instruction, Value, constant, int_of
+
+
+def _truth(compared: Value) -> Type:
+    return vector(I1, compared.type.count) if compared.type.kind == "vector" else I1
 
 
 class Builder:
@@ -74,10 +78,14 @@ class Builder:
         return self.binary("mul", left, right, name, flags)
 
     def icmp(self, predicate: str, left: Value, right: Value, name: str = "") -> Instruction:
-        return self.emit(Instruction("icmp", I1, (left, right), name, predicate=predicate))
+        return self.emit(
+            Instruction("icmp", _truth(left), (left, right), name, predicate=predicate)
+        )
 
     def fcmp(self, predicate: str, left: Value, right: Value, name: str = "") -> Instruction:
-        return self.emit(Instruction("fcmp", I1, (left, right), name, predicate=predicate))
+        return self.emit(
+            Instruction("fcmp", _truth(left), (left, right), name, predicate=predicate)
+        )
 
     def select(self, condition: Value, if_true: Value, if_false: Value, name: str = "") -> Value:
         if if_true is if_false:

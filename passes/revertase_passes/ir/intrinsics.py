@@ -61,6 +61,9 @@ TAPE_GROW = "revertase_tape_grow"
 TAPE_KEEP = "revertase_tape_keep"
 TAPE_ADOPT = "revertase_tape_adopt"
 TAPE_CLOSE = "revertase_tape_close"
+TAPE_ENLARGE = "revertase_tape_enlarge"
+TAPE_WINDOW = "revertase_tape_window"
+TAPE_UNDO = "revertase_tape_put_back"
 
 REUSE_ENTRIES, REUSE_ENTRY_SIZE = 8, 24  # a cache holds (key, size, block), and starts zeroed
 MARK_SIZE = 32
@@ -80,6 +83,9 @@ _TAPE_FUNCTIONS: dict[str, tuple[Type, tuple[Type, ...], str]] = {
     TAPE_KEEP: (I32, (PTR, PTR), "nounwind"),
     TAPE_ADOPT: (I32, (PTR, PTR), "nounwind"),
     TAPE_CLOSE: (VOID, (PTR,), "nounwind"),
+    TAPE_ENLARGE: (PTR, (PTR, I64, PTR, I64), "cold nounwind"),
+    TAPE_WINDOW: (PTR, (PTR, PTR, PTR, I64, I64, I64), "cold nounwind"),
+    TAPE_UNDO: (VOID, (PTR, I64), "cold nounwind"),
 }
 
 

@@ -74,7 +74,9 @@ def literal(type: Type, text: str, number: int | float | None = None, /) -> Cons
 
 
 def constant(type: Type, number: int | float) -> Constant:
-    """The integer or float `number`, wrapped or rounded to fit `type`."""
+    """The integer or float `number`, wrapped or rounded to fit `type` or its elements."""
+    if type.kind == "vector":
+        return literal(type, f"splat ({type.scalar} {constant(type.scalar, number).text})", None)
     if type is I1:
         return literal(type, "true" if int(number) & 1 else "false", int(number) & 1)
     if type.is_int:

@@ -33,10 +33,10 @@ def _expand(module: Module, builder: Builder, call: Instruction) -> Value | None
     guard = name.split(".")[1]
     if guard in intrinsics.MARKERS:
         return operands[0]
-    return _guarded(module, builder, guard, *operands) if guard in intrinsics.GUARDED else None
+    return expand_guard(module, builder, guard, *operands) if guard in intrinsics.GUARDED else None
 
 
-def _guarded(module: Module, builder: Builder, guard: str, left: Value, right: Value) -> Value:
+def expand_guard(module: Module, builder: Builder, guard: str, left: Value, right: Value) -> Value:
     nothing = zero(left.type)
     result = builder.binary(
         "fdiv" if guard == "quotient" else "fmul", left, right, "", PRODUCT_FLAGS

@@ -17,6 +17,7 @@ from revertase_passes.ir.values import Block, Function, Instruction, Value, int_
 from revertase_passes.utils.alias_tags import accessed_pointer
 from revertase_passes.utils.cfg_edits import split_edge
 
+IN_VECTORS = '"revertase.vectors"'  # on a function whose loops need no more work
 _MOST_ACCESSES = 200  # pairs of them are compared
 _HARMLESS = (None, Call.MATH, Call.PURE, Call.TAPE_TABLE)
 
@@ -49,6 +50,8 @@ def inner_loops(
     function: Function, aliases: Aliases, dominators: Dominators
 ) -> Iterator[InnerLoop]:
     """The innermost loops with one way in, one way out at the latch, and only simple effects."""
+    if IN_VECTORS in function.attributes:
+        return
     users = users_among(function.instructions())
     for loop in LoopForest(function, dominators).loops:
         exits = [b for b in loop.own_blocks for s in b.successors if not loop.contains(s)]

@@ -6,7 +6,7 @@ from revertase_passes.lowering.inner_loops import InnerLoop
 from revertase_passes.utils.cfg_edits import add_loop_property, split_edge
 
 _FALLBACK = "revertase.fallback"
-_SMALL = (
+SMALL = (
     '!{!"llvm.loop.interleave.count", i32 1}',
     '!{!"llvm.loop.unroll.disable"}',
     '!{!"llvm.loop.unswitch.nontrivial.disable"}',
@@ -41,7 +41,7 @@ class LoopCopy:
     def keep_small(self) -> None:
         """Mark the copy as one that seldom runs."""
         self._latch.terminator.metadata[_FALLBACK] = self._module.add_metadata("!{}")
-        for hint in _SMALL:
+        for hint in SMALL:
             add_loop_property(self._module, [self._latch.terminator], hint)
 
 

@@ -50,10 +50,10 @@ def mark_exact_calls(aliases: Aliases, calls: list[Instruction]) -> None:
 def invert_marks(module: Module, names: Container[str]) -> None:
     """For before and after LLVM runs: of two calls that it merges, it keeps the common flags."""
     for call in calls_to(module, names):
-        _set_mark(call, not _is_marked(call))
+        _set_mark(call, not is_exact(call))
 
 
-def _is_marked(call: Instruction) -> bool:
+def is_exact(call: Instruction) -> bool:
     return _MARK in call.flags or "fast" in call.flags
 
 
@@ -66,7 +66,7 @@ def offer_vector_math(module: Module, versions: Mapping[str, tuple[VectorFunctio
     declared: dict[Function, None] = {}
     for call in module.instructions():
         name = call.callee_name or ""
-        if (offered := versions.get(name)) and not _is_marked(call):
+        if (offered := versions.get(name)) and not is_exact(call):
             arity, variants = len(call.operands), []
             for each in offered:
                 type = vector(call.type, each.lanes)

@@ -29,6 +29,7 @@ from revertase_passes.unit import Notes, Unit
 from revertase_passes.utils.alias_tags import tag_accesses
 from revertase_passes.utils.dead_code import remove_dead_globals
 from revertase_passes.utils.fences import optimised
+from revertase_passes.vectors.vectorise import Vectoriser
 
 
 @named("finite-marks")
@@ -86,6 +87,17 @@ def _parallel_chunks(unit: Unit) -> Notes:
     unit.forget()
     unit.remarks.append(remarks_on_loops(loops))
     return lambda: describe_loops(loops)
+
+
+@named("vectorise")
+def _vectorise(unit: Unit) -> None:
+    """Lowering: run the independent iterations of a loop side by side, in vectors."""
+    if unit.request.vector_bits:
+        vectoriser = Vectoriser(_aliases_of_derivative(unit), unit.request)
+        vectoriser.run()
+        unit.remarks.append(vectoriser.remarks())
+        if vectoriser.groups:
+            unit.forget()
 
 
 @named("zero-adjoints")

@@ -4,7 +4,6 @@ from revertase_passes.checkpoints.rewrite import apply_checkpoints, checkpoint_h
 from revertase_passes.ir.locations import lift_locations
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.loops.index_wraps import drop_index_wraps
-from revertase_passes.loops.jam import jam_nests
 from revertase_passes.loops.zero_checks import lift_zero_checks
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.vector_math import calls_to, mark_exact_calls
@@ -111,12 +110,6 @@ def _exact_math(unit: Unit) -> None:
     """Mark the math calls whose last bits may decide something, so that they stay Numba's own."""
     if calls := calls_to(unit.module, unit.request.vector_math):
         mark_exact_calls(unit.aliases, calls)
-
-
-@named("jam", "isolate", "canonicalise")
-def _jam(unit: Unit) -> None:
-    """Run four iterations of a loop side by side, where its inner loop would wait for a sum."""
-    edit_each(unit, lambda function: jam_nests(function, unit.aliases))
 
 
 @named("checkpoints", "isolate", "canonicalise", only_if=has_marks)

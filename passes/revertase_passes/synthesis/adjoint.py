@@ -208,7 +208,8 @@ class _Reversal:
         self._recall.given[loop.counter] = Builder(top).phi(I64, loop.counter.name, (first, before))
         if loop in self._tape.chains:
             row, last = self._tape.chains[loop]
-            final = self._recall.value(last, site)
+            # Frozen, or LLVM would load it in the loop, through a phi of the record and the rows.
+            final = site.builder.emit(Instruction("freeze", PTR, [self._recall.value(last, site)]))
             self._recall.given[row] = Builder(top).phi(PTR, "row", (final, before))
 
     def _reverse_block(self, block: Block) -> None:

@@ -10,6 +10,7 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.intrinsics import TAPE_ENLARGE
 from revertase_passes.ir.types import I1
 from revertase_passes.ir.values import Function, Instruction, Value, constant, globals_in, int_of
 from revertase_passes.marks.overlaps import MAY_SHARE
@@ -64,6 +65,8 @@ def _are_apart(aliases: Aliases, first: Value, second: Value) -> bool:
 
 def _kind_of(each: Object, program: Program) -> str:
     if each.origin is not Origin.TAPE or not isinstance(each.site, Instruction):
+        return "object"
+    if each.site.calls(TAPE_ENLARGE):  # one group's tape, which stays in the cache
         return "object"
     if each.whole:
         return TABLE

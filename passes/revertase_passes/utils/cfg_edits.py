@@ -1,11 +1,12 @@
 """Small edits to the control-flow graph. Each keeps the phis in step with the edges."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.spelling import nodes_named_in
-from revertase_passes.ir.types import I1, I32
+from revertase_passes.ir.types import I1, I32, I64
 from revertase_passes.ir.values import (
     Block,
     Function,
@@ -13,6 +14,7 @@ from revertase_passes.ir.values import (
     Module,
     Value,
     constant,
+    i64,
     int_of,
     undef,
 )
@@ -185,6 +187,23 @@ def _choose(block: Block, condition: Value, if_true: Value, if_false: Value) -> 
     if if_true.type is not I1:
         return builder.select(condition, if_true, if_false, "way")
     return condition if int_of(if_true) else builder.binary("xor", condition, if_false, "way")
+
+
+@contextmanager
+def counted_loop(fn: Function, builder: Builder, count: Value) -> Iterator[Value]:
+    """Gives the index. What `builder` emits meanwhile runs `count` times, in a canonical loop."""
+    names = ("loop.before", "loop", "loop.exit", "loop.empty", "loop.done")
+    before, body, exit, empty, after = map(fn.add_block, names)
+    builder.branch(builder.icmp("sgt", count, i64(0)), before, empty)
+    for source, target in ((before, body), (exit, after), (empty, after)):
+        Builder(source).jump(target)
+    builder.block = body
+    index = builder.phi(I64, "index", (i64(0), before))
+    yield index
+    following = builder.add(index, i64(1), flags=("nuw", "nsw"))
+    index.add_incoming(following, builder.block)
+    builder.branch(builder.icmp("eq", following, count), exit, body)
+    builder.block = after
 
 
 def add_loop_property(module: Module, branches: Sequence[Instruction], text: str) -> None:

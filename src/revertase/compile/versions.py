@@ -19,7 +19,7 @@ from revertase.errors import NotDifferentiableError
 from revertase.host.disk.anchors import Export
 from revertase.host.stack import with_room
 from revertase.host.structure import as_array
-from revertase.host.vector_math import vector_functions
+from revertase.host.vector_math import libm_errors, vector_bits, vector_functions
 from revertase.modes import Mode
 from revertase.report import Report, plain_name
 from revertase.request.facts import OBJECTS, Facts, Usage, build_request
@@ -117,6 +117,7 @@ def _compile(
 ) -> Version:
     call, request = facts.binding.call, build_request(facts, name, groups)
     request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
+    request = replace(request, vector_bits=vector_bits(), libm_errors=libm_errors())
     request = replace(request, is_last_order=not is_nested, replay=replay)
     request = with_replay(with_rules(request, facts.program.declarations), facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:

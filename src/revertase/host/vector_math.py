@@ -15,7 +15,30 @@ SWITCH = "REVERTASE_VECTOR_MATH"
 
 _FUNCTIONS = "exp exp2 expm1 log log2 log10 log1p pow sin cos atan tanh erf erfc".split()  # noqa: SIM905
 # The x86-64 vector ABI: a letter, the registers' bits, and the feature that it takes.
-_WIDTHS = (("b", 128, "+sse4.1"), ("d", 256, "+avx2"))
+_WIDTHS = (("b", 128, "+sse4.1"), ("d", 256, "+avx2"), ("e", 512, "+avx512dq"))
+
+
+def _features() -> list[str]:
+    """Those of the processor that Numba compiles for."""
+    return str(registry.cpu_target.target_context.codegen().magic_tuple()[2]).split(",")
+
+
+@functools.cache
+def vector_bits() -> int:
+    """The width of a vector register."""
+    return max((bits for _, bits, feature in _WIDTHS if feature in _features()), default=128)
+
+
+@functools.cache
+def libm_errors() -> dict[str, float]:
+    """The worst errors, in ulp, of the `exp` and `log` that glibc has had since 2.28.
+
+    Empty for any other library, and where a fused multiply-add is not one instruction.
+    """
+    name, version = platform.libc_ver()
+    is_known = name == "glibc" and tuple(map(int, version.split(".")[:2])) >= (2, 28)
+    has_fma = "+fma" in _features() or platform.machine() == "aarch64"
+    return {"llvm.exp.f64": 0.511, "llvm.log.f64": 0.522} if is_known and has_fma else {}
 
 
 @functools.cache
@@ -30,7 +53,6 @@ def vector_functions() -> dict[str, tuple[VectorFunction, ...]]:
     if os.environ.get(SWITCH) == "0" or platform.machine() != "x86_64":
         return {}
     load_vector_math()
-    features = registry.cpu_target.target_context.codegen().magic_tuple()[2].split(",")
     found = {}
     for name in _FUNCTIONS:
         for bits, suffix in ((64, ""), (32, "f")):
@@ -40,7 +62,7 @@ def vector_functions() -> dict[str, tuple[VectorFunction, ...]]:
                     f"_ZGV{letter}N{width // bits}{operands}_{name}{suffix}", width // bits
                 )
                 for letter, width, feature in _WIDTHS
-                if feature in features
+                if feature in _features()
             )
             if present := tuple(each for each in offered if llvm.address_of_symbol(each.symbol)):
                 found[name + suffix] = found[f"llvm.{name}.f{bits}"] = present

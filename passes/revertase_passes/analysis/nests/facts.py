@@ -35,6 +35,9 @@ class Code:
         self.forest = LoopForest(function, self.dominators)
         self.sources = live_predecessors(function)
         self.lengths = {*lengths, *(loop.counter for loop in self.forest.loops)}
+        # The size of each block of the caller's that a parameter is the start of. The function
+        # touches no other allocation of that object.
+        self.allocations: Mapping[Value, Value] = {}
         self._facts: dict[Block, Facts] = {}
         self._varies: dict[tuple[Value, Loop], bool] = {}
 

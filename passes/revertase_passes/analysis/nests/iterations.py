@@ -48,8 +48,8 @@ class Use:
     """How a loop uses one object, if `condition` holds.
 
     Each iteration needs a copy of its own of a `SCRATCH` or `CLEARED` object. `extent` holds all
-    that the loop touches of it. A `CLEARED` one must start as zeros. If scratch `is_read_after`,
-    every iteration writes all of its extent, and the last one's copy must be left there.
+    that the loop touches of it. A `CLEARED` one must start as zeros. If scratch `is_filled`,
+    every iteration writes all of its extent, so the last one's copy is all that a later read sees.
     """
 
     sharing: Sharing
@@ -57,6 +57,7 @@ class Use:
     condition: Condition = TRUE
     extent: Extent | None = None
     is_read_after: bool = False
+    is_filled: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,11 @@ class Nests:
         scratch = Scratch(self.aliases, Prover(self.code, loop), target, group)
         if (condition := scratch.is_written_first(loop)) is not FALSE:
             is_read = self.is_read_after(loop, target)
-            if found := (None if is_read else scratch.whole(loop)) or scratch.filled(loop):
-                return Use(Sharing.SCRATCH, group, all_of([condition, found[1]]), found[0], is_read)
+            whole = scratch.whole(loop)
+            filled = None if whole and not is_read else scratch.filled(loop)
+            if found := filled or whole:
+                condition = all_of([condition, found[1]])
+                return Use(Sharing.SCRATCH, group, condition, found[0], is_read, bool(filled))
         condition = scratch.is_left_clear(loop)
         if condition is not FALSE and (found := scratch.whole(loop) or scratch.filled(loop)):
             return Use(Sharing.CLEARED, group, all_of([condition, found[1]]), found[0])
@@ -184,12 +188,15 @@ class Nests:
     def allocation(self, target: Object, block: Block) -> tuple[Value, Value] | None:
         """The start and the size in bytes of a local array, if both are known in `block`."""
         scratch = Scratch(self.aliases, self._prover, target, ())
-        if not scratch.start or not self.code.dominators.dominates(scratch.start.block, block):
+        start = scratch.start
+        if not (
+            isinstance(start, Instruction) and self.code.dominators.dominates(start.block, block)
+        ):
             return None
         count, unit = scratch.count
         if (number := int_of(count)) is not None:
-            return scratch.start, i64(number * unit)
-        return (scratch.start, count) if unit == 1 else None
+            return start, i64(number * unit)
+        return (start, count) if unit == 1 else None
 
     def _is_local(self, target: Object) -> bool:
         """Whether it is one plain block of this function's, which nobody else sees."""

@@ -42,6 +42,7 @@ class Scratch:
         self._writes = [each for each in accesses if each.effect is Effect.WRITE]
         reads = (each for each in accesses if each.effect is not Effect.WRITE)
         self._reads = [each for each in reads if counts(each.instruction)]
+        self._given = next((v for v in self._code.allocations if target in aliases.places(v)), None)
         self._nonempty: dict[Block, Facts] = {}
 
     def is_written_first(self, loop: Loop) -> Condition:
@@ -132,8 +133,10 @@ class Scratch:
         return all_of(any_of(ways(each)) for each in accesses)
 
     @cached_property
-    def start(self) -> Instruction | None:
-        """The address of the object's first byte, if this function allocates it."""
+    def start(self) -> Value | None:
+        """The address of the object's first byte, if this function allocates it or is told."""
+        if self._given:
+            return self._given
         site, origin = self._target.site, self._target.origin
         if not isinstance(site, Instruction) or site not in self._code.position:
             return None
@@ -155,6 +158,8 @@ class Scratch:
 
     def _is_whole_usable(self, accesses: Iterable[Access]) -> bool:
         """Whether `start` is that of what they touch, and not of a later allocation."""
+        if self._given:
+            return True
         site = self._target.site
         assert isinstance(site, Instruction)
         is_once = self._runs_once and not self._code.around(site.block)
@@ -167,6 +172,8 @@ class Scratch:
     @cached_property
     def count(self) -> tuple[Value, int]:
         """How many units are allocated, and the bytes in one."""
+        if self._given:
+            return self._code.allocations[self._given], 1
         site = self._target.site
         assert isinstance(site, Instruction)
         if site.opcode == "alloca":

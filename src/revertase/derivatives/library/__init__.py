@@ -7,6 +7,7 @@ Importing a module registers its substitutes with the private target.
 from revertase.derivatives import linalg  # noqa: F401
 from revertase.derivatives.library import (  # noqa: F401
     complex_numbers,
+    extrema,
     function_values,
     gamma_variates,
     interpolation,

@@ -10,7 +10,7 @@ from revertase.runtime.tape import limits
 
 POOL_BYTES = 512 * 2**20  # closed tapes are kept for reuse up to this much in all
 
-_FILES = ("tape.ll", "accounts.ll", "thread_tapes.ll", "ledger.ll", "pool.ll")
+_FILES = ("tape.ll", "accounts.ll", "thread_tapes.ll", "ledger.ll", "pool.ll", "groups.ll")
 
 
 def install_tape_runtime() -> None:

@@ -1,0 +1,1 @@
+"""Vectors across the iterations of an independent loop, after the last differentiation."""

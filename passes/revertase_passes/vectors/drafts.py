@@ -1,0 +1,153 @@
+"""A draft: a copy of a loop, in a function of its own, that does only what most iterations do.
+
+Where the loop would raise or leave early, the draft *bails*: it goes to a block that ends in
+`unreachable`, which stands for handing the work back to the loop itself.
+"""
+
+from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.patterns import users_among
+from revertase_passes.ir.types import I1, VOID
+from revertase_passes.ir.values import Block, Function, Instruction, Value, constant
+from revertase_passes.loops.canonical import canonicalise
+from revertase_passes.utils.cfg_edits import (
+    drop_incoming,
+    lower_switch,
+    remove_unreachable_blocks,
+    retarget,
+)
+from revertase_passes.utils.dead_code import remove_dead_code
+from revertase_passes.utils.folding import fold
+from revertase_passes.utils.outlining import take_as_arguments
+from revertase_passes.vectors.bookkeeping import Bookkeeping
+from revertase_passes.vectors.exits import Exit, early_exit
+from revertase_passes.vectors.prologue import add_prologue, inner_guards, whole_blocks
+from revertase_passes.vectors.unfit import UnfitError
+
+_UNCOUNTED = "its length is not known beforehand"
+
+
+class Draft:
+    """`function` is in canonical form and in no module yet, and takes `inputs`.
+
+    `state` has what each phi of the `original` holds when an iteration starts. A phi in `twins`
+    holds what another does, after the first. `allocations` has the size of each block that a
+    parameter starts. With `may_break`, a bail need not end in an exception.
+    """
+
+    def __init__(self, loop: Loop, aliases: Aliases, dominators: Dominators) -> None:
+        self.original, self._program = loop, aliases.program
+        self.function = fn = Function("draft", VOID, (), linkage="internal")
+        self.twins: dict[Instruction, Instruction] = {}
+        assumed = dict(inner_guards(loop, dominators))
+        copies, leaves = self._copy(dominators)
+        fn.replace_uses({test: constant(I1, holds) for test, holds in assumed.items()})
+        # A call keeps values in sight through the rewrites.
+        phis, header = loop.header.phis, fn.entry.successors[0]
+        kept = Builder.after_phis(header).call(
+            Function("keep", VOID, ()), [copies[p] for p in phis]
+        )
+        bookkeeping = Bookkeeping(fn, loop, aliases, {new: old for old, new in copies.items()})
+        bookkeeping.assume_success()
+        fold(fn)
+        self.may_break = leaves in fn.blocks
+        for block in (each for each in fn.blocks if each.terminator.opcode == "unreachable"):
+            del block.instructions[:-1]
+        bookkeeping.remove()
+        remove_dead_code(fn)
+        _end_loops_at_their_tests(fn)
+        phis = self._drop_twins(kept)
+        kept.operands += whole_blocks(fn, aliases)
+        add_prologue(fn, assumed)
+        self.inputs = take_as_arguments(fn)
+        canonicalise(fn)
+        bookkeeping.remove_unread_blocks()
+        kept.block.instructions.remove(kept)
+        self.state = dict(zip(phis, kept.operands, strict=False))
+        blocks = kept.operands[len(phis) :]
+        self.allocations = dict(zip(blocks[::2], blocks[1::2], strict=True))
+        roots = LoopForest(fn).roots
+        if [each.header for each in roots] != [kept.block] or roots[0].trips is None:
+            raise UnfitError(_UNCOUNTED)
+
+    def _copy(self, dominators: Dominators) -> tuple[dict[Instruction, Instruction], Block]:
+        """Returns the copy of each instruction, and where a `break` goes."""
+        loop, fn, request = self.original, self.function, self._program.request
+        last, entry = _last_edge(loop, dominators), fn.add_block("draft")
+        blocks = {each: fn.add_block(each.name) for each in dominators.order if loop.contains(each)}
+        done, bails = fn.add_block("draft.done"), {each: fn.add_block("bail") for each in Exit}
+        Builder(entry).jump(blocks[loop.header])
+        Builder(done).ret()
+        for bail in bails.values():
+            Builder(bail).unreachable()
+        copies = {i: blocks[b].append(i.copy()) for b in blocks for i in b.instructions}
+        for copy in copies.values():
+            copy.call = None
+            copy.metadata.pop("llvm.loop", None)
+            if copy.opcode == "phi":
+                copy.targets = [blocks.get(each, entry) for each in copy.targets]
+        is_entry = self._program.owner[loop.header].name == request.name
+        for source, block in blocks.items():
+            for position, target in enumerate(source.successors):
+                edge, exit = (source, target), None
+                if len(source.successors) > 1 and edge != last:
+                    exit = early_exit(loop, edge, last, request.success)
+                if exit:
+                    block.successors[position] = bails[exit if is_entry else Exit.LEAVES]
+                    for phi in blocks[target].phis if target in blocks else ():
+                        drop_incoming(phi, [block])
+                else:
+                    block.successors[position] = done if edge == last else blocks[target]
+        fn.replace_uses(dict[Value, Value](copies.items()))
+        for block in [each for each in fn.blocks if each.terminator.opcode == "switch"]:
+            lower_switch(fn, block)
+        remove_unreachable_blocks(fn)
+        return copies, bails[Exit.LEAVES]
+
+    def _drop_twins(self, kept: Instruction) -> list[Instruction]:
+        """Returns the phis of the original that are left. Outlining makes many unused ones."""
+        users, header = users_among(self.function.instructions()), kept.block
+        state = dict(zip(self.original.header.phis, kept.operands, strict=True))
+        onward = {
+            phi: each.operands[each.targets[0] is self.function.entry]
+            for phi, each in state.items()
+            if isinstance(each, Instruction) and each in header.phis
+        }
+        leaders: dict[Value, Instruction] = {}
+        unused = {phi for phi in onward if {*users[state[phi]]} == {kept}}
+        for phi in sorted(onward, key=unused.__contains__):
+            leader = leaders.setdefault(onward[phi], phi)
+            if leader is not phi and phi in unused:
+                self.twins[phi] = leader
+                del state[phi]
+        kept.operands = list(state.values())
+        return list(state)
+
+
+def _last_edge(loop: Loop, dominators: Dominators) -> tuple[Block, Block]:
+    """The exit that comes latest of those that every iteration passes."""
+    block: Block | None = loop.latch
+    while len(loop.entering) == len(loop.latches) == 1 and block and loop.contains(block):
+        outside = [each for each in block.successors if not loop.contains(each)]
+        if len(outside) == 1:
+            return block, outside[0]
+        block = dominators.idom[block]
+    raise UnfitError(_UNCOUNTED)
+
+
+def _end_loops_at_their_tests(fn: Function) -> None:
+    """LLVM sinks the arithmetic that only the next iteration needs below a loop's test."""
+    dominators = Dominators(fn)
+    for loop in LoopForest(fn, dominators).loops:
+        latch, (*work, jump) = loop.latch, loop.latch.instructions
+        test, *others = dominators.predecessors[latch]
+        is_free = (i.type.is_float and i.opcode not in ("load", "phi") for i in work)
+        if not (others or jump.operands or test in loop.latches) and all(is_free):
+            for each in work:
+                Builder.before_terminator(test).emit(each)
+            retarget(test.terminator, latch, loop.header)
+            for phi in loop.header.phis:
+                retarget(phi, latch, test)
+            fn.blocks.remove(latch)
