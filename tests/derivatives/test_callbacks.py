@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from numba import njit, objmode
+from numba import njit, objmode, typed
 
 import revertase as rv
 
@@ -99,6 +99,32 @@ def test_a_strided_argument_with_a_derivative():
     curvature = 2 * SLOPE * SLOPE.sum() - 2 * TOTAL * (DATA**2 * np.sin(W * DATA)).sum(0)
     assert np.allclose(rv.grad(loss)(w, BATCH), GRADIENT)
     assert np.allclose(rv.hvp(loss)(w, np.ones(3), BATCH), curvature)
+
+
+@pytest.mark.parametrize("kind", ["objmode", "ctypes", "inactive ctypes"])
+def test_a_refill_ends_the_derivative_of_its_buffer(kind, monkeypatch):
+    loss, batch = loss_with(REFILLS[kind]()), np.array([9.0, 8.0, 7.0])
+    monkeypatch.setitem(globals(), "BATCH", batch)  # a contiguous one
+    slopes = rv.grad(njit(lambda w, batch: (batch * batch).sum() + loss(w, batch)), (0, 1))
+    assert np.allclose(slopes(W, batch), (GRADIENT, (18, 16, 14)))
+    assert np.allclose(slopes(W, batch), (GRADIENT, 2 * DATA[3]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_a_refill_of_part_of_what_the_kernel_wrote(dtype):
+    buffer = np.zeros((2, 3), dtype)
+    refill = ctypes.CFUNCTYPE(None)(lambda: np.copyto(buffer[1, :2], 5))
+
+    @njit
+    def kernel(a, buffer):
+        for i, j in np.ndindex(buffer.shape):
+            buffer[i, j] = a
+        refill()
+        return a * buffer.sum().real  # 4 a**2 + 10 a
+
+    assert rv.autodiff(rv.Reverse, kernel, rv.Active(2.0), buffer) == (26, None)
+    lanes = rv.BatchDuplicated(2.0, (1.0, 2.0))
+    assert rv.autodiff(rv.Forward, kernel, lanes, buffer) == (26, 52)
 
 
 def test_only_the_rule_calls_back():
@@ -212,6 +238,22 @@ def test_a_copy_does_not_hide_a_refill(slope):
     assert np.allclose(slope(W, BATCH, -1), 2 * DATA[0])
     with pytest.raises(rv.ActivityError, match=r"refilled-copy"):
         slope(W, BATCH, 1)
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_container_does_not_hide_a_refill():
+    batches = typed.List([np.ones(3)])
+    refill = ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda k: batches[0].fill(k))
+
+    @njit
+    def loss(w, batches, k):
+        refill(k)
+        batches[0] *= 2.0
+        return (w * batches[0]).sum()
+
+    assert list(rv.grad(loss)(W, batches, 1)) == [2, 2, 2]
+    with pytest.raises(rv.ActivityError, match=r"refilled-copy"):
+        rv.grad(loss)(W, batches, 3)
 
 
 @pytest.mark.slow

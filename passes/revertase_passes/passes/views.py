@@ -1,10 +1,11 @@
-"""The passes that settle what a front end leaves open around functions with rules."""
+"""The passes that settle what a front end leaves open around rules and callbacks."""
 
 from revertase_passes.marks.views import has_marks
 from revertase_passes.passes.registry import named, rule_functions
 from revertase_passes.prepare.optimise import prepare
 from revertase_passes.unit import Unit
 from revertase_passes.views.forms import choose_forms
+from revertase_passes.views.refills import loaders_in, reset_refills
 
 
 @named("views", only_if=has_marks)
@@ -13,3 +14,11 @@ def _views(unit: Unit) -> None:
     choose_forms(unit.varied)
     unit.module = prepare(unit.ir, unit.request.entry, rule_functions(unit.request))
     unit.forget()
+
+
+@named("refills", "isolate", "canonicalise")
+def _refills(unit: Unit) -> None:
+    """End the derivative of each element of an argument that a callback changes."""
+    if loaders := loaders_in(unit.aliases.program):
+        reset_refills(unit.activity, loaders)
+        unit.forget()

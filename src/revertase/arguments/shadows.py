@@ -92,6 +92,14 @@ def deep_copy(value: T) -> T:
     return cast(T, structure.rebuild(made, structure.contents.copies(made)))
 
 
+def bits_of(value: object) -> list[bytes]:
+    """The numbers that `value` holds now, to be compared with those that it holds later."""
+    structure = _Structure(value)
+    numbers = (part for part in structure.parts if isinstance(part, int | _INEXACT | np.generic))
+    columns = (one for each in structure.contents.containers.values() for one in each.floats())
+    return [np.asarray(each).tobytes() for each in (*structure.arrays, *numbers, *columns)]
+
+
 def on_host(value: T) -> tuple[T, list[Array]]:
     """`value` with a NumPy copy in place of each device array, and those copies."""
     structure = _Structure(value)

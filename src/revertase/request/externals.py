@@ -115,7 +115,7 @@ def externals_among(declared: Collection[str]) -> dict[str, External]:
     roles = (role for name, role in _CONTAINERS.items() if name in declared)
     if added := {name for role in roles for name in (role.shadow, role.discard) if name}:
         install_container_runtime()
-    declared = {*declared, *added}  # the lowering must know what these do, too
+    declared = {*declared, *added, "NRT_MemInfo_alloc"}  # the passes may add calls to these
     known = _RUNTIME | {name: role for name, role in _CONTAINERS.items() if name in declared}
     if UNBOXING.isdisjoint(declared):
         known.update(dict.fromkeys(BOXING, _INERT))

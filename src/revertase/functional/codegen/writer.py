@@ -12,7 +12,7 @@ from typing import Any
 import numba
 from numba import types
 
-from revertase.arguments.shadows import deep_copy, make_zero, zero_
+from revertase.arguments.shadows import bits_of, deep_copy, make_zero, zero_
 from revertase.call.tape_type import reserve
 from revertase.errors import ActivityError
 from revertase.functional.codegen import arrays
@@ -25,8 +25,6 @@ from revertase.host.structure import has_floats, is_float_array, is_inexact
 from revertase.modes import Mode
 
 Names = Mapping[Key, str]  # an expression for each leaf
-
-_compiled_differ = numba.njit(arrays.differ)
 
 
 class Writer:
@@ -85,10 +83,10 @@ class Writer:
             names[key] = name
         for key in copied if operands.calls_back else ():
             numba_type = self.parts[key].type
-            if isinstance(numba_type, types.Array) and isinstance(numba_type.dtype, types.Number):
-                self._originals[key] = source.assign(
-                    source.call(arrays.copy, operands.expression(key))
-                )
+            is_array = isinstance(numba_type, types.Array)
+            if self.is_interpreted or (is_array and isinstance(numba_type.dtype, types.Number)):
+                save = bits_of if self.is_interpreted else arrays.copy
+                self._originals[key] = source.assign(source.call(save, operands.expression(key)))
         return names | self._together(deep_copy, names, self.joined)
 
     def zeros(self, primals: Names) -> dict[Key, str]:
@@ -153,8 +151,11 @@ class Writer:
                 "too, and so was given a copy.\n  Fix: have the kernel copy it before writing, or "
                 "use `autodiff`, which works in place. [refilled-copy]"
             )
-            compare = _compiled_differ if self.is_interpreted else arrays.differ
-            source.raise_if(source.call(compare, original, self.operands.expression(key)), error)
+            given = self.operands.expression(key)
+            if self.is_interpreted:
+                source.raise_if(f"{source.call(bits_of, given)} != {original}", error)
+            else:
+                source.raise_if(source.call(arrays.differ, original, given), error)
         return result
 
     def reverse_through_slot(

@@ -1,0 +1,131 @@
+"""End the derivative of each element of an argument that a callback changes.
+
+A callback gets no active data, so what it writes is constant. The array is compared with a copy
+around the call, and what differs is stored again with no slope. That is ordinary code, so it serves
+every mode and order. A callback whose result is used is taken for a function, which a loop may call
+for each element: comparing whole arrays there would take quadratic time.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from revertase_passes.activity.activity import Activity
+from revertase_passes.analysis.callbacks import is_callback
+from revertase_passes.analysis.program import Program
+from revertase_passes.ir import intrinsics
+from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.locations import location_of_copy
+from revertase_passes.ir.types import FLOATS, I1, I32, I64, PTR, VOID, Type, integer
+from revertase_passes.ir.values import Instruction, Value, constant, i64, zero
+from revertase_passes.loops.canonical import canonicalise
+from revertase_passes.request import FAIL, NO_SHADOW_MEMORY, Parameter, Region, Role
+from revertase_passes.synthesis.shadow_allocation import payload_function
+from revertase_passes.utils.cfg_edits import split_block
+
+
+def loaders_in(program: Program) -> list[Instruction]:
+    """The entry's callbacks whose results are not used. Some return theirs in a slot."""
+
+    def is_used(call: Instruction) -> bool:
+        slot = next(iter(call.operands), None)
+        if call.callee_name and isinstance(slot, Instruction) and slot.opcode == "alloca":
+            return any(each.opcode == "load" for each in program.users[slot])
+        return bool(program.users.get(call))
+
+    calls = (each for each in program.live if program.owner[each.block] is program.entry)
+    return [c for c in calls if c.callee and is_callback(c, program) and not is_used(c)]
+
+
+def reset_refills(activity: Activity, loaders: list[Instruction]) -> None:
+    program = activity.program
+    for data, parameter in zip(program.entry.arguments, program.request.parameters, strict=False):
+        for array in activity.aliases.places(data) if parameter.item_size else ():
+            for call in loaders if array in activity.objects else ():
+                assert array.region
+                _Watch(program, data, parameter, array.region, call).insert()
+    canonicalise(program.entry)
+
+
+class _Watch:
+    """The code for one contiguous array around one call."""
+
+    def __init__(
+        self, program: Program, data: Value, array: Parameter, region: Region, call: Instruction
+    ) -> None:
+        self._program, self._function, self._call = program, program.entry, call
+        self._builder = Builder.before(call, location_of_copy(call))
+        self._data, self._size = data, array.item_size
+        self._count: Value = i64(1)
+        for position in array.axes:
+            self._count = self._builder.mul(self._count, program.entry.arguments[position])
+        self._floats = [
+            (start + offset, FLOATS[name])
+            for start in range(0, self._size, region.stride or self._size)
+            for offset, name in region.floats
+            if start + offset + FLOATS[name].size <= self._size
+        ]
+
+    def insert(self) -> None:
+        builder, program, module = self._builder, self._program, self._program.module
+        size = builder.mul(self._count, i64(self._size))
+        externals = program.request.externals.items()
+        name = min(name for name, each in externals if each.role is Role.ALLOCATE)  # the plainest
+        handle = builder.call(module.declare(name, PTR, (I64,)), (size,))
+        is_null = builder.icmp("eq", handle, zero(PTR))
+        status = builder.select(is_null, constant(I32, NO_SHADOW_MEMORY), zero(I32))
+        builder.call(module.declare(FAIL, VOID, (I32,)), (status,))
+        copy = builder.call(payload_function(program), (handle,))
+        for type, address, saved in self._each_float(copy):
+            builder.store(builder.load(type, address, align=1), saved, align=1)
+
+        has_changed = Builder(self._function.entry, 0).alloca(I1)
+        builder.block = self._call.block
+        builder.position = builder.block.instructions.index(self._call) + 1
+        builder.store(zero(I1), has_changed)
+        for place in self._each_float(copy):
+            differs = builder.binary("or", builder.load(I1, has_changed), self._differs(*place))
+            builder.store(differs, has_changed)
+        with self._if(builder.load(I1, has_changed)):  # or each call would tape each element
+            for type, address, saved in self._each_float(copy):
+                with self._if(self._differs(type, address, saved)):
+                    stop = intrinsics.guarded_function(module, "with_slope", type)
+                    value = builder.call(stop, (builder.load(type, address, align=1), zero(type)))
+                    builder.store(value, address, align=1)
+        builder.call(module.declare(program.calls.releaser() or "", VOID, (PTR,)), (handle,))
+
+    def _differs(self, type: Type, *addresses: Value) -> Value:
+        builder, bits = self._builder, integer(8 * type.size)
+        now, before = (builder.load(bits, each, align=1) for each in addresses)
+        return builder.icmp("ne", now, before)
+
+    def _each_float(self, copy: Value) -> Iterator[tuple[Type, Value, Value]]:
+        """A loop, in whose body it gives each float's address and that of its copy."""
+        builder = self._builder
+        with self._loop(self._count) as index:
+            start = builder.mul(index, i64(self._size))
+            for offset, type in self._floats:
+                at = builder.add(start, i64(offset))
+                yield type, builder.offset(self._data, at), builder.offset(copy, at)
+
+    @contextmanager
+    def _loop(self, length: Value) -> Iterator[Value]:
+        builder, before = self._builder, self._builder.block
+        head = split_block(self._function, before, builder.position or 0)
+        builder.block, builder.position = head, 0
+        index = builder.phi(I64, "index", (i64(0), before))
+        with self._if(builder.icmp("slt", index, length)):
+            yield index
+            index.add_incoming(builder.add(index, i64(1)), builder.block)
+            builder.block.terminator.targets = [head]
+
+    @contextmanager
+    def _if(self, condition: Value) -> Iterator[None]:
+        builder, before = self._builder, self._builder.block
+        rest = split_block(self._function, before, builder.position or 0)
+        before.instructions.pop()
+        body = self._function.add_block("refill")
+        Builder(before).branch(condition, body, rest)
+        Builder(body).jump(rest)
+        builder.block, builder.position = body, 0
+        yield
+        builder.block, builder.position = rest, 0
