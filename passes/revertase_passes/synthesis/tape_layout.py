@@ -20,8 +20,9 @@ from revertase_passes.synthesis.frames import Frame
 from revertase_passes.tape.nests import Nest
 from revertase_passes.tape.plan import TapePlan
 
-# A table per value lets an inner loop vectorise. Many of them would exhaust registers instead.
-_MOST_TABLES = 6
+# A table per value lets an inner loop vectorise. Many of them would exhaust registers instead,
+# which matters less beside calls of math functions.
+_MOST_TABLES, _MOST_TABLES_WITH_CALLS = 6, 16
 _MOST_ROWS = 1 << 46  # more than any memory holds, and few enough that no size overflows
 
 
@@ -60,7 +61,7 @@ class Tape:
             if held and nest is None:
                 self._link_rows(loop, held)
             elif nest:
-                is_split = not loop.children and len(held) <= _MOST_TABLES
+                is_split = not loop.children and len(held) <= _most_tables(loop)
                 groups: dict[tuple[Nest, Value | None], list[Value]] = defaultdict(list)
                 for each in held:
                     own = plan.nests.get(each, nest) if isinstance(each, Instruction) else nest
@@ -151,6 +152,11 @@ class Tape:
         builder.store(
             builder.cast("zext", value, stored_type(value)), builder.offset(row, i64(offset))
         )
+
+
+def _most_tables(loop: Loop) -> int:
+    has_calls = any(each.callee and each.type.is_float for each in loop.own_instructions())
+    return _MOST_TABLES_WITH_CALLS if has_calls else _MOST_TABLES
 
 
 def _number_rows(nest: Nest) -> tuple[Builder, Value]:
