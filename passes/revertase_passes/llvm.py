@@ -11,16 +11,18 @@ thread, and frees them all when it ends. llvmlite takes its own lock around ever
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import astuple
 from functools import cache
 
 import llvmlite.binding as ll
 
 from revertase_passes.errors import InvalidIRError
+from revertase_passes.request import Processor
 
 # With no operating system, no call becomes `exp10`, `bcmp` or Darwin's `memset_pattern16`.
 # Its data layout places the fields of a struct as every 64-bit host does, and as `ir.types` does.
 _NO_SYSTEM = "unknown-unknown-elf"
-_REFERENCE = "x86_64", "x86-64"  # an architecture and a processor
+_REFERENCE_ARCHITECTURE, _REFERENCE = "x86_64", Processor("x86-64")
 
 
 def host_machine() -> ll.TargetMachine:
@@ -36,11 +38,10 @@ def _target(architecture: str) -> ll.Target:
     return ll.Target.from_triple(f"{architecture}-{_NO_SYSTEM}")
 
 
-def _machine(as_host: bool) -> ll.TargetMachine:
-    architecture, cpu = _REFERENCE
-    if as_host:
-        architecture, cpu = ll.get_process_triple().split("-")[0], ll.get_host_cpu_name()
-    return _target(architecture).create_target_machine(cpu, opt=3, codemodel="large")
+def _machine(processor: Processor | None) -> ll.TargetMachine:
+    architecture = ll.get_process_triple().split("-")[0] if processor else _REFERENCE_ARCHITECTURE
+    name, features = astuple(processor or _REFERENCE)
+    return _target(architecture).create_target_machine(name, features, opt=3, codemodel="large")
 
 
 @contextmanager
@@ -58,17 +59,17 @@ def _verified(ir: str) -> Iterator[ll.ModuleRef]:
 
 @contextmanager
 def _pass_builder(
-    module: ll.ModuleRef, level: int, vectorise: bool = False, as_host: bool = False
+    module: ll.ModuleRef, level: int, vectorise: bool = False, processor: Processor | None = None
 ) -> Iterator[ll.PassBuilder]:
     """A builder for the reference target, which `module` is for meanwhile.
 
     It serves one run: a run leaves it holding callbacks into that run's stack frame.
     """
     triple, layout = module.triple, module.data_layout
-    machine = _machine(as_host)
+    machine = _machine(processor)
     with machine, ll.create_pipeline_tuning_options(level) as tuning:
         tuning.loop_vectorization = tuning.slp_vectorization = vectorise
-        tuning.loop_unrolling, tuning.loop_interleaving = vectorise or as_host, vectorise
+        tuning.loop_unrolling, tuning.loop_interleaving = vectorise or bool(processor), vectorise
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         with ll.create_pass_builder(machine, tuning) as builder:
             yield builder
@@ -118,14 +119,16 @@ def promote_allocas(ir: str) -> str:
         return str(module)
 
 
-def optimise(ir: str, level: int, *, vectorise: bool = False, as_host: bool = False) -> str:
+def optimise(
+    ir: str, level: int, *, vectorise: bool = False, processor: Processor | None = None
+) -> str:
     """Run LLVM's pipeline at `level`, 0 to 3, and then prune paired reference counts.
 
-    Without `vectorise`, loops are neither vectorised nor unrolled, except that `as_host` unrolls
-    them as for the host's processor.
+    Without `vectorise`, loops are neither vectorised nor unrolled, except that with a `processor`
+    they are unrolled as for that.
     """
     with _verified(ir) as module:
-        with _pass_builder(module, level, vectorise, as_host) as builder:
+        with _pass_builder(module, level, vectorise, processor) as builder:
             manager = builder.getModulePassManager()
             manager.add_refprune_pass()
             run_manager(manager, module, builder)

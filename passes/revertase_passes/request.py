@@ -157,6 +157,14 @@ class VectorFunction:
     lanes: int  # elements of the vector, under the name that stored requests have
 
 
+@dataclass(frozen=True)
+class Processor:
+    """One of this process's architecture, in LLVM's words. The default is the plainest."""
+
+    name: str = ""
+    features: str = ""
+
+
 # How to find a word on entry: take a parameter, then load from each offset in turn.
 Path = tuple[int, ...]
 PAYLOAD = -1  # in place of an offset: the payload of a handle
@@ -225,6 +233,7 @@ class Request:
     replay: Replay | None = None  # without it, no loop is checkpointed, and no call undone
     is_last_order: bool = False  # whether `Derivative.ir` will never be differentiated
     contained: tuple[str, ...] = ()  # prefixes of externals with no role that are no callbacks
+    processor: Processor = Processor()  # the kernel's own; see `prepare.overflow`
 
 
 @dataclass(frozen=True)

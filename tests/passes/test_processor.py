@@ -1,10 +1,14 @@
 """A derivative is tuned for the processor in Numba's settings."""
 
+import llvmlite.binding as llvm
 import numpy as np
+import pytest
 from numba import njit
+from numba.core import config
 
 import revertase as rv
 from revertase.compile import versions
+from revertase_passes import pipeline
 
 
 def test_an_indexed_loop_gets_no_gather_or_scatter(monkeypatch):
@@ -33,3 +37,25 @@ def test_a_derivatives_arrays_start_on_a_cache_line():
 
     results = [rv.jvp(doubled, (np.ones(n),), (np.ones(n),)) for n in range(1, 20)]
     assert {each.ctypes.data % 64 for pair in results for each in pair} == {0}
+
+
+def test_a_hash_is_unrolled_for_numbas_processor_and_the_host_is_not_asked(monkeypatch):
+    @njit
+    def tosses(x, n):
+        state, total = 1, 0.0
+        for _ in range(n):
+            state = state * 6364136223846793005 + 1442695040888963407
+            total += x[0] if state < 0 else x[1]
+        return total
+
+    asked, differentiate = [], pipeline.differentiate
+
+    def watched(request, *rest):
+        asked.append(request.processor.name)
+        with monkeypatch.context() as patch:
+            patch.setattr(llvm, "get_host_cpu_name", lambda: pytest.fail("asked for the host"))
+            return differentiate(request, *rest)
+
+    monkeypatch.setattr(pipeline, "differentiate", watched)
+    assert rv.grad(tosses)(np.ones(2), 21).tolist() == [tosses(each, 21) for each in np.eye(2)]
+    assert asked == [llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME]

@@ -37,7 +37,7 @@ def _prepare(unit: Unit) -> None:
 @named("overflow")
 def _overflow(unit: Unit) -> None:
     """Have a hash overflow as it does in the kernel, whatever is optimised later."""
-    if settled := settle_overflow(unit.module, unit.request.entry):
+    if settled := settle_overflow(unit.module, unit.request.entry, unit.request.processor):
         unit.module = settled
         unit.forget()
 

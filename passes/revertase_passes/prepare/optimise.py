@@ -21,6 +21,7 @@ from revertase_passes.prepare.comparisons import (
 from revertase_passes.prepare.inlining import internalise, plan_inlining
 from revertase_passes.prepare.stack_checks import fail_by_status
 from revertase_passes.prepare.unrolling import unroll_bit_loops
+from revertase_passes.request import Processor
 from revertase_passes.utils.cfg_edits import split_block
 from revertase_passes.utils.dead_code import remove_dead_code, remove_dead_globals
 from revertase_passes.utils.fences import optimised
@@ -52,14 +53,14 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     return _tidied(module)
 
 
-def reoptimise(module: Module, entry: str, *, as_host: bool = False) -> Module:
+def reoptimise(module: Module, entry: str, *, processor: Processor | None = None) -> Module:
     """A copy of a prepared module after LLVM's O1, which keeps memory in registers across loops.
 
     O1 reads the `!tbaa` tags in `module`; the copy has none, and is prepared but neither marked
-    for raising nor canonical. `module` is used up. With `as_host` it is O3, and unrolls loops.
+    for raising nor canonical. `module` is used up. With a `processor` it is O3, and unrolls.
     """
     _require_definition(module, entry)
-    return _tidied(_optimised(module, 3 if as_host else 1, as_host))
+    return _tidied(_optimised(module, 3 if processor else 1, processor))
 
 
 def cuts_in(block: Block) -> range:
@@ -85,9 +86,9 @@ def _require_definition(module: Module, entry: str) -> None:
         raise InvalidIRError(f"the module does not define and export its entry, @{entry}")
 
 
-def _optimised(module: Module, level: int, as_host: bool = False) -> Module:
-    hide_comparisons(module, as_intrinsics=as_host)
-    module = optimised(module, level, as_host=as_host)
+def _optimised(module: Module, level: int, processor: Processor | None = None) -> Module:
+    hide_comparisons(module, as_intrinsics=bool(processor))
+    module = optimised(module, level, processor=processor)
     restore_comparisons(module)
     return module
 

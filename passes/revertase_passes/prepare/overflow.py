@@ -2,7 +2,7 @@
 
 Numba tells LLVM that signed arithmetic never overflows. Mostly it wraps all the same, but LLVM may
 conclude that `h * 31` has the sign of `h`, and carry that as far as it unrolls the loop. So a loop
-that tests the sign of a hash is unrolled as the kernel's is, for this processor. Then the promise
+that tests the sign of a hash is unrolled as the kernel's is, for its processor. Then the promise
 is withdrawn, and no later optimisation draws a conclusion that Numba's did not.
 
 Three things cannot be followed, so the derivative fails if they happen:
@@ -33,7 +33,7 @@ from revertase_passes.ir.values import (
     zero,
 )
 from revertase_passes.prepare.optimise import reoptimise
-from revertase_passes.request import FAIL, OVERFLOWED
+from revertase_passes.request import FAIL, OVERFLOWED, Processor
 from revertase_passes.utils.cfg_edits import add_loop_property
 
 _HUGE = 2**32  # no index or count moves by so much
@@ -43,7 +43,7 @@ _MEMORY = Value(VOID, "memory")
 _SIGN, _ALL = 1 << 63, (1 << 64) - 1
 
 
-def settle_overflow(module: Module, entry: str) -> Module | None:
+def settle_overflow(module: Module, entry: str, processor: Processor) -> Module | None:
     """`module` is prepared, and is used up. None if it has no hash, and so stays as it is."""
     hashes = {fn: found for fn in module.definitions() if (found := _hashes(fn))}
     if not hashes:
@@ -57,7 +57,7 @@ def settle_overflow(module: Module, entry: str) -> Module | None:
         for loop in (each for each, tests_sign in loops.items() if not tests_sign):
             latches = [block.terminator for block in loop.latches]
             add_loop_property(module, latches, '!{!"llvm.loop.unroll.disable"}')
-        module = reoptimise(module, entry, as_host=True)
+        module = reoptimise(module, entry, processor=processor)
         for each in module.instructions():
             each.metadata.pop("llvm.loop", None)
     for fn in module.definitions():

@@ -11,6 +11,7 @@ from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.ir.types import I1
 from revertase_passes.ir.values import Function, Module, Value, zero
+from revertase_passes.request import Processor
 from revertase_passes.utils.cfg_edits import (
     fold_decided_branches,
     remove_unreachable_blocks,
@@ -25,12 +26,12 @@ _APART = 16
 _HARMLESS = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 
 
-def optimised(module: Module, level: int, *, as_host: bool = False) -> Module:
+def optimised(module: Module, level: int, *, processor: Processor | None = None) -> Module:
     """What LLVM makes of `module`, which is used up."""
     for fn in module.definitions():
         if len(fn.blocks) >= LONG_RUN:
             _add_fences(module, fn)
-    module = parse_module(llvm.optimise(print_module(module), level, as_host=as_host))
+    module = parse_module(llvm.optimise(print_module(module), level, processor=processor))
     if module.functions.pop(FENCE, None):
         for fn in module.definitions():
             _remove_fences(fn)

@@ -17,6 +17,7 @@ from revertase.derivatives.checkpoints.replay import with_replay
 from revertase.derivatives.rules.linking import with_bodies, with_helpers, with_rules
 from revertase.errors import NotDifferentiableError
 from revertase.host.disk.anchors import Export
+from revertase.host.processor import processor
 from revertase.host.stack import with_room
 from revertase.host.structure import as_array
 from revertase.host.vector_math import libm_errors, vector_bits, vector_functions
@@ -73,7 +74,8 @@ def compile_version(
     is_nested: bool = False,
 ) -> Version:
     """A nested one is only differentiated again, and gets no machine code."""
-    name = f"revertase.{plain_name(facts.binding.call.kernel_name)}.{next(_numbers)}"
+    # The number comes first, or a kernel named `product` would be taken for that intrinsic.
+    name = f"revertase.{next(_numbers)}.{plain_name(facts.binding.call.kernel_name)}"
     if is_nested:
         version = _compile(facts, groups, name, None, explain, is_nested)
         inner.INNER[name], _private[name] = facts, version.private
@@ -118,7 +120,7 @@ def _compile(
     call, request = facts.binding.call, build_request(facts, name, groups)
     request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
     request = replace(request, vector_bits=vector_bits(), libm_errors=libm_errors())
-    request = replace(request, is_last_order=not is_nested, replay=replay)
+    request = replace(request, is_last_order=not is_nested, replay=replay, processor=processor())
     request = with_replay(with_rules(request, facts.program.declarations), facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         admit = functools.partial(check_code, call.kernel_name, call.width)

@@ -8,8 +8,16 @@ import llvmlite.binding as llvm
 from numba.core import registry
 from numba.core.codegen import JITCPUCodegen
 
+from revertase_passes.request import Processor
+
 # LLVM prices AVX-512's gathers and scatters as a few plain accesses. Zen's take many times that.
 _WITHOUT_GATHERS = "+prefer-no-gather", "+prefer-no-scatter"
+
+
+def processor() -> Processor:
+    """`NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES`, or where they are not set, the host's."""
+    _, name, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    return Processor(name, features)
 
 
 @functools.cache

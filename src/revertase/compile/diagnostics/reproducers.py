@@ -16,6 +16,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from revertase.host.processor import processor
 from revertase_passes.errors import PassError, PassFailedError
 from revertase_passes.ir.lexer import Cursor
 from revertase_passes.request import Request
@@ -62,7 +63,7 @@ def versions() -> dict[str, str]:
         **{name: version(name) for name in _PACKAGES},
         "llvm": ".".join(map(str, llvm.llvm_version_info)),
         "python": platform.python_version(),
-        "target": f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()}",
+        "target": f"{llvm.get_process_triple()} {processor().name}",
     }
 
 
