@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import raising_blocks
-from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.program import Program, called_in, callees, defined_callee
-from revertase_passes.analysis.scratch import Scratch
 from revertase_passes.checkpoints.choice import mark_heavy_loops, number_of
 from revertase_passes.checkpoints.effects import (
     UnfitError,
@@ -23,7 +22,7 @@ from revertase_passes.checkpoints.steps import Checkpoint, split_loop
 from revertase_passes.checkpoints.tags import Tags, remove_tags, tag_of
 from revertase_passes.checkpoints.tracking import track_blocks
 from revertase_passes.checkpoints.uses import LoopUses
-from revertase_passes.ir.graph import Dominators, strong_components
+from revertase_passes.ir.graph import strong_components
 from revertase_passes.ir.locations import location_of
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.values import Function, Instruction
@@ -113,16 +112,15 @@ def _survey(unit: Unit) -> None:
 
 def _refilled(unit: Unit, marked: Marked) -> Iterator[int]:
     """The tags of arrays, made once, that each step fills before it reads them."""
-    aliases, dominators = unit.aliases, Dominators(marked.function)
-    forest = LoopForest(marked.function, dominators)
-    scratch, calls = Scratch(aliases, forest, dominators), aliases.program.calls
+    aliases, calls = unit.aliases, unit.aliases.program.calls
+    nests = Nests(aliases, marked.function)
+    loop = nests.forest.loop_of(marked.loop.header)
     pointers = (p for each in marked.instructions() for p in calls.written_operands(each))
     for each in dict.fromkeys(each for pointer in pointers for each in aliases.places(pointer)):
         tag, site = tag_of(each), each.site
-        if each.origin is Origin.HEAP and scratch.is_local(each) and tag is not None:
-            assert isinstance(site, Instruction)
-            is_only_one = forest.loop_of(site.block) is None and not each.pointers
-            if is_only_one and scratch.is_filled_first(each, [marked.loop.header], bool):
+        if loop and each.origin is Origin.HEAP and isinstance(site, Instruction):
+            is_only_one = nests.forest.loop_of(site.block) is None and not each.pointers
+            if tag is not None and is_only_one and nests.is_scratch(loop, each):
                 yield tag
 
 
