@@ -7,7 +7,7 @@ of an active argument. Both flow through memory and calls.
 from collections.abc import Iterable
 
 from revertase_passes.activity.varied import Varied
-from revertase_passes.analysis.adjoint_schedule import AdjointSchedule
+from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, is_untaped
 from revertase_passes.analysis.aliases import Object, reachable
 from revertase_passes.analysis.call_chains import locate
 from revertase_passes.analysis.calls import Call
@@ -39,7 +39,7 @@ class Activity:
         self.custom_calls: dict[Instruction, None] = {}  # those whose rule is needed
         self._work = Worklist(reversed(program.live))
         for instruction in self._work:
-            if instruction.block not in program.raising:
+            if instruction.block not in program.raising and not is_untaped(instruction):
                 self._visit(instruction)
         types = self.varied.types
         self.values: dict[Value, Type] = {v: t for v, t in types.items() if v in self.useful}
@@ -126,6 +126,8 @@ class Activity:
 
     def _changes_active_memory(self, instruction: Instruction) -> bool:
         operands, kind = instruction.operands, self.program.calls.kind(instruction)
+        if is_untaped(instruction):
+            return False
         if kind is Call.CUSTOM:
             return instruction in self.custom_calls
         if kind is Call.ACCUMULATE:

@@ -7,6 +7,7 @@ only for memory that never shares a pointer with theirs, and is used as nothing 
 from collections.abc import Mapping
 
 from revertase_passes.activity.activity import Activity
+from revertase_passes.analysis.adjoint_schedule import is_untaped
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.ir.types import Type
@@ -38,11 +39,11 @@ def interleaved_objects(activity: Activity, classes: Mapping[Object, Object]) ->
 
 
 def _scales_with_width(instruction: Instruction, activity: Activity) -> bool:
-    kind = activity.program.calls.kind(instruction)
+    kind, is_pointer = activity.program.calls.kind(instruction), instruction.type.is_pointer
     if kind is Call.PAYLOAD:
         return activity.program.direct_allocation(instruction) is not None
     if kind is not None:
-        return kind in (Call.FILL, Call.DEFINED)
+        return kind in (Call.FILL, Call.DEFINED) or (is_untaped(instruction) and not is_pointer)
     if instruction.opcode == "getelementptr":
         return len(instruction.operands) == 2
     return instruction.opcode != "inttoptr"

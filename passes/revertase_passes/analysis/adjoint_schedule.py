@@ -8,6 +8,9 @@ from enum import StrEnum
 
 from revertase_passes.ir.values import Instruction, Module
 
+# `STAND_IN(p, q)`, at the start of a deferred function: `q` is to take the place of its argument
+# `p`, whose shadow stays. What the call passes for `p` is then never used.
+STAND_IN = "revertase.stand_in"
 # On a fill that stands for a fact: the shadow of that memory is zero here. It is never run.
 ZERO_SHADOW = "revertase.zero_shadow"
 # On the fill of the shadow that synthesis makes of it, which shows later analyses that the shadow
@@ -22,7 +25,8 @@ class AdjointSchedule(StrEnum):
     # The call does not run in the forward sweep. It runs, at once, when the reverse sweep reaches
     # it, so its operands cannot be stack slots.
     DEFERRED = "revertase.deferred"
-    # The callee has no reverse sweep, though it keeps shadow pointers up to date.
+    # The callee has no reverse sweep, though it keeps shadow pointers up to date. Any other
+    # instruction may have this mark too, and is then inactive.
     UNTAPED = "revertase.untaped"
 
 
@@ -30,6 +34,10 @@ def schedule_of(call: Instruction) -> AdjointSchedule | None:
     if call.callee is None or not call.metadata:
         return None
     return next((each for each in AdjointSchedule if each in call.metadata), None)
+
+
+def is_untaped(instruction: Instruction) -> bool:
+    return AdjointSchedule.UNTAPED in instruction.metadata
 
 
 def set_schedule(module: Module, call: Instruction, schedule: AdjointSchedule) -> None:

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from revertase_passes.analysis.adjoint_schedule import STAND_IN
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
 from revertase_passes.marks import checkpoints as marks
@@ -45,6 +46,7 @@ _BY_PREFIX = {
     "llvm.stackrestore": Call.INERT,
     "llvm.trap": Call.INERT,
     views.PREFIX: Call.INERT,
+    STAND_IN: Call.INERT,
     FAIL: Call.INERT,
     intrinsics.ACCUMULATE: Call.ACCUMULATE,
     intrinsics.TAPE_OPEN: Call.TAPE_OPEN,

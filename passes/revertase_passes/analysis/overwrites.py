@@ -11,6 +11,7 @@ from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.values import Block, Function, Instruction, Value
+from revertase_passes.marks.checkpoints import UNSEEN
 from revertase_passes.request import Mode
 
 
@@ -55,7 +56,7 @@ class Overwrites:
         self._program = program = aliases.program
         self._writes: dict[Instruction, int] = {}
         self._writers: dict[Object, list[Instruction]] = defaultdict(list)
-        for instruction in program.live:
+        for instruction in (each for each in program.live if UNSEEN not in each.metadata):
             for pointer in program.calls.written_operands(instruction):
                 places = aliases.places(pointer)
                 self._writes[instruction] = self._writes.get(instruction, 0) | _mask(places)

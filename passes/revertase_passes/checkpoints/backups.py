@@ -30,7 +30,8 @@ def has_growing_tape(entry: Function) -> bool:
     for group in strong_components([entry.entry], lambda block: block.successors):
         is_loop = len(group) > 1 or group[0] in group[0].successors
         for each in (each for block in group for each in block.instructions):
-            if each.calls(intrinsics.TAPE_TABLE) or (is_loop and takes_tape(each)):
+            is_for_loop = each.calls(intrinsics.TAPE_TABLE, intrinsics.TAPE_MARK)
+            if is_for_loop or (is_loop and takes_tape(each)):
                 return True
     return False
 

@@ -16,9 +16,11 @@ from revertase_passes.ir.intrinsics import PURE, is_accumulation
 from revertase_passes.ir.types import DOUBLE, FLOAT
 from revertase_passes.ir.values import Block, Constant, Function, Instruction, Module, Value
 from revertase_passes.rules.libdevice import LIBDEVICE
+from revertase_passes.tape.deferral import Deferral
 from revertase_passes.tape.forecast import taped_depths
 from revertase_passes.tape.independent_loops import IndependentLoops
 from revertase_passes.tape.repeatable import Repeatable
+from revertase_passes.tape.sums import Sum
 from revertase_passes.utils.rewriter import rewrite
 
 _ROUNDED_PRODUCTS = {FLOAT: f"{LIBDEVICE}fmul_rn", DOUBLE: f"{LIBDEVICE}dmul_rn"}
@@ -39,8 +41,16 @@ class DeferredSums(IndependentLoops):
 
     @cached_property
     def _taped(self) -> dict[Loop, int]:
-        depths = _taped_depths(self._activity, self._forest, self.dominators)
-        return {loop: depth + (loop.depth == 1 <= depth) for loop, depth in depths.items()}
+        return _taped_depths(self._activity, self._forest, self.dominators)
+
+    def _deferral(self, loop: Loop, sums: list[Sum] | None) -> Deferral | None:
+        """Other threads may see any write, and a stand-in would be a tape."""
+        hands_on = any(map(self._aliases.places, (*loop.header.phis, *loop.exit.phis)))
+        if hands_on or not sums or loop.parent or not self._taped[loop]:
+            return None
+        deferral, calls = self._deferrals.whole(loop), self._program.calls
+        writes = any(map(calls.written_operands, deferral.rerun.body))
+        return None if writes or deferral.stand_ins.all else deferral
 
 
 def _taped_depths(

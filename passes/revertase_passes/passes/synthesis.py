@@ -3,6 +3,7 @@
 from revertase_passes import notes
 from revertase_passes.activity.precision import carried_types, tell_rules
 from revertase_passes.errors import PassError
+from revertase_passes.loops.swapped_buffers import reset_swapped_buffers
 from revertase_passes.lowering.carries import mark_carried
 from revertase_passes.parallel import bodies
 from revertase_passes.passes.registry import edit_each, named, rule_functions
@@ -18,7 +19,7 @@ from revertase_passes.synthesis.sinking import sink_active_values
 from revertase_passes.synthesis.tangent import synthesise_tangents
 from revertase_passes.synthesis.unread_stores import remove_unread_stores
 from revertase_passes.synthesis.unwinding import spare_arguments, unwind_rule
-from revertase_passes.tape.independent_loops import IndependentLoops
+from revertase_passes.tape.independent_loops import schedule_loops
 from revertase_passes.tape.plan import plan_tape
 from revertase_passes.unit import Notes, Unit
 
@@ -59,12 +60,13 @@ def _sink_adjoints(unit: Unit) -> None:
 
 @named("independent-loops", "isolate", "canonicalise")
 def _independent_loops(unit: Unit) -> None:
-    """Reverse a loop that carries only sums one iteration at a time, so its tape does not grow."""
-    loops = IndependentLoops(unit.activity)
-    for loop, verdict in loops.verdicts().items():
+    """Reverse loops an iteration at a time, at once or in a second run, to save tape."""
+    edit_each(unit, lambda function: reset_swapped_buffers(unit.aliases, function))
+    program, found = unit.activity.program, schedule_loops(unit.activity)
+    for loop, verdict in (each for loops in found for each in loops.verdicts().items()):
         unit.remark(loop.latch.terminator, "sum", verdict)
-    if loops.chosen:
-        reverse_early(unit.activity.program, loops)
+    for loops in (each for each in found if each.chosen):
+        reverse_early(program, loops)
         unit.forget()
 
 

@@ -5,12 +5,14 @@ which a callee leaves what its own reverse sweep needs. The adjoints that the fo
 already found are such values too.
 """
 
-from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, schedule_of
+from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, is_untaped, schedule_of
 from revertase_passes.analysis.cfg import deciding_branch
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.overwrites import Overwrites
+from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import location_of_copy
+from revertase_passes.ir.patterns import operands_if
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR
 from revertase_passes.ir.values import (
     Argument,
@@ -27,6 +29,7 @@ from revertase_passes.request import CustomRule
 from revertase_passes.synthesis.frames import Frame
 from revertase_passes.synthesis.round_trips import adjoint_outputs, zeroed_slots
 from revertase_passes.synthesis.shadows import Shadows
+from revertase_passes.synthesis.stand_ins import withhold_replaced
 from revertase_passes.tape.reverse_cfg import ReverseCFG
 
 
@@ -35,6 +38,9 @@ class ControlFlowRecords:
 
     def __init__(self, function: Function, shadows: Shadows, overwrites: Overwrites) -> None:
         self.reverse_cfg = reverse_cfg = ReverseCFG(function, shadows.shadowed)
+        for each in filter(is_untaped, function.instructions()):
+            if not defined_callee(each):  # a derivative of the derivative must not see the mark
+                del each.metadata[AdjointSchedule.UNTAPED]
         self.record = Argument(PTR, "record")
         function.arguments.append(self.record)
         self.paths = {fork: self._path(fork) for fork in reverse_cfg.forks}
@@ -52,6 +58,9 @@ class ControlFlowRecords:
             call: [] for call in calls if schedule_of(call) is AdjointSchedule.AT_ONCE
         }
         self.totals = self._total_adjoints(function, shadows)
+        for call in calls:
+            if schedule_of(call) is AdjointSchedule.DEFERRED:
+                withhold_replaced(call)
         self.rule_records: dict[Instruction, Instruction] = {}
         # Pointers through which a deferred call reads, or that a rule was told are intact.
         self.reread: list[tuple[Instruction, Value]] = [
@@ -60,6 +69,7 @@ class ControlFlowRecords:
             if schedule_of(call) is AdjointSchedule.DEFERRED
             and not is_replay(call)  # which keeps its own
             for operand in call.operands
+            if not _is_of_tape(operand, shadows.frames[function])
         ]
         for call in shadows.activity.custom_calls:
             if shadows.program.owner[call.block] is function:
@@ -100,6 +110,10 @@ class ControlFlowRecords:
         type = I1 if len(sources) == 2 else I8 if len(sources) <= 256 else I32
         numbers = [constant(type, number) for number in range(len(sources))]
         return fork.insert(0, Instruction("phi", type, numbers, "path", targets=sources)), sources
+
+
+def _is_of_tape(value: Value, frame: Frame) -> bool:
+    return frame.tape in operands_if(value, "call")
 
 
 def _count(loop: Loop) -> Value:

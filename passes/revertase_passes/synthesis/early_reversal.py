@@ -6,52 +6,63 @@ constant and is seeded where it ends. After the loop, the sum depends on its ini
 
 from revertase_passes.analysis.adjoint_schedule import ZERO_SHADOW, AdjointSchedule, set_schedule
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.program import Program, defined_callee
+from revertase_passes.analysis.program import Program
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.locations import location_of_copy
-from revertase_passes.ir.types import VOID
-from revertase_passes.ir.values import Function, Instruction, Module, Value, constant, zero
+from revertase_passes.ir.values import Function, Instruction, Module, Value, zero
+from revertase_passes.synthesis.recomputation import Recomputation, with_provisional_slope
 from revertase_passes.tape.independent_loops import Independent, IndependentLoops
 from revertase_passes.tape.sums import Slope, Sum
-from revertase_passes.utils.outlining import (
-    copy_blocks,
-    copy_with_callees,
-    outline_body,
-    take_as_arguments,
-)
+from revertase_passes.utils.outlining import outline_body
 
 
 def reverse_early(program: Program, loops: IndependentLoops) -> None:
     """Needs canonical form, and keeps it."""
-    module, entry, success = program.module, program.entry, program.request.success[0]
+    module, function, chosen = program.module, loops.function, loops.chosen
+    roots = [plan for plan in chosen.values() if plan.loop.parent not in chosen]
+    zeros = {each.loop: loops.zero_shadows(each.loop) for each in roots if not _is_stepwise(each)}
+    later = {p.loop: Recomputation(loops.nests, p.deferral) for p in roots if p.deferral}
     cells: dict[Value | Sum, Value] = {}  # where the adjoints of deferred sums arrive
-    zeros = {loop: loops.zero_shadows(loop) for loop in loops.chosen if loop.parent is None}
-    for plan in loops.chosen.values():
-        for total in plan.seeds if plan.is_deferred else ():
-            cells[total] = Builder(entry.entry, 0).alloca(total.phi.type, "seed")
+    for plan in chosen.values():
+        for total in plan.seeds if plan.deferral else ():
+            cells[total] = cell = Builder(function.entry, 0).alloca(total.phi.type, "seed")
+            # Its adjoint clears the cell, for the next time that the loop is reversed.
+            Builder.before_terminator(plan.loop.preheader).store(zero(total.phi.type), cell)
         _seed_iterations(module, plan, loops, cells)
-    for plan in loops.chosen.values():
-        _cut_sums(module, entry, plan, cells)
-    for plan in reversed(loops.chosen.values()):
-        exit = plan.loop.exit
-        call = outline_body(module, entry, plan.loop, success)
+    for plan in chosen.values():
+        _cut_sums(module, function, plan, cells)
+    for plan in reversed(roots):
+        nest = [each for each in chosen if plan.loop.encloses(each)]
+        if plan.deferral is None:
+            _outline(program, function, nest, zeros[plan.loop])
+        elif _is_stepwise(plan):
+            later[plan.loop].defer_steps()
+        else:
+            again = later[plan.loop]
+            call = _outline(program, again.function, again.copy_loop(nest), zeros[plan.loop])
+            again.defer_loop(call)
+
+
+def _is_stepwise(plan: Independent) -> bool:
+    return plan.deferral is not None and plan.deferral.rerun.is_stepwise
+
+
+def _outline(
+    program: Program, function: Function, nest: list[Loop], zeros: list[tuple[Value, Value]]
+) -> Instruction:
+    """Returns the call that is left of the outermost loop, which is the first of `nest`."""
+    module, success = program.module, program.request.success[0]
+    for loop in reversed(nest):
+        call = outline_body(module, function, loop, success)
         set_schedule(module, call, AdjointSchedule.AT_ONCE)
-        before = Builder.before(call, {ZERO_SHADOW: module.add_metadata("!{}")})
-        facts = [intrinsics.clear(module, before, *each) for each in zeros.get(plan.loop, ())]
-        if plan.is_deferred:
-            _defer(program, plan.loop, call, Builder.after_phis(exit))
-            call.block.remove(facts)
-
-
-def _sloped(module: Module, builder: Builder, value: Value, model: Value) -> Instruction:
-    function = intrinsics.guarded_function(module, intrinsics.PROVISIONAL, value.type)
-    return builder.call(function, (value, model), value.name)
+    before = Builder.before(call, {ZERO_SHADOW: module.add_metadata("!{}")})
+    for start, size in zeros:
+        intrinsics.clear(module, before, start, size)
+    return call
 
 
 def _constant(module: Module, builder: Builder, value: Value) -> Instruction:
-    return _sloped(module, builder, value, zero(value.type))
+    return with_provisional_slope(module, builder, value, zero(value.type))
 
 
 def _seed_iterations(
@@ -86,7 +97,7 @@ def _known_before(
 
 
 def _cut_sums(
-    module: Module, entry: Function, plan: Independent, cells: dict[Value | Sum, Value]
+    module: Module, function: Function, plan: Independent, cells: dict[Value | Sum, Value]
 ) -> None:
     loop, end = plan.loop, Builder.before_terminator(plan.loop.latch)
     for total in plan.seeds:
@@ -97,33 +108,8 @@ def _cut_sums(
         phi.operands[leaving] = _constant(module, end, phi.operands[leaving])
         exported.operands = [_constant(module, end, exported.operands[0])]
         after = Builder.after_phis(loop.exit)
-        if plan.is_deferred:
+        if plan.deferral:
             model = after.binary("fadd", model, after.load(phi.type, cells[total]))
-        final = _sloped(module, after, exported, model)
-        entry.replace_uses({exported: final})
+        final = with_provisional_slope(module, after, exported, model)
+        function.replace_uses({exported: final})
         final.operands[0] = exported
-
-
-def _defer(program: Program, loop: Loop, call: Instruction, after: Builder) -> None:
-    """Run the outlined loop with no tape, and move a copy of it as it is to the reverse sweep."""
-    module, body = program.module, defined_callee(call)
-    assert body is not None
-    again = module.define(f"{program.entry.name}.again", body.result)
-    exit = after.block
-    blocks = postorder([loop.preheader], lambda b: [s for s in b.successors if s is not exit])
-    start = Builder(again.add_block("entry"))
-    values = copy_blocks(again, blocks[:-1][::-1], exit, {loop.preheader: start.block})
-    slots = (v for v in call.operands if isinstance(v, Instruction) and v.opcode == "alloca")
-    stored = {
-        v for block in blocks for i in block.instructions if i.opcode == "load" for v in i.operands
-    }
-    again.replace_uses({slot: start.emit(slot.copy()) for slot in slots if slot in stored})
-    header = values[call]
-    assert isinstance(header, Instruction)
-    start.jump(header.block)
-    success = None if again.result is VOID else constant(again.result, program.request.success[0])
-    Builder(again.blocks[-1]).ret(success)
-    after.metadata = call.metadata = location_of_copy(call)
-    set_schedule(module, after.call(again, take_as_arguments(again)), AdjointSchedule.DEFERRED)
-    call.callee = copy_with_callees(module, body, "untaped")
-    set_schedule(module, call, AdjointSchedule.UNTAPED)

@@ -7,6 +7,7 @@ from revertase_passes.ir.values import Argument, Function, Instruction, Value, c
 from revertase_passes.rules.expressions import SUM_FLAGS
 from revertase_passes.synthesis.frames import Frame
 from revertase_passes.synthesis.shadows import Shadows
+from revertase_passes.synthesis.stand_ins import use_stand_ins
 
 
 def adjoint_outputs(call: Instruction, shadows: Shadows) -> list[tuple[Value, Type]]:
@@ -32,6 +33,7 @@ def define_round_trip(
     trip: Function, forward: Frame, reverse: Function, record_type: Type, shadows: Shadows
 ) -> None:
     module = forward.module
+    use_stand_ins(forward.function)
     trip.attributes = forward.function.attributes = reverse.attributes = "alwaysinline"
     count = len(forward.function.arguments) - 1
     passed, totals = trip.arguments[:count], trip.arguments[count:]

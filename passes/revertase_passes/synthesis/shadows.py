@@ -202,6 +202,8 @@ class Shadows:
         )
         if is_of_tape and call.operands[0] is zero(PTR) and not self.is_forward:
             allocate.with_tape(call)
+        elif call.calls(intrinsics.TAPE_MARK, intrinsics.TAPE_REWIND) and not self.is_forward:
+            call.operands[0] = frame.tape  # those of an earlier derivative are gone
         if self.is_forward and (call.callee_name in NAMING or marks.pool_key(call)):
             self._mirror_checkpoint(frame, builder, call)
         elif call.callee_name in (marks.TRACK, marks.TRACK_HANDLE):

@@ -14,7 +14,16 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I1, I8, I32, I64, PTR, Type, struct
-from revertase_passes.ir.values import Block, Instruction, Value, constant, i64, int_of, zero
+from revertase_passes.ir.values import (
+    Block,
+    Instruction,
+    Module,
+    Value,
+    constant,
+    i64,
+    int_of,
+    zero,
+)
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
 from revertase_passes.synthesis.frames import Frame
 from revertase_passes.tape.nests import Nest
@@ -95,7 +104,7 @@ class Tape:
         module, builder = self._frame.module, Builder.before_terminator(outermost.preheader)
         tables.sort(key=lambda table: -_row_type(table[1]).align)
         nests = dict.fromkeys(nest for nest, _ in tables)
-        rows = {nest: self._count_rows(builder, nest) for nest in nests}
+        rows = {nest: count_rows(module, builder, nest) for nest in nests}
         starts: list[Value] = [i64(0)]
         for nest, values in tables:
             size = builder.mul(rows[nest], i64(_row_type(values).size))
@@ -113,19 +122,6 @@ class Tape:
             if isinstance(row, Instruction) and row is not table:
                 row.flags = ("inbounds",)
             self._place(values, row)
-
-    def _count_rows(self, builder: Builder, nest: Nest) -> Value:
-        """The count saturates, so that an absurd one fails to allocate and does not wrap around."""
-        module = self._frame.module
-        least = module.declare("llvm.umin.i64", I64, (I64, I64))
-        times = module.declare("llvm.umul.fix.sat.i64", I64, (I64, I64, I32))
-        rows, *inner = [each.trips for each in nest.indexed if each.trips] or [i64(1)]
-        for trips in inner:
-            rows = builder.call(times, (rows, trips, constant(I32, 0)))
-        rows = builder.call(least, (rows, i64(_MOST_ROWS)), "rows")
-        for condition, wanted in reversed(nest.guards):
-            rows = builder.select(condition, *((rows, i64(0)) if wanted else (i64(0), rows)))
-        return rows
 
     def _store_values(self) -> None:
         """Each value is stored right after it is made; phis and arguments when their block ends."""
@@ -157,6 +153,19 @@ class Tape:
 def _most_tables(loop: Loop) -> int:
     has_calls = any(each.callee and each.type.is_float for each in loop.own_instructions())
     return _MOST_TABLES_WITH_CALLS if has_calls else _MOST_TABLES
+
+
+def count_rows(module: Module, builder: Builder, nest: Nest) -> Value:
+    """The count saturates, so that an absurd one fails to allocate and does not wrap around."""
+    least = module.declare("llvm.umin.i64", I64, (I64, I64))
+    times = module.declare("llvm.umul.fix.sat.i64", I64, (I64, I64, I32))
+    rows, *inner = [each.trips for each in nest.indexed if each.trips] or [i64(1)]
+    for trips in inner:
+        rows = builder.call(times, (rows, trips, constant(I32, 0)))
+    rows = builder.call(least, (rows, i64(_MOST_ROWS)), "rows")
+    for condition, wanted in reversed(nest.guards):
+        rows = builder.select(condition, *((rows, i64(0)) if wanted else (i64(0), rows)))
+    return rows
 
 
 def _number_rows(nest: Nest) -> tuple[Builder, Value]:

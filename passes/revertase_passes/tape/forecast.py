@@ -1,8 +1,10 @@
-"""A quick estimate, before there are shadows, of which loops would have a tape."""
+"""A quick estimate, before there are shadows, of what a function's loops would keep on the tape."""
+
+from collections.abc import Container
 
 from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.ir.graph import Dominators
+from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.values import Instruction, Value
 from revertase_passes.tape.repeatable import Repeatable
 
@@ -24,7 +26,7 @@ def taped_depths(
             else:
                 inherited = (depths.get(operand, 0) for operand in each.operands)
                 depths[each] = min(loop.depth, max(inherited, default=0))
-            found[loop] = max([found[loop], *(depths.get(v, 0) for v in _used(each, activity))])
+            found[loop] = max([found[loop], *(depths.get(v, 0) for v in used_by(each, activity))])
             if each in activity.custom_calls:
                 found[loop] = max(found[loop], loop.depth)
     for loop in reversed(forest.loops):
@@ -33,12 +35,48 @@ def taped_depths(
     return found
 
 
-def _used(instruction: Instruction, activity: Activity) -> list[Value]:
+class Forecast:
+    """What the adjoint of one loop would need, if the arrays that it only reads stayed intact.
+
+    `taped` are the values that cannot be recomputed, and the calls that have records. `reread` are
+    the loads and calls that would keep the loop's temporaries alive. `stale` are the loads of what
+    does not stay intact.
+    """
+
+    def __init__(
+        self, activity: Activity, obstacles: Container[Value], loop: Loop, body: list[Instruction]
+    ) -> None:
+        calls, places = activity.program.calls, activity.aliases.places
+
+        def inside(values: list[Value]) -> list[Instruction]:
+            return [each for each in values if isinstance(each, Instruction) and loop.defines(each)]
+
+        def inputs(each: Instruction) -> list[Instruction]:
+            return [] if each.opcode == "phi" or each in obstacles else inside(each.operands)
+
+        written = {o for each in body for p in calls.written_operands(each) for o in places(p)}
+        self.taped = [
+            i for i in body if i in activity.custom_calls or i.callee in activity.functions
+        ]
+        self.reread = [each for each in self.taped if each in activity.custom_calls]
+        self.stale: list[Instruction] = []
+        counters = {each.counter for each in postorder([loop], lambda outer: outer.children)}
+        for each in postorder((v for i in body for v in inside(used_by(i, activity))), inputs):
+            is_input = each.opcode == "load" and written.isdisjoint(places(each.operands[0]))
+            if each in obstacles and each not in counters:
+                (self.stale if is_input else self.taped).append(each)
+            elif each.opcode == "load" and not is_input:
+                self.reread.append(each)
+
+
+def used_by(instruction: Instruction, activity: Activity) -> list[Value]:
+    """The primal values that its adjoint needs."""
     if instruction.opcode == "br":
         is_choice = activity.program.raising.isdisjoint(instruction.targets)
         return instruction.operands if is_choice else []
-    if not activity.is_active(instruction):
+    if not activity.is_active(instruction) or instruction.opcode == "phi":
         return []
     if rule := activity.program.calls.rule(instruction):
         return rule.primals_used(instruction, activity.values)
-    return [each for each in instruction.operands if each.type.is_pointer]
+    stored = instruction.opcode == "store"
+    return [each for each in instruction.operands[stored:] if not each.type.is_float]

@@ -1,8 +1,7 @@
 """Independent loops: those reversed one iteration at a time, so that their tapes do not grow.
 
-Such a loop hands on nothing active but sums. Its iterations then commute in the reverse sweep, and
-each can be reversed as soon as it has run, if the sums' adjoints are known by then. Otherwise
-the loop runs with no tape, and again in the reverse sweep.
+If a loop hands on nothing active but sums, each iteration can be reversed as soon as it has run,
+provided that the sums' adjoints are known by then. For other loops, see `deferral`.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,21 +12,22 @@ from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.adjoint_schedule import schedule_of
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
-from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.nests.iterations import Nests, name_of
-from revertase_passes.analysis.program import defined_callee
+from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.analysis.reachability import Blocks, Reachability
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.values import Block, Instruction, Value
+from revertase_passes.ir.values import Block, Function, Instruction, Value
+from revertase_passes.marks.parallel import is_body
 from revertase_passes.request import Mode
+from revertase_passes.tape.deferral import Deferral, Deferrals
 from revertase_passes.tape.forecast import taped_depths
 from revertase_passes.tape.repeatable import Repeatable
+from revertase_passes.tape.reruns import NoRerunError
 from revertase_passes.tape.sums import ONE, Seed, Slope, Sum, Sums
 
-_REPLAYABLE = (None, Call.MATH, Call.PURE, Call.COPY, Call.FILL)
-_REPLAYABLE_COUNTS = (Call.ALLOCATE, Call.PAYLOAD, Call.RETAIN, Call.RELEASE)
 _AT_ONCE = "Each iteration of this loop is reversed as soon as it has run."
-_DEFERRED = "This loop runs with no tape, and again, an iteration at a time, in the reverse sweep."
+_NOT_LINEAR = "its sum is not used linearly, with a slope known beforehand"
 _DEEPEST = 4  # each level is one more function, and there is little left to save
 
 
@@ -37,31 +37,43 @@ class Independent:
 
     loop: Loop
     seeds: dict[Sum, tuple[Value | Sum, Slope]]
-    is_deferred: bool = False
+    deferral: Deferral | None = None
 
 
 class IndependentLoops:
     """`chosen` has parents before children. `passed_over` says why other loops keep a tape."""
 
-    def __init__(self, activity: Activity) -> None:
+    def __init__(self, activity: Activity, function: Function | None = None) -> None:
         self._activity = activity
         self._aliases, self._program = activity.aliases, activity.program
-        self._nests = Nests(self._aliases, self._program.entry)
-        self.dominators, self._forest = self._nests.code.dominators, self._nests.forest
+        self.function = function or self._program.entry
+        self.nests = Nests(self._aliases, self.function)
+        self.dominators, self._forest = self.nests.code.dominators, self.nests.forest
         self._reachability = Reachability(self._program, self.dominators)
         self._sums = Sums(activity, self._forest, self._reachability)
         self.chosen: dict[Loop, Independent] = {}
         self.passed_over: dict[Loop, str] = {}
-        for loop in self._forest.loops if self._program.request.mode is Mode.REVERSE else ():
-            if (loop.parent is None or loop.parent in self.chosen) and loop.depth <= _DEEPEST:
+        loops = [each for each in self._forest.loops if each.depth <= _DEEPEST]
+        for loop in loops:
+            if loop.parent in self.chosen or not self._is_in_chosen(loop):
                 self._consider(loop)
+        for loop in loops:
+            if not (self._is_in_chosen(loop) or any(map(loop.encloses, self.chosen))):
+                self._defer(loop, None)
 
     def verdicts(self) -> dict[Loop, str]:
-        """What becomes of each loop that carries only sums and would have a tape."""
+        """What becomes of each loop that was a candidate and would have a tape."""
         found = {loop: f"This loop is taped: {why}." for loop, why in self.passed_over.items()}
         for loop, plan in self.chosen.items():
-            found[loop] = _DEFERRED if plan.is_deferred else _AT_ONCE
+            found[loop] = plan.deferral.describe() if plan.deferral else _AT_ONCE
         return found
+
+    def _is_in_chosen(self, loop: Loop) -> bool:
+        return any(each in self.chosen for each in self.nests.code.around(loop.header))
+
+    @cached_property
+    def _deferrals(self) -> Deferrals:
+        return Deferrals(self._activity, self.nests, self._repeatable)
 
     @cached_property
     def _repeatable(self) -> Repeatable:
@@ -72,20 +84,41 @@ class IndependentLoops:
         return taped_depths(self._activity, self._repeatable, self._forest, self.dominators)
 
     def _consider(self, loop: Loop) -> None:
-        sums = self._sums.carried_by(loop)
-        if sums is None or not (self._taped[loop] >= loop.depth or self._branches(loop)):
+        if (sums := self._sums.carried_by(loop)) is None:
             return
-        body = self._body(loop)
-        if reason := self._carried_in_memory(loop, body):
-            self.passed_over[loop] = reason
+        is_first = self.function is self._program.entry and not loop.parent
+        has_seeds = loop.parent in self.chosen or (
+            is_first and self._program.request.mode is Mode.REVERSE
+        )
+        if sums and has_seeds and (self._taped[loop] >= loop.depth or self._branches(loop)):
+            reason = self._carried_in_memory(loop, self._body(loop))
+            seeds = {s: seed for s in sums if not reason and (seed := self._seed(s, loop))}
+            if len(seeds) == len(sums):
+                self.chosen[loop] = Independent(loop, seeds)
+                return
+            self.passed_over[loop] = reason or _NOT_LINEAR
+        if loop.parent not in self.chosen:
+            self._defer(loop, sums)
+
+    def _defer(self, loop: Loop, sums: list[Sum] | None) -> None:
+        """With `sums`, as a whole; otherwise step by step."""
+        try:
+            deferral = self._deferral(loop, sums)
+        except NoRerunError as error:
+            if sums is not None or loop not in self.passed_over:
+                self.passed_over[loop] = str(error)
             return
-        seeds = {each: seed for each in sums if (seed := self._seed(each, loop))}
-        if len(seeds) == len(sums):
-            self.chosen[loop] = Independent(loop, seeds)
-        elif loop.depth == 1 < self._taped[loop] and self._can_run_again(loop, body):
-            self.chosen[loop] = Independent(loop, {each: (each, ONE) for each in sums}, True)
-        else:
-            self.passed_over[loop] = "its sum is not used linearly, with a slope known beforehand"
+        if deferral:
+            seeds: dict[Sum, tuple[Value | Sum, Slope]] = {each: (each, ONE) for each in sums or ()}
+            self.chosen[loop] = Independent(loop, seeds, deferral)
+
+    def _deferral(self, loop: Loop, sums: list[Sum] | None) -> Deferral | None:
+        kinds = map(self._program.calls.kind, loop.own_instructions())
+        if not loop.children and {Call.DEFINED, Call.CUSTOM}.isdisjoint(kinds):
+            return None
+        if sums is None:
+            return self._deferrals.of_steps(loop)
+        return self._deferrals.of_items(loop, has_sums=bool(sums))
 
     def _branches(self, loop: Loop) -> bool:
         """Whether an innermost loop makes a choice, and so had better run only once."""
@@ -142,8 +175,10 @@ class IndependentLoops:
 
     def zero_shadows(self, loop: Loop) -> list[tuple[Value, Value]]:
         """The start and size of each array whose shadow is zero between a loop's iterations."""
-        plain = (each for each in self._scratch_of(loop, self._body(loop)) if not each.pointers)
-        return [found for each in plain if (found := self._nests.allocation(each, loop.preheader))]
+        plain = [each for each in self._scratch_of(loop, self._body(loop)) if not each.pointers]
+        if self.chosen[loop].deferral:
+            plain = [o for o in plain if self.nests.is_private(loop, o, self._activity.is_active)]
+        return [found for each in plain if (found := self.nests.allocation(each, loop.preheader))]
 
     def _carried_in_memory(self, loop: Loop, body: list[Instruction]) -> str | None:
         """Why an adjoint may not reach memory early, or leave it early."""
@@ -154,7 +189,7 @@ class IndependentLoops:
             return "it hands an array on to the next iteration"
         scratch = self._scratch_of(loop, body)
         for each in scratch:
-            if not self._nests.is_private(loop, each, self._counts_as_read(each)):
+            if not self.nests.is_private(loop, each, self._counts_as_read(each)):
                 return f"{name_of(each)} may carry values out of an iteration"
         if any(calls.kind(each) in (Call.RESHAPE, Call.UNKNOWN) for each in body):
             return "it changes a container, or calls external code"
@@ -191,24 +226,18 @@ class IndependentLoops:
     def _counts_as_read(self, each: Object) -> Callable[[Instruction], bool]:
         return lambda instruction: bool(each.pointers) or self._activity.is_active(instruction)
 
-    def _can_run_again(self, loop: Loop, body: list[Instruction]) -> bool:
-        """Whether its inputs are intact in the reverse sweep, and a second run goes unnoticed."""
-        kinds = map(self._program.calls.kind, body)
-        if not all(kind in _REPLAYABLE + _REPLAYABLE_COUNTS for kind in kinds):
-            return False
-        written = dict.fromkeys(o for each in body for o in self._written(each))
-        for each in (each for each in written if not _is_made_in(each, loop)):
-            if each.origin is not Origin.HEAP or not self._nests.is_scratch(loop, each):
-                return False
-        for read in body:
-            is_copy = self._program.calls.kind(read) is Call.COPY
-            if is_copy or read.opcode == "load":
-                pointer = read.operands[is_copy]
-                places = self._aliases.places(pointer)
-                is_own = places and all(o in written or _is_made_in(o, loop) for o in places)
-                if not is_own and self._repeatable.overwrites.obstacle(read, pointer):
-                    return False
-        return True
+
+def schedule_loops(activity: Activity) -> list[IndependentLoops]:
+    """For each function that has loops, and is reversed with its caller and in no other way."""
+    program, found = activity.program, list[IndependentLoops]()
+    threaded = callees(filter(is_body, program.functions))
+    barred = {*program.reversed_at_once, *program.recursive, *threaded} - {program.entry}
+    for function in (each for each in program.functions if each in activity.functions):
+        if function not in barred and (function is program.entry or LoopForest(function).loops):
+            found.append(IndependentLoops(activity, function))
+    plans = (each.deferral for loops in found for each in loops.chosen.values())
+    copied = {program.owner[i.block] for each in plans if each for i in each.rerun.called}
+    return [each for each in found if each.function not in copied]
 
 
 def _is_made_in(each: Object, loop: Loop) -> bool:

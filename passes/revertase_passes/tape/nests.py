@@ -33,7 +33,7 @@ def nest_around(loop: Loop, forest: LoopForest, dominators: Dominators) -> Nest:
     """The deepest rectangular nest that ends in `loop`, which is counted."""
     nest = Nest((loop,), ())
     while (parent := nest.loops[0].parent) and parent.trips:
-        guards = _guards(nest.loops[0], parent, forest, dominators)
+        guards = guards_of(nest.loops[0], parent, forest, dominators)
         wider = Nest((parent, *nest.loops), (*(guards or ()), *nest.guards))
         if guards is None or any(parent.defines(value) for value in wider.inputs):
             break
@@ -41,7 +41,7 @@ def nest_around(loop: Loop, forest: LoopForest, dominators: Dominators) -> Nest:
     return nest
 
 
-def _guards(
+def guards_of(
     loop: Loop, parent: Loop, forest: LoopForest, dominators: Dominators
 ) -> list[tuple[Value, bool]] | None:
     """The branches that lead to `loop`, or None if no simple list of them says when it runs."""

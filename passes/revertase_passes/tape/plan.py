@@ -20,6 +20,7 @@ from revertase_passes.tape.variation import Variation
 
 _TRIPS_ASSUMED = 8
 _DEEPEST_WEIGHED = 6
+_ADDRESSING = ("getelementptr", "add", "sub", "mul", "shl")
 
 
 class Need(NamedTuple):
@@ -92,7 +93,8 @@ def plan_tape(
         if value in counters or not isinstance(value, Instruction | Argument):
             continue
         is_pinned = repeatable.must_repeat(value)
-        if not (depth(value) or is_pinned) or not isinstance(value, Instruction):
+        is_open = depth(value) or is_pinned or _is_evident_again(value, repeatable)
+        if not is_open or not isinstance(value, Instruction):
             kept.append(value)
         elif value in obstacles:
             taped[value] = Reason(wanted[value], obstacles[value])
@@ -110,3 +112,13 @@ def plan_tape(
     )
     nests = {value: nest for value in taped if (nest := variation.nest(value))}
     return TapePlan(tuple(kept), taped, nests, tuple(recomputed), tuple(retained))
+
+
+def _is_evident_again(value: Value, repeatable: Repeatable) -> bool:
+    """Whether this is an address in an iteration that is reversed at once. If it were kept, it
+    would come to the reverse sweep through a phi, and no later analysis could tell where it points.
+    """
+    if not isinstance(value, Instruction) or value.opcode not in _ADDRESSING:
+        return False
+    program = repeatable.aliases.program
+    return program.owner.get(value.block) in program.reversed_at_once

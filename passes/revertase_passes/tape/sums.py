@@ -64,7 +64,7 @@ class Sums:
                 return None
             found.append(Sum(phi, phi.incoming(loop.latch), exported[0]))
         is_one_to_one = len({each.exported for each in found}) == len(found) == len(leaving)
-        return found if found and is_one_to_one else None
+        return found if is_one_to_one else None
 
     def seed_in_result(self, total: Sum, loop: Loop) -> Seed | None:
         """For a sum of an outermost loop, which reaches the result and nothing else."""
