@@ -17,6 +17,7 @@ from revertase_passes.ir.values import (
     Module,
     Value,
     constant,
+    zero,
 )
 from revertase_passes.utils.cfg_edits import drop_incoming, remove_unreachable_blocks, split_block
 from revertase_passes.utils.clone import clone_function
@@ -57,6 +58,8 @@ def outline_body(
     for value in [v for each in fn.instructions() for v in each.operands if v in values]:
         if isinstance(value, Instruction) and not (value.block in remaining or value in reloaded):
             call.operands.append(Builder(fn.entry, 0).alloca(value.type, f"{value.name}.slot"))
+            # Or what it held would seem to be carried round the loop, past a call that raises.
+            Builder.before(call).store(zero(value.type), call.operands[-1])
             body.arguments.append(Argument(PTR, f"{value.name}.slot"))
             done.store(values[value], body.arguments[-1])
             reloaded[value] = onward.load(value.type, call.operands[-1], value.name)

@@ -18,7 +18,7 @@ _EACH = {Effect.READ: 0.8, Effect.WRITE: 1.2, Effect.ACCUMULATE: 2.0}  # moved t
 _LOGGING = 3.0
 _LATENCY = 3.0  # of a sum that must wait for the one before
 _INNER_GAIN = 3.0  # what LLVM gets from vectors along an inner loop, whose length may be small
-_MOST_SINGLY = 12
+_MOST_SINGLY, _LONGEST_DOUBLED = 12, 700  # accesses, and instructions
 _IDLE = 1.5  # under a mask, some elements do nothing
 
 
@@ -29,10 +29,10 @@ def register_width(request: Request) -> int:
 def width_for(plan: Plan, request: Request) -> int:
     """Two registers for each value hide the wait for a result, and halve the cost of short loops.
 
-    That is too much code where many accesses are made one element at a time.
+    That is too much code for a long body, or where many accesses are made an element at a time.
     """
     singly = sum(pattern is Pattern.EACH for pattern in plan.patterns.values())
-    is_plain = singly <= _MOST_SINGLY
+    is_plain = singly <= _MOST_SINGLY and len(plan.body) <= _LONGEST_DOUBLED
     return max(register_width(request) * (2 if is_plain else 1), 4)
 
 
@@ -46,14 +46,16 @@ def gain(plan: Plan, request: Request) -> float:
         known = loop.trips and int_of(loop.trips)
         trips[loop] = trips[loop.parent] * (1 if loop is plan.loop else min(known or _TRIPS, 64))
         body = loop.own_instructions()
-        cycles = sum(_alone(each, accesses.get(each)) for each in body)
+        is_forked = plan.divergence.partial.__contains__
+        cycles = sum(_alone(i, accesses.get(i)) / (2 if is_forked(i.block) else 1) for i in body)
         if _suits_llvm(plan, loop, body, request):
             cycles /= _INNER_GAIN
         has_chain = any(map(_is_chain, loop.header.phis))
         scalar += trips[loop] * max(cycles, _LATENCY * has_chain)
         for each in body:
             cost = _in_group(plan, each, accesses.get(each), request, width)
-            wide += trips[loop] * cost * (_IDLE if each.block in plan.divergence.masked else 1)
+            is_masked = each.block in plan.divergence.masked
+            wide += trips[loop] * cost * (_IDLE if is_masked else 1)
     return scalar / wide
 
 

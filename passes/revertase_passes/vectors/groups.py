@@ -116,7 +116,7 @@ class _Groups:
         builder.go_on_if(builder.negated(has_nan), self._bail)
 
     def _tidy(self) -> None:
-        fn, self._fn.attributes = self._fn, IN_VECTORS
+        fn, self._fn.attributes = self._fn, f"noinline {IN_VECTORS}"
         remove_unreachable_blocks(fn)
         for block in (each for each in fn.blocks if each.terminator.opcode == "unreachable"):
             block.instructions.clear()
