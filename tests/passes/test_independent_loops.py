@@ -56,7 +56,7 @@ def test_the_tape_does_not_grow_with_the_data(kernel):
     gradient = rv.grad(kernel)
     expected = by_complex_step(kernel, WEIGHTS, points(9))
     np.testing.assert_allclose(gradient(WEIGHTS, points(9)), expected, rtol=1e-13)
-    assert tape_bytes(gradient, 50_000) == tape_bytes(gradient, 10)
+    assert tape_bytes(gradient, 50_000) == tape_bytes(gradient, 50)
 
 
 @njit

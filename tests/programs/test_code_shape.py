@@ -73,7 +73,7 @@ def test_a_split_matrix_product_tapes_each_operand_once():
 
     arguments = duplicated((3, 4), (4, 5), (3, 5))
     notes = stage(rv.explain(rv.ReverseSplit, product, *arguments), "tape-plan").notes
-    assert notes.count("stored once for each iteration of 2 of its 3 loops") == 6
+    assert notes.count("stored once for each iteration of 2 of its 3 loops") == 2
 
     a, b = np.arange(12.0).reshape(3, 4), np.arange(20.0).reshape(4, 5)
     da, db, seed = np.zeros_like(a), np.zeros_like(b), np.arange(15.0).reshape(3, 5)

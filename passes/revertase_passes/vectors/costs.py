@@ -18,7 +18,7 @@ _EACH = {Effect.READ: 0.8, Effect.WRITE: 1.2, Effect.ACCUMULATE: 2.0}  # moved t
 _LOGGING = 3.0
 _LATENCY = 3.0  # of a sum that must wait for the one before
 _INNER_GAIN = 3.0  # what LLVM gets from vectors along an inner loop, whose length may be small
-_MOST_SINGLY, _LONGEST_DOUBLED = 12, 700  # accesses, and instructions
+_MOST_SINGLY, _LONGEST_DOUBLED = 12, 500  # accesses, and instructions
 _IDLE = 1.5  # under a mask, some elements do nothing
 
 

@@ -30,10 +30,13 @@ def _replace(method: str, operation: str, beats: Callable[[Jitted, Jitted], Jitt
     def extremum(a: Jitted) -> Jitted:
         if a.size == 0:
             raise ValueError(message)
-        best = a.flat[0]
+        best, has_nan = a.flat[0], False
         for each in a.flat:
-            if beats(each, best) | (np.isnan(each) & ~np.isnan(best)):
-                best = each
+            best = each if beats(each, best) else best
+            has_nan |= np.isnan(each)
+        if has_nan:  # apart, so that the loop above is a plain running extremum
+            for each in a.flat:
+                best = each if np.isnan(each) & ~np.isnan(best) else best
         return best
 
     def emit(call: Call) -> IRValue:
