@@ -309,13 +309,19 @@ class Outcome:
                     code = builder.select(self.equals(status), STATUS(abi.UNCATCHABLE), code)
             if isinstance(convention, RawConvention):
                 convention.note_failure(builder, code)
-            is_caught = convention.check_try_status(builder).in_try
-            with builder.if_then(builder.or_(builder.not_(is_caught), self.equals(PYTHON_ERROR))):
-                # One exit, with the mark that lets Numba prune reference counts across it.
-                mark = builder.module.add_metadata([cgutils.true_bit])
-                builder.store(info, slot).set_metadata("numba_exception_output", mark)
-                builder.ret(code)
-            builder.store(info, slot)
+            leave_raising(context, builder, code, info)
+
+
+def leave_raising(context: TargetContext, builder: Builder, code: IRValue, info: IRValue) -> None:
+    """Return the status `code` and its exception, unless a `try` in this function catches it."""
+    slot, is_caught = builder.function.args[1], context.call_conv.check_try_status(builder).in_try
+    is_pythons = builder.icmp_signed("==", code, STATUS(PYTHON_ERROR))
+    with builder.if_then(builder.or_(builder.not_(is_caught), is_pythons)):
+        # One exit, with the mark that lets Numba prune reference counts across it.
+        mark = builder.module.add_metadata([cgutils.true_bit])
+        builder.store(info, slot).set_metadata("numba_exception_output", mark)
+        builder.ret(code)
+    builder.store(info, slot)
 
 
 def new_destructor(module: IRModule, name: str) -> tuple[IRFunction, Builder]:

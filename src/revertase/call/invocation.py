@@ -13,7 +13,7 @@ from numba.core import cgutils
 from revertase.annotations import Active
 from revertase.arguments.call_shapes import BoundCall
 from revertase.call import finite, guards, nested, outputs
-from revertase.call.frame import HANDLE, POINTER, STATUS, WORD, Frame, Outcome
+from revertase.call.frame import HANDLE, POINTER, STATUS, WORD, Frame, Outcome, leave_raising
 from revertase.call.parameters import Parameters
 from revertase.call.plan import Plan
 from revertase.compile.direct_calls import call_directly
@@ -24,6 +24,7 @@ from revertase.host.large_integers import refuse_rounded
 from revertase.host.structure import Part, tuple_like
 from revertase.modes import Mode
 from revertase.runtime.tape.install import install_tape_runtime
+from revertase.target.context import RawContext
 from revertase_passes.request import NO_SHADOW_MEMORY, NOT_UNDONE, OUT_OF_MEMORY
 
 # A split derivative's frame, in the form that Python passes back fastest.
@@ -70,10 +71,37 @@ def emit_call(
     for name, kind, start in zip(call.argument_names(), call.kinds, call.starts, strict=True):
         if kind is Active:
             refuse_rounded(context, builder, Part(name, value_types[start]), values[start])
+    is_combined = call.mode is not Mode.ReverseSplit and not isinstance(context, RawContext)
+    if is_combined and plan.separate.may_run_out and not from_python:
+        return _call_apart(context, builder, plan, values)
     invocation = _Invocation(Frame(context, builder, plan), values, from_python)
     if plan.call.mode is not Mode.ReverseSplit:
         return invocation.combined()
     return invocation.nested_split() if invocation.frame.is_nested else invocation.split()
+
+
+def _call_apart(
+    context: TargetContext, builder: Builder, plan: Plan, values: Sequence[IRValue]
+) -> IRValue:
+    """By way of a function that LLVM inlines only after Numba has pruned reference counts.
+
+    It gives up among as many branches as a restart has, and each view then costs two atomics.
+    """
+    result = cgutils.alloca_once_value(builder, context.get_constant_null(return_type(plan)))
+    exception = cgutils.alloca_once_value(builder, builder.function.args[1].type.pointee(None))
+    arguments = [result, exception, *values]
+    signature = ir.FunctionType(STATUS, [each.type for each in arguments])
+    function = ir.Function(builder.module, signature, builder.module.get_unique_name("autodiff"))
+    function.linkage = "internal"
+    inside = ir.IRBuilder(function.append_basic_block())
+    invocation = _Invocation(Frame(context, inside, plan), function.args[2:], from_python=False)
+    inside.store(invocation.combined(), function.args[0])
+    inside.ret(STATUS(0))
+
+    status = builder.call(function, arguments)
+    with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, status)):
+        leave_raising(context, builder, status, builder.load(exception))
+    return builder.load(result)
 
 
 class _Invocation:
