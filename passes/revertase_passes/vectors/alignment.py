@@ -40,7 +40,8 @@ class Alignment:
         if loop not in self._divergence.ragged or loop.trips is None:
             return None
         counts = (each for each in self._users[loop.counter] if each.opcode == "sub")
-        return next((each for each in counts if not loop.defines(each.operands[0])), None)
+        # From any other height, an element might wait for far longer than any runs.
+        return next((each for each in counts if _lead(loop, each) is not None), None)
 
     def _number_rows(self, site: Instruction) -> None:
         forest, size = self._divergence.forest, int_of(site.operands[1])
@@ -66,10 +67,7 @@ class Alignment:
         is_used = {*self._users[step], *self._users[onward]} - {row, onward}
         if operands_if(step, "load") != [row] or others or is_used:
             return
-        forms = AffineForms()
-        unclamped = operands_if(trips, "select")[1:2] or [trips]
-        if (lead := (forms.of(unclamped[0]) - forms.of(count.operands[0])).constant) is None:
-            return
+        lead = _lead(loop, count) or 0
         self._bail_unless_equal(loop, trips, count.operands[0], lead)
         self.numbered[site] = maker.counter
         first = Builder.before_terminator(loop.preheader).call(Function(FIRST_ROW, PTR, ()), ())
@@ -140,6 +138,16 @@ class Alignment:
         waits.jump(end.block)
         step.add_incoming(following := end.add(step, i64(1)), end.block)
         end.branch(end.icmp("eq", following, longest), exit, top.block)
+
+
+def _lead(loop: Loop, count: Instruction) -> int | None:
+    """By how much the loop's length exceeds the height that `count` comes down from."""
+    forms, height = AffineForms(), count.operands[0]
+    if loop.trips is None or loop.defines(height):
+        return None
+    lengths = [loop.trips, *operands_if(loop.trips, "select")[1:2]]
+    leads = ((forms.of(each) - forms.of(height)).constant for each in lengths)
+    return next((each for each in leads if each is not None), None)
 
 
 def _hoist_before_uses(loop: Loop, row: Instruction) -> None:

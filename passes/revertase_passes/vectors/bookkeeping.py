@@ -52,7 +52,8 @@ class Bookkeeping:
             if kind(each) is Call.TAPE_KEEP:
                 outcomes[each] = zero(I32)
             elif each.predicate in ("eq", "ne") and each.operands[1] is zero(PTR):
-                block = self._originals.get(each.operands[0])
+                (tested,) = operands_if(each.operands[0], "freeze") or each.operands[:1]
+                block = self._originals.get(tested)
                 if block and kind(block) in (Call.ALLOCATE, Call.TAPE_ALLOC):
                     outcomes[each] = constant(I1, each.predicate == "ne")
         self._fn.replace_uses(outcomes)

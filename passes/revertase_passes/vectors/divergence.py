@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.intrinsics import TAPE_ALLOC
 from revertase_passes.ir.values import Block, Instruction, Value
 
 LARGEST = "revertase.largest"  # (count): the largest among the elements that run, for them all
@@ -81,7 +82,8 @@ class Divergence:
             if each.calls(LARGEST):
                 continue
             is_merged = each.opcode == "phi" and block in self.joins
-            if is_merged or not varying.isdisjoint(each.operands) or varies(each, self):
+            inputs = () if each.calls(TAPE_ALLOC) else each.operands  # a block serves all sizes
+            if is_merged or not varying.isdisjoint(inputs) or varies(each, self):
                 varying.add(each)
         if varying.isdisjoint(block.terminator.operands) or block in self.forks:
             return

@@ -1,10 +1,11 @@
 """A draft: a copy of a loop, in a function of its own, that does only what most iterations do.
 
-Where the loop would raise or leave early, the draft *bails*: it goes to a block that ends in
-`unreachable`, which stands for handing the work back to the loop itself.
+Where the loop would raise, the draft *bails*: it goes to a block that ends in `unreachable`, which
+stands for handing the work back to the loop itself. A loop with a `break` has no draft: a group
+would start iterations past it, which may have no data to read, or never end.
 """
 
-from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
@@ -34,15 +35,16 @@ class Draft:
 
     `state` has what each phi of the `original` holds when an iteration starts. A phi in `twins`
     holds what another does, after the first. `allocations` has the size of each block that a
-    parameter starts. With `may_break`, a bail need not end in an exception.
+    parameter starts.
     """
 
     def __init__(self, loop: Loop, aliases: Aliases, dominators: Dominators) -> None:
         self.original, self._program = loop, aliases.program
+        self._host = aliases.program.owner[loop.header]
         self.function = fn = Function("draft", VOID, (), linkage="internal")
         self.twins: dict[Instruction, Instruction] = {}
         assumed = dict(inner_guards(loop, dominators))
-        copies, leaves = self._copy(dominators)
+        copies, bails = self._copy(dominators)
         fn.replace_uses({test: constant(I1, holds) for test, holds in assumed.items()})
         # A call keeps values in sight through the rewrites.
         phis, header = loop.header.phis, fn.entry.successors[0]
@@ -51,8 +53,11 @@ class Draft:
         )
         bookkeeping = Bookkeeping(fn, loop, aliases, {new: old for old, new in copies.items()})
         bookkeeping.assume_success()
+        _decide_repeated_tests(fn, bails[Exit.RAISES])
         fold(fn)
-        self.may_break = leaves in fn.blocks
+        if bails[Exit.LEAVES] in fn.blocks:
+            raise UnfitError("a `break`, a `return` or a caught exception may end it early")
+        self._may_raise = bails[Exit.RAISES] in fn.blocks
         for block in (each for each in fn.blocks if each.terminator.opcode == "unreachable"):
             del block.instructions[:-1]
         bookkeeping.remove()
@@ -72,8 +77,18 @@ class Draft:
         if [each.header for each in roots] != [kept.block] or roots[0].trips is None:
             raise UnfitError(_UNCOUNTED)
 
-    def _copy(self, dominators: Dominators) -> tuple[dict[Instruction, Instruction], Block]:
-        """Returns the copy of each instruction, and where a `break` goes."""
+    def outlives_a_raise(self, target: Object, aliases: Aliases) -> bool:
+        """Whether the loop may raise, and someone could then see what the object holds."""
+        site, owner = target.site, aliases.program.owner
+        is_own = isinstance(site, Instruction) and owner.get(site.block) is self._host
+        is_local = is_own and target.origin in (Origin.HEAP, Origin.STACK, Origin.TAPE)
+        is_hidden = is_local and target not in aliases.outliving and target not in aliases.escaped
+        return self._may_raise and not is_hidden
+
+    def _copy(
+        self, dominators: Dominators
+    ) -> tuple[dict[Instruction, Instruction], dict[Exit, Block]]:
+        """Returns the copy of each instruction, and where each kind of early exit goes."""
         loop, fn, request = self.original, self.function, self._program.request
         last, entry = _last_edge(loop, dominators), fn.add_block("draft")
         blocks = {each: fn.add_block(each.name) for each in dominators.order if loop.contains(each)}
@@ -84,18 +99,17 @@ class Draft:
             Builder(bail).unreachable()
         copies = {i: blocks[b].append(i.copy()) for b in blocks for i in b.instructions}
         for copy in copies.values():
-            copy.call = None
-            copy.metadata.pop("llvm.loop", None)
+            copy.call = None  # LLVM's notes and promises would not hold of the vector form
+            copy.metadata = {k: v for k, v in copy.metadata.items() if k.startswith("revertase.")}
             if copy.opcode == "phi":
                 copy.targets = [blocks.get(each, entry) for each in copy.targets]
-        is_entry = self._program.owner[loop.header].name == request.name
         for source, block in blocks.items():
             for position, target in enumerate(source.successors):
                 edge, exit = (source, target), None
                 if len(source.successors) > 1 and edge != last:
                     exit = early_exit(loop, edge, last, request.success)
                 if exit:
-                    block.successors[position] = bails[exit if is_entry else Exit.LEAVES]
+                    block.successors[position] = bails[exit]
                     for phi in blocks[target].phis if target in blocks else ():
                         drop_incoming(phi, [block])
                 else:
@@ -104,7 +118,7 @@ class Draft:
         for block in [each for each in fn.blocks if each.terminator.opcode == "switch"]:
             lower_switch(fn, block)
         remove_unreachable_blocks(fn)
-        return copies, bails[Exit.LEAVES]
+        return copies, bails
 
     def _drop_twins(self, kept: Instruction) -> list[Instruction]:
         """Returns the phis of the original that are left. Outlining makes many unused ones."""
@@ -135,6 +149,18 @@ def _last_edge(loop: Loop, dominators: Dominators) -> tuple[Block, Block]:
             return block, outside[0]
         block = dominators.idom[block]
     raise UnfitError(_UNCOUNTED)
+
+
+def _decide_repeated_tests(fn: Function, raises: Block) -> None:
+    """LLVM merges a path that raises with one that does not, and may part them by the same test."""
+    dominators, passed = Dominators(fn), dict[Value, Block]()
+    for block in (each for each in dominators.order if len(each.successors) == 2):
+        branch = block.terminator
+        first = passed.get(branch.operands[0])
+        if first and dominators.dominates(first, block):
+            branch.operands[0] = constant(I1, first.successors[1] is raises)
+        elif raises in branch.targets:
+            passed[branch.operands[0]] = block
 
 
 def _end_loops_at_their_tests(fn: Function) -> None:

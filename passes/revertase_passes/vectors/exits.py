@@ -7,8 +7,11 @@ So each edge is followed, with the constants that it implies.
 from enum import Enum, auto
 
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.integers import evaluate
-from revertase_passes.ir.values import Block, Value, int_of
+from revertase_passes.ir.patterns import choices_of
+from revertase_passes.ir.types import I32
+from revertase_passes.ir.values import Block, Instruction, Value, int_of, zero
 
 _MOST_STEPS = 48  # blocks, for one edge
 _MOST_FORKS = 4
@@ -28,6 +31,7 @@ def early_exit(
     known: dict[Value, int | None] = {}
     if branch.opcode == "br":
         known[branch.operands[0]] = int(branch.targets[0] is target)
+        known |= _status(branch.operands[0], branch.targets[0] is target)
     pending, outcome, forks = [(source, target, known)], Exit.RAISES, 0
     for _ in range(_MOST_STEPS):
         source, block, known = pending.pop()
@@ -50,6 +54,15 @@ def early_exit(
     return None if any(loop.contains(source) for source, *_ in pending) else Exit.LEAVES
 
 
+def _status(test: Value, holds: bool) -> dict[Value, int]:
+    """If `test` has shown that a status is not zero, one of the constants that it may be."""
+    if not isinstance(test, Instruction) or test.predicate != ("ne" if holds else "eq"):
+        return {}
+    status, other = test.operands
+    failure = next(filter(None, map(int_of, postorder([status], choices_of))), None)
+    return {status: failure} if failure and other is zero(I32) else {}
+
+
 def _number(value: Value, known: dict[Value, int | None]) -> int | None:
     return known[value] if value in known else int_of(value)
 
@@ -59,4 +72,6 @@ def _run(block: Block, source: Block, known: dict[Value, int | None]) -> None:
     known |= {phi: _number(phi.incoming(source), known) for phi in phis}
     for each in block.instructions[len(phis) : -1]:
         if each.type.is_int:
-            known[each] = evaluate(each, [_number(value, known) for value in each.operands])
+            numbers = [_number(value, known) for value in each.operands]
+            is_chosen = each.opcode == "select" and numbers[0] is not None
+            known[each] = numbers[1 if numbers[0] else 2] if is_chosen else evaluate(each, numbers)

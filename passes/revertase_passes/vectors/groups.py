@@ -196,6 +196,7 @@ class _Groups:
                 builder.store(builder.reduced("fadd", builder.read(slot), found), slot)
             else:
                 self._add_listed(total, found)
+        self._memory.leave_scratch()
         if self._memory.log and not self._plan.restarts:
             self._memory.log.forget()
 

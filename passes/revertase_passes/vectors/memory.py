@@ -9,6 +9,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.types import I8, I64, Type, array
 from revertase_passes.ir.values import Function, Instruction, Value, constant, i64, int_of, zero
 from revertase_passes.rules.expressions import SUM_FLAGS
+from revertase_passes.utils.cfg_edits import counted_loop
 from revertase_passes.vectors.accumulators import Accumulators
 from revertase_passes.vectors.alignment import FIRST_ROW
 from revertase_passes.vectors.arena import Arena, Buffer
@@ -51,6 +52,20 @@ class Memory:
         else:
             self._write(self._accesses[each])
         return True
+
+    def leave_scratch(self) -> None:
+        """At the end of a group, put the last element's copy where an exception would leave it."""
+        builder, last = self._builder, self._builder.width - 1
+        for copy, place in self._storage.seen.items():
+            source, size = self._forms.elements(copy)[last], copy.operands[1]
+            type, stride = I8, I8
+            if self._storage.is_interleaved(copy):
+                type = self._storage.scalar_in(copy) or I8
+                source, stride = builder.element(type, source, i64(last)), builder.wide(type)
+            count = builder.binary("udiv", size, i64(type.size))
+            with counted_loop(builder.function, builder, count) as index:
+                value = builder.load(type, builder.element(stride, source, index), align=1)
+                builder.store(value, builder.element(type, place, index), align=1)
 
     def largest(self, count: Value) -> Value:
         """Among the elements that run."""

@@ -6,9 +6,10 @@ Usually nothing that anyone else sees has been written by then. What may have be
 
 from collections.abc import Mapping
 from enum import Enum, auto
+from itertools import pairwise
 
 from revertase_passes.analysis.affine import AffineForms
-from revertase_passes.analysis.aliases import Aliases, Object, Origin
+from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.nests.accesses import Access, Effect
@@ -22,6 +23,7 @@ from revertase_passes.vectors.divergence import Divergence
 from revertase_passes.vectors.drafts import Draft
 from revertase_passes.vectors.storage import Scratch, Storage
 from revertase_passes.vectors.sums import APPEND, Order, Sum, list_terms
+from revertase_passes.vectors.tables import refuse_uneven_tables, space_tables
 from revertase_passes.vectors.unfit import UnfitError
 
 
@@ -47,8 +49,9 @@ class Plan:
         scratch: Mapping[Object, Scratch],
     ) -> None:
         fn, self.calls = draft.function, aliases.program.calls
-        self.draft, self.sums, self._uses = draft, sums, found.uses
+        self.draft, self.sums, self._uses, self._aliases = draft, sums, found.uses, aliases
         self.storage = storage = Storage(fn, found.loop, aliases, scratch)
+        space_tables(fn, storage)
         for total in (each for each in sums if each.order is Order.MANY_TERMS):
             list_terms(total)
         seeds = [found.loop.counter, *(each.phi for each in sums if each.order is Order.ANY)]
@@ -56,13 +59,14 @@ class Plan:
         self.alignment = Alignment(fn, storage, self.divergence)
         if self.alignment.loops:
             self.divergence = Divergence(LoopForest(fn), seeds, storage.varies)
+        refuse_uneven_tables(storage, self.divergence)
         self.forest, self.loop = self.divergence.forest, self.divergence.loop
         self._dominators = dominators = Dominators(fn)
         self.order = list(filter(self.loop.contains, dominators.order))
         self.body = [each for block in self.order for each in block.instructions]
         self._forms = AffineForms()
         self.patterns = {each: self._pattern(each) for each in storage.accesses}
-        self._check_scratch(aliases)
+        self._check_scratch()
 
         early = self._before_a_bail(dominators)
         summed = {
@@ -143,9 +147,9 @@ class Plan:
         is_step = access.size and form.coefficient(counter).constant == int_of(access.size)
         return bool(is_step) and self.divergence.varying.isdisjoint(form.without(counter).atoms)
 
-    def _check_scratch(self, aliases: Aliases) -> None:
+    def _check_scratch(self) -> None:
         """The last iteration, which is scalar, leaves scratch right if all write one part."""
-        divergence, program = self.divergence, aliases.program
+        divergence, aliases, program = self.divergence, self._aliases, self._aliases.program
         scratch = {o for o, use in self._uses.items() if use.is_read_after and not use.is_filled}
         for access in (each for each in self.storage.accesses if each.effect is not Effect.READ):
             write = access.instruction
@@ -175,8 +179,15 @@ class Plan:
                 return not is_last and not all(map(self.loop.contains, each.targets))
             return each.calls(APPEND, intrinsics.TAPE_ALLOC)
 
+        # The sides of a varying branch run in turn, so one comes before the other.
+        orders = (level.order for level in self.divergence.levels.values())
+        pairs = (pair for order in orders for pair in pairwise(order))
+        before = {block: [earlier] for earlier, block in pairs if block in self.divergence.partial}
+
         def sources(block: Block) -> list[Block]:
-            return [] if block is self.loop.header else dominators.predecessors[block]
+            if block is self.loop.header:
+                return []
+            return [*dominators.predecessors[block], *before.get(block, ())]
 
         points = list(filter(may_bail, self.body))
         blocks = postorder((source for each in points for source in sources(each.block)), sources)
@@ -192,5 +203,5 @@ class Plan:
 
     def _would_show(self, write: Access) -> bool:
         """Whether anyone could see it, from an iteration that the scalar loop never reaches."""
-        origins = {each.origin for each in self.storage.places(write.pointer)}
-        return self.draft.may_break or not origins <= {Origin.HEAP, Origin.STACK, Origin.TAPE}
+        targets = self.storage.places(write.pointer)
+        return any(self.draft.outlives_a_raise(each, self._aliases) for each in targets)

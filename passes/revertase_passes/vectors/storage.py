@@ -11,10 +11,10 @@ from collections.abc import Container, Iterable, Mapping
 from math import gcd
 from typing import NamedTuple
 
-from revertase_passes.analysis.aliases import Aliases, Object
+from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.nests.accesses import accesses_of
+from revertase_passes.analysis.nests.accesses import Effect, accesses_of
 from revertase_passes.analysis.spans import START, Span
 from revertase_passes.disjoint_sets import DisjointSet
 from revertase_passes.ir import intrinsics
@@ -28,7 +28,8 @@ from revertase_passes.vectors.bookkeeping import allocate
 from revertase_passes.vectors.divergence import Divergence
 from revertase_passes.vectors.unfit import UnfitError
 
-_LARGEST = 8  # bytes in a scalar
+_WIDEST = 8  # bytes in a scalar
+_REACHED_TWICE = "it reaches scratch through a container"
 
 
 class Scratch(NamedTuple):
@@ -37,11 +38,14 @@ class Scratch(NamedTuple):
     start: Value  # an address, as an integer
     size: Value
     starts_clear: bool
+    is_seen: bool  # after an exception, when it must hold what the iteration before left
 
 
 class Storage:
     """Making one edits the draft: scratch is allocated in the iteration, and an interleaved block
     is copied or filled by a loop, but for a fill of all of it, in `cleared`, when it is new.
+
+    `seen` has, for each copy of scratch that `is_seen`, the address that it stands for.
     """
 
     def __init__(
@@ -49,6 +53,7 @@ class Storage:
     ) -> None:
         self._fn, self._aliases, self._calls = fn, aliases, aliases.program.calls
         self._added: dict[Value, Mapping[Object, Span]] = {}
+        self.seen: dict[Instruction, Value] = {}
         self._copy_scratch(loop, scratch)
         body = [each for block in fn.blocks if loop.contains(block) for each in block.instructions]
         self.sites = [each for each in body if self._calls.kind(each) is Call.TAPE_ALLOC]
@@ -59,7 +64,8 @@ class Storage:
         self.accesses = [
             a for i in body if i not in self.cleared for a in accesses_of(i, self._calls)
         ]
-        self._refuse_escapes()
+        self._refuse_escapes(body)
+        self._unfilled = {*self.sites} - {each.operands[0] for each in self.cleared}
         self._interleaved = self._find_interleaved()
         for call in dict.fromkeys(each.instruction for each in self.accesses):
             if self._is_bulk(call) and any(map(self.is_interleaved, call.operands[:2])):
@@ -95,12 +101,19 @@ class Storage:
     def is_interleaved(self, pointer: Value) -> bool:
         return pointer.type.is_pointer and self.class_of(pointer) in self._interleaved
 
+    def scalar_in(self, block: Value) -> Type | None:
+        """The type of every access to it, if they have one."""
+        types = self._types[self.class_of(block)]
+        return next(iter(types)) if len(types) == 1 else None
+
     def is_uniform_cell(self, access: Instruction, divergence: Divergence) -> bool:
         """Whether all elements have one value in the interleaved cell that this goes to."""
         writes = self.cells[access]
+        if any(self.class_of(_pointer_of(access)) is self.class_of(each) for each in self.seen):
+            return False
         # Each cell of a table, or of a row that links to another, is written only once.
         is_row = len(writes) == 1 and all(
-            (each.whole or each in each.held) and (each.whole or each).site not in self._filled
+            (each.whole or each in each.held) and (each.whole or each).site in self._unfilled
             for each in self.places(writes[0].operands[-1])
         )
         return all(
@@ -137,6 +150,8 @@ class Storage:
             distance = before.sub(before.cast("ptrtoint", pointer, I64), scratch[target].start)
             moved[pointer] = builder.offset(copies[target], distance, pointer.name)
             self._added[moved[pointer]] = self.places(pointer)
+            if scratch[target].is_seen:
+                self.seen[copies[target]] = before.offset(pointer, before.sub(i64(0), distance))
         for user in users:
             user.operands = [moved.get(value, value) for value in user.operands]
 
@@ -161,11 +176,27 @@ class Storage:
                 )
         return []
 
-    def _refuse_escapes(self) -> None:
+    def _refuse_escapes(self, body: list[Instruction]) -> None:
+        """No pointer to private memory may go into shared memory, or come from there."""
         for store in (a.instruction for a in self.accesses if a.instruction.opcode == "store"):
             held, address = store.operands
             if not (self.private.isdisjoint(self.places(held)) or self.is_private(address)):
                 raise UnfitError("it keeps an array, or a tape, that an iteration makes")
+        for access in (each for each in self.accesses if not self.is_private(each.pointer)):
+            each, targets = access.instruction, self.places(access.pointer)
+            if access.effect is Effect.READ:
+                read = (
+                    [p for o in targets for p in o.held]
+                    if self._is_bulk(each)
+                    else [*self.places(each)]
+                )
+                if not self.private.isdisjoint(read):
+                    raise UnfitError(_REACHED_TWICE)
+            elif any(o.held and o.origin not in (Origin.TAPE, Origin.STACK) for o in targets):
+                raise UnfitError("it changes a container")  # whose references would go uncounted
+        payloads = (each for each in body if self._calls.kind(each) is Call.PAYLOAD)
+        if any(not self.private.isdisjoint(self.places(each)) for each in payloads):
+            raise UnfitError(_REACHED_TWICE)
 
     def _is_bulk(self, each: Instruction) -> bool:
         return self._calls.kind(each) in (Call.COPY, Call.FILL)
@@ -187,7 +218,7 @@ class Storage:
         for call in (a.instruction for a in self.accesses if self._is_bulk(a.instruction)):
             if self._grain(call) is None:
                 found -= {self.class_of(each) for each in call.operands[:2]}
-        self._filled = {each.operands[0] for each in self.cleared}
+        found -= {self.class_of(each) for each in self.seen if self.scalar_in(each) is None}
         return found
 
     def _grain(self, call: Instruction) -> Type | None:
@@ -255,6 +286,10 @@ class Storage:
         return any(each in made or each.whole in made for each in held)
 
 
+def _pointer_of(access: Instruction) -> Value:
+    return access.operands[access.opcode == "store"]
+
+
 def _type_of(access: Instruction) -> Type:
     """Of the scalar that a load, a store or an accumulation moves."""
     if access.opcode == "load":
@@ -286,5 +321,5 @@ def _factor(length: Value) -> int:
             found = factors[0] * factors[1]
         else:
             found = min(factors)
-        known[each] = gcd(found, _LARGEST)
+        known[each] = gcd(found, _WIDEST)
     return known[length]

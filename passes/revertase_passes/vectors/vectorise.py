@@ -123,7 +123,8 @@ class Vectoriser:
                 if use.extent is None:
                     raise UnfitError(f"how much it uses of {name_of(each)} is not known beforehand")
                 bounds = tests.number(use.extent.start), tests.number(use.extent.length)
-                scratch[each] = Scratch(*bounds, use.sharing is Sharing.CLEARED)
+                is_seen = use.is_filled and draft.outlives_a_raise(each, aliases)
+                scratch[each] = Scratch(*bounds, use.sharing is Sharing.CLEARED, is_seen)
         is_safe = tests.passes(found)
         plan = Plan(draft, aliases, found, sums_of(fn, loop), scratch)
         if (expected := gain(plan, self._request)) < _LEAST_GAIN:
