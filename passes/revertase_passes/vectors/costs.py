@@ -10,6 +10,7 @@ from revertase_passes.request import Request
 from revertase_passes.vectors.arithmetic import is_one_instruction, library_version
 from revertase_passes.vectors.exact_math import has_exact_version
 from revertase_passes.vectors.plan import Pattern, Plan
+from revertase_passes.vectors.sums import APPEND, Order
 
 _TRIPS = 12  # of an inner loop whose length is not a constant
 _MATH, _DIVISION, _FLOAT, _INTEGER = 15.0, 4.0, 0.5, 0.15
@@ -41,6 +42,8 @@ def gain(plan: Plan, request: Request) -> float:
     width = register_width(request)
     accesses = {each.instruction: each for each in plan.patterns}
     scalar = wide = 0.0
+    # A group lists the terms of these sums, and then adds them no faster than LLVM's loop would.
+    listed = {x for each in plan.sums if each.order is Order.MANY_TERMS for x in each.chain}
     trips: dict[Loop | None, float] = {None: 1.0}
     for loop in plan.forest.loops:
         known = loop.trips and int_of(loop.trips)
@@ -50,6 +53,7 @@ def gain(plan: Plan, request: Request) -> float:
         cycles = sum(_alone(i, accesses.get(i)) / (2 if is_forked(i.block) else 1) for i in body)
         if _suits_llvm(plan, loop, body, request):
             cycles /= _INNER_GAIN
+            wide += trips[loop] * _LATENCY * (not listed.isdisjoint(loop.header.phis))
         has_chain = any(map(_is_chain, loop.header.phis))
         scalar += trips[loop] * max(cycles, _LATENCY * has_chain)
         for each in body:
@@ -107,9 +111,6 @@ def _suits_llvm(plan: Plan, loop: Loop, body: list[Instruction], request: Reques
         return False
     if any(plan.calls.kind(each) is Call.TAPE_ALLOC for each in body):
         return False
-    for phi in loop.header.phis[1:]:
-        if any(
-            phi in each.operands and each.opcode not in ("fadd", "fsub", "add") for each in body
-        ):
-            return False
-    return True
+    uses = (each for each in body if each.opcode not in ("fadd", "fsub", "add"))
+    carried = set(loop.header.phis[1:])
+    return all(each.calls(APPEND) or carried.isdisjoint(each.operands) for each in uses)
