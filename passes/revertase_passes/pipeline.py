@@ -83,7 +83,7 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
             not is_gpu,
             *when(is_watched, "label-loops"),
             *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks", "vectorise"),
-            *("zero-adjoints", "backups", "accumulations", "optimism", "carries"),
+            *("zero-adjoints", "backups", "unit-strides", "accumulations", "optimism", "carries"),
             *(
                 "parallel-launches",
                 "expand",

@@ -107,14 +107,14 @@ def _zero_adjoints(unit: Unit) -> None:
         unit.forget()
 
 
-@named("unit-strides")
+@named("unit-strides", only_if=may_stretch)
 def _unit_strides(unit: Unit) -> None:
     """Lowering: give a loop that may broadcast an extent of 1 a version with constant strides."""
-    if may_stretch(unit.module) and version_strides(_aliases_of_derivative(unit)):
+    if version_strides(_aliases_of_derivative(unit)):
         unit.forget()
 
 
-@named("accumulations", "unit-strides")
+@named("accumulations")
 def _accumulations(unit: Unit) -> None:
     """Lowering: tag what aliases what, sum invariant adjoints in registers, gather stencils."""
     aliases = _aliases_of_derivative(unit)
