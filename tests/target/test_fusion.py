@@ -202,3 +202,17 @@ def test_what_numba_leaves_unchecked_is_done_as_it_does_it():
         return np.sum(one * m)
 
     assert_as_numba(kernel, M, X)
+
+
+@njit
+def distances(p, q):
+    return np.sum(np.sqrt(((p[:, None] - q[None, ::-1]) ** 2).sum(axis=-1) + 1.0)) + np.sum(
+        (p * q[0]).sum(1) ** 2
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("widths", [(3, 3), (2, 2), (3, 1), (1, 2), (4, 4), (0, 0)])
+def test_sums_over_few_coordinates(widths):
+    rng = np.random.default_rng(0)
+    assert_as_numba(distances, rng.random((37, widths[0])), rng.random((21, widths[1])))

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -30,12 +30,14 @@ from revertase.target.fusion.lazy import (
     least,
     loads_in,
     most,
+    operands_of,
     size_of,
     stride_within,
 )
 from revertase_passes.ir.graph import postorder
 from revertase_passes.marks.overlaps import MAY_SHARE
 
+_COORDINATES = (3, 2)
 _PURE = ("nounwind", "readnone")
 Range = tuple[IRValue, IRValue]  # of addresses: the lowest, and the one past the highest
 
@@ -46,7 +48,12 @@ class Point:
 
     counters: dict[Axis, tuple[IRValue, IRValue]]  # each with the extent of its loop
     may_wrap: bool = True  # whether a rolled load may pass an end here
+    width: int = 0  # if known: that of the packed rows which folds add up, one to an iteration
     values: dict[Term, IRValue] = field(default_factory=dict)
+
+
+def _folds_in(terms: Iterable[Term]) -> list[Fold]:
+    return [each for each in postorder(terms, operands_of) if isinstance(each, Fold)]
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,11 @@ class Loops:
 
     def address(self, load: Load, point: Point) -> IRValue:
         builder, address = self.builder, load.data
+        packed = self._packed_strides(load, list(point.counters)[-2:], point.width)
         for axis, (index, extent) in point.counters.items():
             if walk := load.walks.get(axis):
+                if axis in packed:
+                    walk = replace(walk, stride=packed[axis], extent=extent)
                 if walk.shift is not None:
                     index = builder.sub(index, walk.shift)
                 if walk.shift is not None and point.may_wrap:
@@ -67,6 +77,13 @@ class Loops:
                 offset = builder.mul(index, stride_within(builder, walk, extent))
                 address = builder.gep(address, [offset])
         return builder.bitcast(address, self.context.get_data_type(load.dtype).as_pointer())
+
+    def _packed_strides(self, load: Load, axes: Sequence[Axis], width: int) -> dict[Axis, IRValue]:
+        """Along the innermost loop and a fold in it, if the load's rows lie end to end."""
+        if not width or isinstance(axes[-1], int) or axes[-1] not in load.walks:
+            return {}
+        size = size_of(self.context, load.dtype)
+        return dict(zip(axes, (WORD(width * size), WORD(size)), strict=True))
 
     def element(self, term: Term, point: Point) -> IRValue:
         """Each operation keeps the line of its own statement."""
@@ -89,12 +106,44 @@ class Loops:
 
     def _fold(self, fold: Fold, point: Point) -> IRValue:
         total = self._zeroed(fold.dtype)
-        with cgutils.for_range(self.builder, fold.extent) as loop:
-            inner = Point({**point.counters, fold.axis: (loop.index, fold.extent)})
+
+        def add(index: IRValue) -> None:
+            inner = Point({**point.counters, fold.axis: (index, fold.extent)}, width=point.width)
             self._add_to(total, fold.dtype, self.element(fold.operands[0], inner))
+
+        for index in range(point.width):
+            add(WORD(index))
+        if not point.width:
+            with cgutils.for_range(self.builder, fold.extent) as loop:
+                add(loop.index)
         return self.builder.load(total)
 
     def nest(self, lazy: Lazy, layout: str, body: Callable[[Point], object]) -> None:
+        """A fold over two or three coordinates is unrolled, so the loop round it vectorises."""
+        builder, axis = self.builder, in_order(len(lazy.shape), layout)[-1]
+        folds = _folds_in(lazy.terms)
+        is_flat = folds and not _folds_in(each.operands[0] for each in folds)
+        with ExitStack() as scope:
+            for width in _COORDINATES if is_flat else ():
+                tests = [x for f in folds for x in self._tests_of_rows(f, lazy.shape, axis, width)]
+                fits, other = scope.enter_context(
+                    builder.if_else(functools.reduce(builder.and_, tests))
+                )
+                with fits:
+                    self._loops(lazy, layout, body, width)
+                scope.enter_context(other)
+            self._loops(lazy, layout, body, 0)
+
+    def _tests_of_rows(self, fold: Fold, shape: Shape, axis: int, width: int) -> Iterator[IRValue]:
+        equal = functools.partial(self.builder.icmp_signed, "==")
+        extents = {axis: shape[axis], fold.axis: fold.extent}
+        yield equal(fold.extent, WORD(width))
+        for load in loads_in(fold.operands):
+            for each, stride in self._packed_strides(load, list(extents), width).items():
+                if walk := load.walks.get(each):
+                    yield from (equal(walk.stride, stride), equal(walk.extent, extents[each]))
+
+    def _loops(self, lazy: Lazy, layout: str, body: Callable[[Point], object], width: int) -> None:
         """A rolled axis is cut in three, so that no index wraps round in the long middle part."""
         builder, counters = self.builder, dict[Axis, tuple[IRValue, IRValue]]()
         *outer, innermost = in_order(len(lazy.shape), layout)
@@ -114,7 +163,7 @@ class Loops:
                 counters[axis] = loop.index, lazy.shape[axis]
             for start, stop, may_wrap in parts:
                 with cgutils.for_range(builder, stop, start) as loop:
-                    body(Point({**counters, innermost: (loop.index, extent)}, may_wrap))
+                    body(Point({**counters, innermost: (loop.index, extent)}, may_wrap, width))
 
     def cast(self, term: Term, dtype: NumbaType) -> Term:
         """As a ufunc does, which drops an imaginary part."""
