@@ -50,6 +50,39 @@ def test_verdict(path):
     verified_text(unit.module)
 
 
+def test_a_run_time_test_does_not_overflow():
+    (path,) = (each for each in examples("nests") if each.stem == "scratch_filled_above_a_limit")
+    unit, nests = analysed(path.read_text())
+    loop = nests.forest.roots[0]
+    passes = RunTimeTests(unit.module, nests.code, loop).passes(nests.independence(loop))
+    builder = Builder.before_terminator(loop.preheader)
+    answer = builder.element(I64, unit.entry.arguments[0], i64(1))
+    builder.store(builder.cast("zext", passes, I64), answer)
+    code = Compiled(verified_text(unit.module))
+    run = code.function("f", ctypes.c_int32, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2)
+    for limit in (-(2**63), -3, -2, 2**63 - 1):
+        scratch, out = np.zeros(2, np.int64), np.zeros(2)
+        run(scratch.ctypes.data, out.ctypes.data, 2, limit)
+        assert scratch[1] == (limit < -2)
+
+
+def test_what_an_outer_loop_wrote_earlier_does_not_hide_a_loop_from_a_later_read():
+    """`x[i]` follows the inner loop, but that runs again, and its `x[0]` is the one that stays."""
+    nest, zero = RandomNest(0), [(0, [])]
+    nest.lines, nest.label = [], "entry"
+    inner = "loop", "j", [(2, [])], [("write", zero, False, None)]
+    nest._emit_loop("i", [(3, [])], [inner, ("write", [(1, ["i"])], False, None)])
+    nest._emit_access("read", "0", wraps=False)
+    unit, nests = analysed(
+        "declare void @revertase.accumulate.f64(ptr, double)\n"
+        "define i32 @f(ptr %out) {\nentry:\n%x = alloca [3 x double]\n"
+        + "\n".join(nest.lines)
+        + "\nret i32 0\n}"
+    )
+    (x,) = (each for each in unit.aliases.objects if each.origin is Origin.STACK)
+    assert nests.is_read_after(nests.forest.loops[1], x)
+
+
 class RandomNest:
     """A loop over `i` of random loops, branches and accesses to `x`, as IR and as a trace.
 

@@ -10,10 +10,11 @@ from revertase_passes.analysis.nests.facts import Code
 from revertase_passes.analysis.nests.iterations import Independence, Sharing
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.types import I1, I8, I64, PTR
+from revertase_passes.ir.types import I1, I8, I64, PTR, Type, integer
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, Value, constant, i64
 
 _IS_ZEROS = "revertase_is_zeros"
+_WIDE = integer(128)
 
 
 class RunTimeTests:
@@ -38,21 +39,23 @@ class RunTimeTests:
         return passed
 
     def holds(self, condition: Condition | Affine) -> Value:
+        """An `i1`. A form fails if it overflows, as it may with a limit such as `sys.maxsize`."""
         builder = self._builder
         if isinstance(condition, Affine):
             if condition not in self._tests:
-                self._tests[condition] = builder.icmp("sge", self.number(condition), i64(0))
+                total = self.number(condition, _WIDE)
+                self._tests[condition] = builder.icmp("ult", total, constant(_WIDE, 2**63))
             return self._tests[condition]
         parts = list(map(self.holds, condition.parts)) or [constant(I1, not condition.is_any)]
         return reduce(lambda a, b: builder.binary("or" if condition.is_any else "and", a, b), parts)
 
-    def number(self, form: Affine) -> Value:
+    def number(self, form: Affine, type: Type = I64) -> Value:
         builder, position = self._builder, self._code.position
-        total: Value = i64(0)
+        total: Value = constant(type, 0)
         for monomial, factor in form.terms.items():
             atoms = sorted(monomial, key=lambda atom: position.get(atom, -1))
-            factors = [*map(self._word, atoms), i64(factor)]
-            total = builder.add(total, reduce(builder.mul, factors))
+            words = (builder.cast("sext", self._word(each), type) for each in atoms)
+            total = builder.add(total, reduce(builder.mul, [*words, constant(type, factor)]))
         return total
 
     def address(self, form: Affine) -> Value:

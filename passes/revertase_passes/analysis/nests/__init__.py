@@ -11,6 +11,6 @@
 | `facts`       | the forms of values at one place, given the branches on the way there     |
 | `conditions`  | the answers: true, false, or a test to make before the loop               |
 
-All need canonical form. The arithmetic that leads to an address is taken not to overflow, and an
-access to stay inside its array.
+All need canonical form. Arithmetic is taken not to overflow unless it has a large constant, as a
+hash does, and an access is taken to stay inside its array.
 """

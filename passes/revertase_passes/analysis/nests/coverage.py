@@ -5,6 +5,7 @@ is known at the access. Lattices without gaps are joined end to end.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import chain
 from typing import NamedTuple
 
@@ -99,6 +100,10 @@ class Coverage:
             return FALSE
         if self._is_other(base) or facts.is_impossible:
             return TRUE
+        for loop in self._inner(at.block) if self._is_backward and not depth else ():
+            # What leaves a loop is of its last iteration, and `facts` are of any.
+            for phi in (each for each in loop.exit.phis if not each.type.is_float):
+                facts = facts.setting(phi, Affine.atom(phi))
 
         def ways() -> Iterator[Condition]:
             if self._likely and not depth:
@@ -179,9 +184,6 @@ class Coverage:
         for each in writes:
             there, condition = prover.unwrapped(each.pointer, there)
             conditions.append(condition)
-        everywhere = outside
-        for loop in reversed(loops):
-            everywhere = everywhere.inside(loop)
         pieces = _joined(_pieces(writes, there))
         for loop in loops:
             is_swapped = any(loop.defines(each.start.base or loop.counter) for each in pieces)
@@ -190,8 +192,8 @@ class Coverage:
         for piece in dict.fromkeys(pieces):
             lattice = self._through(piece, loops, shared, there, facts)
             if lattice is not None:
-                counts = (n for _, n in lattice.steps if not any(map(loops[-1].defines, n.atoms)))
-                filled = everywhere.knowing(*(each - 1 for each in (piece.length, *counts)))
+                counts = (n for _, n in lattice.steps if not self._varies(n, loops[-1]))
+                filled = outside.knowing(*(each - 1 for each in (piece.length, *counts)))
                 runs = self._runs(block, loops, place, filled)
                 condition = all_of([lattice.condition, *conditions, runs])
                 if condition is not FALSE:
@@ -217,11 +219,13 @@ class Coverage:
                 steps.append((step, count))
             elif count and loop is shared:
                 condition = self._prover.holds(count - 1, facts)
-        atoms = (atom for form in (start, *fixed) for atom in form.atoms)
-        if any(loops[-1].defines(a) and self._code.varies(a, loops[-1]) for a in atoms if loops):
+        if loops and any(self._varies(form, loops[-1]) for form in (start, *fixed)):
             return None
         start = sum((step * (count - 1) for step, count in steps if step.sign < 0), start + skipped)
         return Lattice(start, piece.length, tuple((s * s.sign, n) for s, n in steps), condition)
+
+    def _varies(self, form: Affine, loop: Loop) -> bool:
+        return any(loop.defines(atom) and self._code.varies(atom, loop) for atom in form.atoms)
 
     def _leading_to(self, block: Block) -> dict[Block, None]:
         """The blocks of the scope from which it is reached without going round a loop."""
@@ -253,7 +257,9 @@ class Coverage:
             branch = fork.terminator
             if branch.opcode != "br" or not branch.operands:
                 return FALSE
-            return self._prover.outcome(branch.operands[0], branch.targets[0] is not past, facts)
+            # A fork before a loop must not take it that the loop runs.
+            there = reduce(Facts.inside, (x for x in reversed(loops) if x.contains(fork)), facts)
+            return self._prover.outcome(branch.operands[0], branch.targets[0] is not past, there)
 
         edges = ((a, b) for a in leading if a is not block for b in a.successors)
         leaving = ((a, b) for a, b in edges if b in code.sources and b not in leading)

@@ -21,6 +21,7 @@ from revertase_passes.ir.values import Block, Function, Instruction, Value, int_
 _MOST_FACTS = 32
 _MOST_DOMINATORS = 256
 _MOST_VALUES = 512  # that the forms at one place look into
+_LARGE = 2**28  # as a hash's multiplier is, or a limit that stands for infinity
 _EXTREMES = ("llvm.smax.", "llvm.smin.", "llvm.umax.", "llvm.umin.")
 _OVERFLOW_CHECKED = ("llvm.smul.with.overflow.", "llvm.umul.with.overflow.")
 _REPEATABLE = EVALUATED | {"mul", "shl", "sext", "zext", "getelementptr", "ptrtoint"}
@@ -113,7 +114,7 @@ class Facts(AffineForms):
         self._is_nested = False  # in the question of another's `_clamp`
 
     def knowing(self, *forms: Affine) -> Facts:
-        news = [each for each in map(_tightened, forms) if not self._is_evident(each)]
+        news = [f for f in map(_tightened, forms) if not (_may_wrap(f) or self._is_evident(f))]
         if any(self.shows(-each - 1) for each in news):
             news = [Affine.number(-1)]
         return Facts(self.code, [*self.known, *news], self.given)
@@ -154,7 +155,7 @@ class Facts(AffineForms):
 
     def cases(self, atom: Value) -> list[Facts]:
         """For a choice, these facts with each of its arms taken. Otherwise none."""
-        if not isinstance(atom, Instruction):
+        if not isinstance(atom, Instruction) or atom in self.given:
             return []
         if atom.opcode == "select":
             return [self.assuming(atom.operands[0], holds) for holds in (True, False)]
@@ -232,7 +233,8 @@ class Facts(AffineForms):
             return None
         predicate = test.predicate if holds else INVERSE[test.predicate]
         left, right = map(self.widened, test.operands[:: -1 if "g" in predicate else 1])
-        return predicate.replace("g", "l"), left, right
+        is_extreme = max(abs(left.offset), abs(right.offset)) >= 2**62  # their difference may wrap
+        return None if is_extreme else (predicate.replace("g", "l"), left, right)
 
     def _implied(self, test: Instruction, holds: bool) -> list[Affine]:
         match self._comparison(test, holds):
@@ -284,7 +286,8 @@ class Facts(AffineForms):
         if factors := checked_factors(instruction):
             return self.widened(factors[0]) * self.widened(factors[1])
         if super().parts(instruction):
-            return super().combine(instruction)
+            form = super().combine(instruction)
+            return None if form and instruction.type.is_int and _may_wrap(form) else form
         self.mark_wrapped(instruction)
         if opcode == "select":
             return self._clamp(instruction) if numbers[0] is None else forms[2 - bool(numbers[0])]
@@ -318,6 +321,10 @@ class Facts(AffineForms):
 
 def _is_number(value: Value) -> bool:
     return value.type.is_int and 1 < value.type.bits <= 64
+
+
+def _may_wrap(form: Affine) -> bool:
+    return bool(form.atoms) and any(abs(factor) >= _LARGE for factor in form.terms.values())
 
 
 def _tightened(form: Affine) -> Affine:

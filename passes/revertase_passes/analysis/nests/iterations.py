@@ -9,7 +9,7 @@ The answer is about memory and calls. What the header's phis carry is left to th
 the order of exceptions.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -78,20 +78,16 @@ class Nests:
 
     def __init__(self, aliases: Aliases, function: Function) -> None:
         self.aliases, self._program = aliases, aliases.program
-        request = self._program.request
-        is_entry = function is self._program.entry or function.name == request.name
-        given = zip(function.arguments, request.parameters if is_entry else (), strict=False)
+        parameters = self._program.request.parameters if function is self._program.entry else ()
+        given = zip(function.arguments, parameters, strict=False)
         self.code = Code(function, [each for each, parameter in given if parameter.is_length])
         self.forest = self.code.forest
         self._prover = Prover(self.code, None)
 
     def independence(
-        self,
-        loop: Loop,
-        ignores: Callable[[Instruction], bool] = lambda instruction: False,
-        ignored: Container[Object] = (),
+        self, loop: Loop, ignores: Callable[[Instruction], bool] = lambda instruction: False
     ) -> Independence:
-        """Takes no account of the instructions that it `ignores`, or of `ignored` objects."""
+        """Takes no account of the instructions that it `ignores`."""
         body = [each for each in self.body(loop) if not ignores(each)]
         for each in body:
             if not is_plain(each, self._program.calls):
@@ -99,8 +95,7 @@ class Nests:
         accesses = self.accesses(body)
         if any(not self.aliases.places(each.pointer) for each in accesses):
             return Independence(loop, {}, _UNKNOWN_MEMORY)
-        by_object = self.by_object(accesses)
-        uses = {o: self.use(loop, o, group) for o, group in by_object.items() if o not in ignored}
+        uses = {o: self._use(loop, o, group) for o, group in self.by_object(accesses).items()}
         changed = [o for o, use in uses.items() if use.sharing not in (Sharing.READ, Sharing.LOCAL)]
         if changed and any(each.is_foreign for each in uses):
             return Independence(loop, uses, _UNKNOWN_MEMORY)
@@ -125,7 +120,7 @@ class Nests:
                 found.setdefault(target, []).append(each)
         return found
 
-    def use(self, loop: Loop, target: Object, accesses: Sequence[Access]) -> Use:
+    def _use(self, loop: Loop, target: Object, accesses: Sequence[Access]) -> Use:
         group, effects = tuple(accesses), {each.effect for each in accesses}
         if effects == {Effect.READ}:
             return Use(Sharing.READ, group)

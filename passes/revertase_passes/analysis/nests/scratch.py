@@ -57,21 +57,22 @@ class Scratch:
 
     def is_refilled_after(self, loop: Loop) -> bool:
         """Whether every read outside `loop` sees only what was written since the loop last ran."""
-        position = self._code.position
-        end = position[loop.latch.terminator]
-        groups: dict[tuple[Loop | None, bool], list[Access]] = {}
+        position, nest = self._code.position, self._code.around(loop.header)
+        groups: dict[tuple[Loop | None, int], list[Access]] = {}
         reached = set(postorder([loop.exit], lambda block: block.successors))
         for each in (each for each in self._reads if not loop.defines(each.instruction)):
             if each.instruction.block not in reached and (self._runs_once or self._is_new(each)):
                 continue
-            around = self._code.around(each.instruction.block)
-            scope = next((outer for outer in around if outer.encloses(loop)), None)
-            groups.setdefault((scope, position[each.instruction] > end), []).append(each)
-        for (scope, is_later), reads in groups.items():
-            if not is_later and scope and all(self._is_new(each, scope) for each in reads):
+            # The loop may run again until the outermost one that does not hold the read has ended.
+            last = next(outer for outer in reversed(nest) if not outer.defines(each.instruction))
+            end = position[last.latch.terminator]
+            since = end if position[each.instruction] > end else 0
+            groups.setdefault((last.parent, since), []).append(each)
+        for (scope, since), reads in groups.items():
+            if not since and scope and all(self._is_new(each, scope) for each in reads):
                 continue
             writes = [w for w in self._writes if not scope or scope.defines(w.instruction)]
-            writes = [w for w in writes if not is_later or position[w.instruction] > end]
+            writes = [w for w in writes if position[w.instruction] >= since]
             if self._are_covered(reads, self._coverage(writes, scope)) is not TRUE:
                 return False
         return True
