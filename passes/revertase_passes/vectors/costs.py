@@ -54,6 +54,10 @@ def gain(plan: Plan, request: Request) -> float:
         if _suits_llvm(plan, loop, body, request):
             cycles /= _INNER_GAIN
             wide += trips[loop] * _LATENCY * (not listed.isdisjoint(loop.header.phis))
+            # What a mask mostly skips would still sweep a window, many times the array's size.
+            masked = (accesses.get(x) for x in body if x.block in plan.divergence.masked)
+            windows = sum(plan.patterns[x] is Pattern.WINDOW for x in masked if x)
+            wide += trips[loop] * windows * _SCALAR[Effect.ACCUMULATE]
         has_chain = any(map(_is_chain, loop.header.phis))
         scalar += trips[loop] * max(cycles, _LATENCY * has_chain)
         for each in body:
