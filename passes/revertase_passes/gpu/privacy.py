@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from revertase_passes.analysis.affine import Affine
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.nests.accesses import Access, value_access
 from revertase_passes.analysis.signs import implied_comparisons
 from revertase_passes.gpu.contract import Launch
 from revertase_passes.gpu.intake import AXES, DYNAMIC_SIZE
@@ -34,21 +35,11 @@ class _Guard(NamedTuple):
     is_unsigned: bool
 
 
-class _Access(NamedTuple):
-    address: Value
-    size: int
-    guards: tuple[_Guard, ...]
-
-
 @dataclass(frozen=True)
 class _Claim:
-    accesses: tuple[_Access, ...]
+    accesses: tuple[Access, ...]
     is_within_block: bool  # each block has memory of its own
     counter: Value | None  # the iterations of its loop are apart too
-
-
-def address_of(access: Instruction) -> Value:
-    return access.operands[access.opcode == "store"]
 
 
 class Privacy:
@@ -60,6 +51,8 @@ class Privacy:
         self._trips: dict[Value, Value | None] = {loop.counter: loop.trips for loop in loops}
         self._arguments = list(function.arguments)
         self._registers = {name: function.arguments[at] for name, at in positions.items()}
+        self._accesses: dict[Instruction, Access] = {}
+        self._guards: dict[Access, list[_Guard]] = {}
         self._claims: dict[_Claim, int] = {}
         self._lengths: dict[Control, int] = {}
         self._numbers = itertools.count()
@@ -70,15 +63,10 @@ class Privacy:
         self, accesses: Sequence[Instruction], is_within_block: bool, counter: Value | None = None
     ) -> int:
         """The number of the claim that no address of these is reached by two threads."""
-        described = tuple(
-            _Access(
-                address_of(each),
-                (each if each.opcode == "load" else each.operands[each.opcode == "call"]).type.size,
-                tuple(self._guards(each.block))[:_MOST_GUARDS],
-            )
-            for each in accesses
-        )
-        claim = _Claim(described, is_within_block, counter)
+        for each in (each for each in accesses if each not in self._accesses):
+            access = self._accesses[each] = value_access(each)
+            self._guards[access] = list(self._guards_of(each.block))[:_MOST_GUARDS]
+        claim = _Claim(tuple(self._accesses[each] for each in accesses), is_within_block, counter)
         return self._claims.setdefault(claim, next(self._numbers))
 
     def claim_short(self, loop: Loop) -> int:
@@ -86,10 +74,10 @@ class Privacy:
 
     def close(self) -> None:
         """Call this after the last claim, and before the function is edited."""
-        accesses = [access for claim in self._claims for access in claim.accesses]
-        roots = [v for each in accesses for g in each.guards for v in (g.left, g.right)]
+        roots = [v for guards in self._guards.values() for g in guards for v in (g.left, g.right)]
         roots += [value for each in self._lengths for value in each.inputs]
-        self._order = operands_first([*roots, *(each.address for each in accesses)], self._trips)
+        roots += [each.pointer for each in self._guards]
+        self._order = operands_first(roots, self._trips)
         used = set(self._order)
         self.inputs = [at for at, each in enumerate(self._arguments) if each in used]
 
@@ -105,7 +93,7 @@ class Privacy:
         short = (n for loop, n in self._lengths.items() if loop.is_short(linear, numbers))
         return frozenset([*apart, *short])
 
-    def _guards(self, block: Block) -> Iterator[_Guard]:
+    def _guards_of(self, block: Block) -> Iterator[_Guard]:
         """What the branches on the way to `block` show, nearest first."""
         while (fork := self._dominators.idom[block]) is not None:
             branch = fork.terminator
@@ -121,14 +109,14 @@ class Privacy:
             block = fork
 
     def _holds(self, claim: _Claim, linear: LinearForms) -> bool:
-        forms = [form for each in claim.accesses if (form := linear.forms.get(each.address))]
+        forms = [form for each in claim.accesses if (form := linear.forms.get(each.pointer))]
         if len(forms) < len(claim.accesses):
             return False
         loops = self._trips.keys() - {claim.counter}
         owners = [{k: n for k, n in steps_of(form).items() if k not in loops} for form in forms]
         if any(each != owners[0] for each in owners):
             return False
-        limits = [_limits(each, linear) for each in claim.accesses]
+        limits = [_limits(self._guards[each], linear) for each in claim.accesses]
 
         def count(terms: Mapping[Value, int]) -> float:
             form = Affine(((digit,), step) for digit, step in terms.items())
@@ -140,7 +128,7 @@ class Privacy:
             for step, terms in self._owners(claim, owners[0], linear)
         ]
         places += [(step, n, False) for step, n in _other_places(forms, loops, linear)]
-        reach: float = max(each.size for each in claim.accesses)
+        reach: float = max(each.width for each in claim.accesses)
         is_owned = False
         for step, n, is_owner in sorted(place for place in places if place[1] > 1):
             is_owned |= is_owner
@@ -167,10 +155,10 @@ class Privacy:
             yield steps.get(claim.counter, 0), {claim.counter: 1}
 
 
-def _limits(access: _Access, linear: LinearForms) -> dict[Affine, float]:
+def _limits(guards: Sequence[_Guard], linear: LinearForms) -> dict[Affine, float]:
     """Bounds that the guards of an access put on sums of digits."""
     found: dict[Affine, float] = {}
-    for guard in access.guards:
+    for guard in guards:
         left, right = linear.forms.get(guard.left), linear.forms.get(guard.right)
         if left and right and not (guard.is_unsigned and linear.bounds(right)[0] < 0):
             excess = left - right

@@ -7,11 +7,12 @@ from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.aliases import Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.nests.accesses import value_access
 from revertase_passes.analysis.overwrites import Overwrites, written_objects
 from revertase_passes.gpu import nvvm, restoring, sharing
 from revertase_passes.gpu.contract import Choices
 from revertase_passes.gpu.cooperation import Cooperation
-from revertase_passes.gpu.privacy import Privacy, address_of
+from revertase_passes.gpu.privacy import Privacy
 from revertase_passes.gpu.recomputation import find_maps, loops_with_tapes
 from revertase_passes.gpu.short_loops import shorten
 from revertase_passes.ir.graph import reverse_postorder
@@ -80,7 +81,7 @@ class Strategy:
         return sharing.GLOBAL if is_passed else sharing.EITHER
 
     def _objects(self, access: Instruction) -> list[Object]:
-        return list(self._aliases.places(address_of(access)))
+        return list(self._aliases.places(value_access(access).pointer))
 
     def _shared_objects(self, access: Instruction) -> list[Object]:
         token = self._aliases.places(self._token)

@@ -1,6 +1,6 @@
 """Emit, before a loop, the tests on which the independence of its iterations rests."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from revertase_passes.analysis.affine import Affine
@@ -14,22 +14,56 @@ from revertase_passes.ir.types import I1, I8, I64, PTR, Type, integer
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, Value, constant, i64
 
 _IS_ZEROS = "revertase_is_zeros"
-_WIDE = integer(128)
 
 
-class RunTimeTests:
-    """Emits at the end of the loop's preheader. It adds no block, so the analysis stays true."""
+class FormEmitter:
+    """Emits forms and conditions whose atoms are at hand. `rank` orders the atoms."""
 
-    def __init__(self, module: Module, code: Code, loop: Loop) -> None:
-        self._module, self._code, self._loop = module, code, loop
-        self._builder = Builder.before_terminator(loop.preheader)
-        self._hoisted: dict[Value, Value] = {}
+    def __init__(self, builder: Builder, rank: Mapping[Value, int], tested_in: Type = I64) -> None:
+        self.builder, self._rank, self._tested_in = builder, rank, tested_in
         self._words: dict[Value, Value] = {}
         self._tests: dict[Affine, Value] = {}
 
+    def holds(self, condition: Condition | Affine) -> Value:
+        """An `i1`. Tested in a wider type, a form also fails if it overflows a word."""
+        builder, type = self.builder, self._tested_in
+        if isinstance(condition, Affine):
+            if condition not in self._tests:
+                total = self.number(condition, type)
+                self._tests[condition] = builder.icmp("ult", total, constant(type, 2**63))
+            return self._tests[condition]
+        parts = list(map(self.holds, condition.parts)) or [constant(I1, not condition.is_any)]
+        return reduce(lambda a, b: builder.binary("or" if condition.is_any else "and", a, b), parts)
+
+    def number(self, form: Affine, type: Type = I64) -> Value:
+        builder = self.builder
+        total: Value = constant(type, 0)
+        for monomial, factor in form.terms.items():
+            atoms = sorted(monomial, key=lambda atom: self._rank.get(atom, -1))
+            self._words |= {each: self._word(each) for each in atoms if each not in self._words}
+            words = (builder.cast("sext", self._words[each], type) for each in atoms)
+            total = builder.add(total, reduce(builder.mul, [*words, constant(type, factor)]))
+        return total
+
+    def _word(self, atom: Value) -> Value:
+        widening = "ptrtoint" if atom.type.is_pointer else "zext" if atom.type is I1 else "sext"
+        return self.builder.cast(widening, atom, I64)
+
+
+class RunTimeTests(FormEmitter):
+    """Emits at the end of the loop's preheader. It adds no block, so the analysis stays true.
+
+    A test may hold any integer of the user's, such as a limit of `sys.maxsize`, so it is wide.
+    """
+
+    def __init__(self, module: Module, code: Code, loop: Loop) -> None:
+        super().__init__(Builder.before_terminator(loop.preheader), code.position, integer(128))
+        self._module, self._code, self._loop = module, code, loop
+        self._hoisted: dict[Value, Value] = {}
+
     def passes(self, found: Independence) -> Value:
         """An `i1`: whether every condition holds, and each cleared object starts as zeros."""
-        builder, passed = self._builder, self.holds(found.condition)
+        builder, passed = self.builder, self.holds(found.condition)
         for use in found.uses.values():
             if use.sharing is Sharing.CLEARED and use.extent:
                 length = builder.select(passed, self.number(use.extent.length), i64(0))
@@ -38,38 +72,15 @@ class RunTimeTests:
                 passed = builder.binary("and", passed, is_clear)
         return passed
 
-    def holds(self, condition: Condition | Affine) -> Value:
-        """An `i1`. A form fails if it overflows, as it may with a limit such as `sys.maxsize`."""
-        builder = self._builder
-        if isinstance(condition, Affine):
-            if condition not in self._tests:
-                total = self.number(condition, _WIDE)
-                self._tests[condition] = builder.icmp("ult", total, constant(_WIDE, 2**63))
-            return self._tests[condition]
-        parts = list(map(self.holds, condition.parts)) or [constant(I1, not condition.is_any)]
-        return reduce(lambda a, b: builder.binary("or" if condition.is_any else "and", a, b), parts)
-
-    def number(self, form: Affine, type: Type = I64) -> Value:
-        builder, position = self._builder, self._code.position
-        total: Value = constant(type, 0)
-        for monomial, factor in form.terms.items():
-            atoms = sorted(monomial, key=lambda atom: position.get(atom, -1))
-            words = (builder.cast("sext", self._word(each), type) for each in atoms)
-            total = builder.add(total, reduce(builder.mul, [*words, constant(type, factor)]))
-        return total
-
     def address(self, form: Affine) -> Value:
         base = form.base
         assert base is not None
-        return self._builder.offset(self._before(base), self.number(form.without(base)))
+        return self.builder.offset(self._before(base), self.number(form.without(base)))
 
     def _word(self, atom: Value) -> Value:
         """What only a skipped inner loop would have used may be poison."""
-        if atom not in self._words:
-            widening = "ptrtoint" if atom.type.is_pointer else "zext" if atom.type is I1 else "sext"
-            word = self._builder.cast(widening, self._before(atom), I64)
-            self._words[atom] = self._builder.emit(Instruction("freeze", I64, [word], atom.name))
-        return self._words[atom]
+        word = super()._word(self._before(atom))
+        return self.builder.emit(Instruction("freeze", I64, [word], atom.name))
 
     def _before(self, value: Value) -> Value:
         hoisted = self._hoisted
@@ -81,7 +92,7 @@ class RunTimeTests:
         for each in postorder([value], inputs):
             if (parts := inputs(each)) and isinstance(each, Instruction):
                 copy = Instruction("select", each.type, parts) if each.opcode == "phi" else each
-                hoisted[each] = self._builder.emit(copy.copy(hoisted))
+                hoisted[each] = self.builder.emit(copy.copy(hoisted))
         return hoisted.get(value, value)
 
 

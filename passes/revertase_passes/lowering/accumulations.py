@@ -5,21 +5,22 @@ gather, and a loop whose iterations are then independent runs upwards.
 """
 
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.nests.accesses import Access
+from revertase_passes.analysis.nests.conditions import FALSE, TRUE
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.types import DOUBLE
 from revertase_passes.ir.values import Instruction, Value, zero
-from revertase_passes.lowering.dependences import doubtful_pairs, has_records
+from revertase_passes.loops.run_time_tests import FormEmitter
+from revertase_passes.lowering.dependences import has_records, may_reorder
 from revertase_passes.lowering.direction import carries_only_sums, run_upwards, walks_down_memory
 from revertase_passes.lowering.gather import gather, rows_of
-from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
-from revertase_passes.lowering.versioning import require_apart
+from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
+from revertase_passes.lowering.loop_copies import fall_back_unless
 from revertase_passes.rules.expressions import SUM_FLAGS, widened
 from revertase_passes.utils.cfg_edits import add_loop_property
 from revertase_passes.utils.ssa import promote_slots
-
-_MOST_RANGE_TESTS = 40
 
 
 def simplify_accumulations(aliases: Aliases) -> None:
@@ -46,7 +47,7 @@ def _fixed_accumulations(inner: InnerLoop, dominators: Dominators) -> list[Acces
         if each.is_accumulation
         and not inner.loop.defines(each.pointer)
         and not inner.rivals(each)
-        and not (intrinsics.is_carried(each.instruction) and each.size == DOUBLE.size)
+        and not (intrinsics.is_carried(each.instruction) and each.width == DOUBLE.size)
     ]
     latch = inner.loop.latch
     valid = {each.pointer for each in fixed if dominators.dominates(each.instruction.block, latch)}
@@ -79,16 +80,15 @@ def _reorder(inner: InnerLoop, may_copy: bool) -> None:
     rows, step = rows_of(inner), inner.induction.step
     # LLVM's own tests for overlap always fail for the fields of an array of records.
     takes_over = bool(rows) or (may_copy and has_records(inner) and carries_only_sums(inner))
-    doubts = doubtful_pairs(inner, rows, in_vectors=takes_over)
-    if doubts is None and takes_over and not rows:
-        takes_over, doubts = False, doubtful_pairs(inner, rows, in_vectors=False)
-    if doubts is None or len(doubts) > _MOST_RANGE_TESTS:
-        return
-    if doubts and not (takes_over and may_copy):
+    condition = may_reorder(inner, rows, in_vectors=takes_over, may_test=takes_over and may_copy)
+    if condition is FALSE and takes_over and not rows:
+        takes_over, condition = False, may_reorder(inner, rows, in_vectors=False, may_test=False)
+    if condition is FALSE:
         return
     should_flip = walks_down_memory(inner) and carries_only_sums(inner)
-    if doubts:
-        require_apart(inner, doubts)
+    if condition is not TRUE:
+        tests = FormEmitter(Builder.before_terminator(inner.preheader), inner.forms.rank)
+        fall_back_unless(inner, tests.holds(condition), "plain")
     if should_flip:
         run_upwards(inner)
     for row in rows:

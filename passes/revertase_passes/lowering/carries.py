@@ -39,7 +39,6 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.request import NO_SHADOW_MEMORY
 from revertase_passes.rules.expressions import widened
-from revertase_passes.utils.alias_tags import accessed_pointer
 from revertase_passes.utils.rewriter import rewrite
 
 _ENTRY, _CLOSE = f"{CARRIES}_entry", f"{CARRIES}_close"
@@ -134,8 +133,7 @@ def repeated_sums(aliases: Aliases) -> dict[Instruction, list[Block]]:
     cleared: dict[Loop | None, set[Object]] = defaultdict(set)  # by the loop's own instructions
     for each in program.live:
         if each.opcode == "store" or program.calls.kind(each) is Call.FILL:
-            pointer = accessed_pointer(each, program.calls.kind(each))
-            assert pointer is not None
+            (pointer,) = program.calls.written_operands(each)
             loop = forests[program.owner[each.block]].loop_of(each.block)
             while loop:
                 cleared[loop].update(aliases.places(pointer))

@@ -8,16 +8,17 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.nests.accesses import Access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.intrinsics import is_carried
 from revertase_passes.ir.patterns import made_in
 from revertase_passes.ir.types import I1, I64
 from revertase_passes.ir.values import Block, Instruction, Value, constant, i64
+from revertase_passes.loops.run_time_tests import FormEmitter
 from revertase_passes.lowering.carries import make_plain, repeated_sums
-from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
+from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.lowering.loop_copies import fall_back_unless, is_fallback
-from revertase_passes.lowering.versioning import address_range
 
 _ADDRESSING = ("getelementptr", "add", "sub", "mul", "shl", "sext", "select")
 
@@ -65,10 +66,13 @@ def _is_new(inner: InnerLoop, access: Access, starts: list[Block]) -> Value:
         for empty, slot in zip((-1, 0), slots, strict=True):
             Builder.before_terminator(block).store(i64(empty), slot)
     builder = Builder.before_terminator(inner.preheader)
-    low, high = address_range(builder, inner, access)
+    first, last = map(FormEmitter(builder, inner.forms.rank).number, inner.ends(access))
+    ascends = builder.icmp("ule", first, last)
+    low = builder.select(ascends, first, last)
+    high = builder.add(builder.select(ascends, last, first), i64(access.width))
     lowest, highest = (builder.load(I64, slot) for slot in slots)
     builder.store(builder.select(builder.icmp("ult", low, lowest), low, lowest), slots[0])
     builder.store(builder.select(builder.icmp("ugt", high, highest), high, highest), slots[1])
     sides = builder.icmp("ule", high, lowest), builder.icmp("uge", low, highest)
-    moves = builder.icmp("ugt", builder.sub(high, low), i64(access.size))
+    moves = builder.icmp("ugt", builder.sub(high, low), i64(access.width))
     return builder.binary("and", moves, builder.binary("or", *sides))

@@ -7,10 +7,11 @@ waits in a register until the trailing accumulation reaches the same element.
 
 from functools import reduce
 
+from revertase_passes.analysis.nests.accesses import Access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64
 from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
-from revertase_passes.lowering.inner_loops import Access, InnerLoop
+from revertase_passes.lowering.inner_loops import InnerLoop
 from revertase_passes.rules.expressions import SUM_FLAGS
 
 _WIDEST_STENCIL = 8

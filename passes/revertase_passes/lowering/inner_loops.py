@@ -10,28 +10,16 @@ from revertase_passes.analysis.affine import Affine, AffineForms
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.nests.accesses import Access, value_access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.patterns import users_among
 from revertase_passes.ir.values import Block, Function, Instruction, Value, int_of
-from revertase_passes.utils.alias_tags import accessed_pointer
 from revertase_passes.utils.cfg_edits import split_edge
 
 IN_VECTORS = '"revertase.vectors"'  # on a function whose loops need no more work
 _MOST_ACCESSES = 200  # pairs of them are compared
 _HARMLESS = (None, Call.MATH, Call.PURE, Call.TAPE_TABLE)
-
-
-@dataclass(frozen=True, eq=False)
-class Access:
-    instruction: Instruction
-    pointer: Value
-    size: int
-    is_accumulation: bool
-
-    def commutes_with(self, other: Access) -> bool:
-        both_read = self.instruction.opcode == other.instruction.opcode == "load"
-        return both_read or (self.is_accumulation and other.is_accumulation)
 
 
 @dataclass(frozen=True)
@@ -68,10 +56,7 @@ def _accesses(loop: Loop, calls: Calls) -> list[Access] | None:
     for each in loop.own_instructions():
         kind = calls.kind(each)
         if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
-            pointer = accessed_pointer(each, kind)
-            assert pointer is not None
-            data = each if each.opcode == "load" else each.operands[kind is not None]
-            accesses.append(Access(each, pointer, data.type.size, kind is not None))
+            accesses.append(value_access(each))
         elif kind not in _HARMLESS or calls.written_operands(each):
             return None
     return accesses
@@ -159,3 +144,10 @@ class InnerLoop:
         stride = form.coefficient(phi)
         atoms = (*stride.atoms, *form.without(phi).atoms)
         return None if any(map(self.loop.defines, atoms)) else stride
+
+    def ends(self, access: Access) -> list[Affine]:
+        """The address in the first iteration and in the last, for an access with a `stride`."""
+        induction, form = self.induction, self.forms.of(access.pointer)
+        assert induction is not None
+        counts = self.forms.of(induction.first), self.forms.of(induction.limit) - induction.lead
+        return [form.without(induction.phi) + form.coefficient(induction.phi) * n for n in counts]

@@ -7,13 +7,14 @@ differentiate, and here it gets the constant strides that vectors and stencils n
 from collections.abc import Iterator
 
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.nests.accesses import Access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.patterns import is_undefined, operands_if
 from revertase_passes.ir.types import I1, I8, I64
 from revertase_passes.ir.values import Instruction, Module, Value, constant, int_of
 from revertase_passes.loops.hoisting import is_speculatable
-from revertase_passes.lowering.inner_loops import Access, InnerLoop, inner_loops
+from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.lowering.loop_copies import fall_back_unless
 
 
@@ -80,7 +81,7 @@ def _guesses(inner: InnerLoop, access: Access) -> Iterator[tuple[Value, int]]:
             # The reverse sweep has a stride by way of phis, or from the tape.
             origins = postorder([factor], lambda x: operands_if(x, "phi"))
             defined = (x for x in origins if not (operands_if(x, "phi") or is_undefined(x)))
-            taped = access.size if is_in_bytes else None
+            taped = access.width if is_in_bytes else None
             found = {taped if operands_if(x, "load") else _stride_chosen_by(x) for x in defined}
             if len(found) == 1 and (stride := found.pop()) is not None:
                 yield factor, stride

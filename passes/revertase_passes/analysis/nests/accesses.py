@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from revertase_passes.analysis.calls import Call, Calls
-from revertase_passes.ir.values import Instruction, Value, i64, zero
+from revertase_passes.ir.values import Instruction, Value, i64, int_of, zero
 
 _BOOKKEEPING = frozenset(
     {Call.PURE, Call.ALLOCATE, Call.PAYLOAD, Call.RETAIN, Call.RELEASE, Call.TAPE_TABLE}
@@ -30,6 +30,15 @@ class Access:
         return self.effect is other.effect is not Effect.WRITE
 
     @property
+    def is_accumulation(self) -> bool:
+        return self.effect is Effect.ACCUMULATE
+
+    @property
+    def width(self) -> int:
+        """`size` if that is a constant, as for a load, a store or an accumulation; else 0."""
+        return (int_of(self.size) if self.size else None) or 0
+
+    @property
     def is_clear(self) -> bool:
         """Whether it writes zeros."""
         if self.effect is not Effect.WRITE or self.size is None:
@@ -38,15 +47,21 @@ class Access:
         return data is zero(data.type)
 
 
+def value_access(each: Instruction) -> Access:
+    """That of a load, a store or an accumulation."""
+    if each.opcode == "load":
+        return Access(each, Effect.READ, each.operands[0], i64(each.type.size))
+    is_store = each.opcode == "store"
+    pointer, value = each.operands[is_store], each.operands[not is_store]
+    effect = Effect.WRITE if is_store else Effect.ACCUMULATE
+    return Access(each, effect, pointer, i64(value.type.size))
+
+
 def accesses_of(each: Instruction, calls: Calls) -> list[Access]:
     """Reads first. Of a call that is not plain, only what it may do through its own operands."""
     kind, operands = calls.kind(each), each.operands
-    if each.opcode == "load":
-        return [Access(each, Effect.READ, operands[0], i64(each.type.size))]
-    if each.opcode == "store":
-        return [Access(each, Effect.WRITE, operands[1], i64(operands[0].type.size))]
-    if kind is Call.ACCUMULATE:
-        return [Access(each, Effect.ACCUMULATE, operands[0], i64(operands[1].type.size))]
+    if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
+        return [value_access(each)]
     if kind in (Call.COPY, Call.FILL):
         read = [Access(each, Effect.READ, operands[1], operands[2])] if kind is Call.COPY else []
         return [*read, Access(each, Effect.WRITE, operands[0], operands[2])]

@@ -1,7 +1,7 @@
 ; The stencil writes `n` elements on, so a test chooses between a gather and the plain loop.
 ; RUN: adjoint,simplify,accumulations x,y,out
 ; CHECK: %carried = phi double
-; CHECK: icmp ule i64
+; CHECK: icmp ult i64
 ; CHECK: .plain:
 define i32 @f(ptr %x, ptr %y, ptr %out, i64 %n) {
 entry:
