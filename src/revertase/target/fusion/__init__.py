@@ -9,8 +9,9 @@ whatever sums or stores them. Values, layouts and errors are Numba's.
 | `lowering`   | the hook, which carries out a plan                                 |
 | `plan`       | which arrays are deferred, and why the others are stored           |
 | `inlining`   | a block's statements, with those of its straight-line callees      |
-| `statements` | the statements that fuse, and those that are sure to write nothing |
-| `operations` | what each of the former emits                                      |
+| `effects`    | the statements that are sure to write no array                     |
+| `statements` | the statements that fuse                                           |
+| `operations` | what each of those emits                                           |
 | `loops`      | the loops that sum, store and assign                               |
 | `lazy`       | the formulas                                                       |
 | `elements`   | operations on one element, as Numba types them                     |

@@ -15,6 +15,7 @@ from numba.core.ir import Var
 
 from revertase.host.aliases import NumbaType, TargetContext
 from revertase.target.fusion import elements, statements
+from revertase.target.fusion.effects import may_write
 from revertase.target.fusion.inlining import Frame
 from revertase.target.fusion.operations import type_of_array
 from revertase.target.fusion.statements import Axes, Kind, Operation, Recogniser, Use
@@ -110,7 +111,7 @@ class _Attempt:
             for key in [(source[0], source[1].name)] if source else read:
                 if array := self._held.get(key):
                     array.why_stored = _OUTLIVES if source or statement.is_terminator else _NEEDED
-            if statements.may_write(frame, statement):
+            if may_write(frame, statement):
                 self._writes.append(step.position)
         if isinstance(statement, numba_ir.Return) and frame.caller:
             self._held.pop((frame, statement.value.name), None)

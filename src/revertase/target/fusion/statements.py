@@ -1,8 +1,7 @@
-"""The statements of Numba's IR that fuse, and those that are sure to write no array."""
+"""The statements of Numba's IR that fuse."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -52,26 +51,16 @@ class Operation:
     keeps_mask: bool = False  # whether its operands may be `x[mask]`, all with one mask
 
 
-_DTYPES = (types.Boolean, types.Integer, types.Float, types.Complex)
-_INDICES = (types.Integer, types.SliceType, types.NoneType, types.EllipsisType)
-_GETITEMS = ("getitem", "static_getitem")
+DTYPES = (types.Boolean, types.Integer, types.Float, types.Complex)
+INDICES = (types.Integer, types.SliceType, types.NoneType, types.EllipsisType)
+GETITEMS = ("getitem", "static_getitem")
 _UPDATES = npydecl.NumpyRulesInplaceArrayOperator._op_map
+_UFUNCS = frozenset(each for each in vars(np).values() if isinstance(each, np.ufunc))
 _SHAPED = {np.empty: 0, np.zeros: 0, np.ones: 0, np.full: 0, np.reshape: 1}  # by which argument
-_READERS = frozenset(
-    getattr(np, name)
-    for name in """
-    empty zeros ones full empty_like zeros_like ones_like full_like arange linspace eye array
-    asarray ascontiguousarray copy reshape ravel transpose flip concatenate stack hstack vstack sum
-    mean prod min max var std cumsum sort argmin argmax any all where roll diff
-    """.split()  # noqa: SIM905
-) | {len, abs, min, max, range, slice, int, float, complex, bool, np.linalg.norm}
-_READING_METHODS = frozenset(
-    "sum mean prod min max var std any all copy astype reshape ravel transpose".split()  # noqa: SIM905
-)
 
 
 def is_number(numba_type: NumbaType) -> bool:
-    return isinstance(numba_type, _DTYPES) and numba_type != types.float16
+    return isinstance(numba_type, DTYPES) and numba_type != types.float16
 
 
 def is_array(numba_type: NumbaType) -> bool:
@@ -79,7 +68,7 @@ def is_array(numba_type: NumbaType) -> bool:
     return is_plain and numba_type.ndim > 0 and is_number(numba_type.dtype)
 
 
-def _expression_of(node: object) -> Any:
+def expression_of(node: object) -> Any:
     return node if isinstance(node, numba_ir.Expr) else None
 
 
@@ -93,7 +82,7 @@ def _parts_of(index_type: NumbaType) -> list[NumbaType]:
 
 
 def _is_basic(index_type: NumbaType) -> bool:
-    return all(isinstance(each, _INDICES) for each in _parts_of(index_type))
+    return all(isinstance(each, INDICES) for each in _parts_of(index_type))
 
 
 def _is_mask(array: NumbaType, index: NumbaType) -> bool:
@@ -120,31 +109,31 @@ def _is_single(index: object) -> bool:
 def declared_axes(frame: Frame, variable: Var) -> Axes:
     """All of an array's axes, but for those that `np.empty` or `reshape` was given as 1."""
     axes = axes_of(type_of_array(frame.typeof(variable)).ndim)
-    call = _expression_of(frame.definition(variable))
+    call = expression_of(frame.definition(variable))
     shape: Sequence[Var] = ()
     if call and call.op == "call" and not call.vararg:
-        function, method = frame.typeof(call.func), _method(frame, call)
+        function, method = frame.typeof(call.func), bound_method(frame, call)
         if method and method.attr == "reshape":
             shape = call.args
         elif isinstance(function, types.Function) and function.typing_key in _SHAPED:
             shape = call.args[_SHAPED[function.typing_key] :][:1]
-    if len(shape) == 1 and (items := _expression_of(frame.definition(shape[0]))):
+    if len(shape) == 1 and (items := expression_of(frame.definition(shape[0]))):
         shape = items.items if items.op == "build_tuple" else ()
     if len(shape) != len(axes):
         return frozenset(axes)
     return frozenset(k for k in axes if frame.typeof(shape[k]) != types.literal(1))
 
 
-def _method(frame: Frame, call: numba_ir.Expr) -> Any:
+def bound_method(frame: Frame, call: numba_ir.Expr) -> Any:
     """The `getattr` that a call's function comes from, if it is a method of an array."""
-    function, found = frame.typeof(call.func), _expression_of(frame.definition(call.func))
+    function, found = frame.typeof(call.func), expression_of(frame.definition(call.func))
     is_method = isinstance(function, types.BoundFunction) and type(function.this) is types.Array
     return found if is_method and found and found.op == "getattr" else None
 
 
 def reducing_method(frame: Frame, value: object) -> Var | None:
     """The array in `array.sum`, for which the bound method may stand."""
-    node = _expression_of(value)
+    node = expression_of(value)
     is_bound = node and node.op == "getattr" and node.attr in ("sum", "mean")
     return node.value if is_bound and is_array(frame.typeof(node.value)) else None
 
@@ -159,7 +148,7 @@ class Recogniser:
     def operation(self, statement: numba_ir.Stmt) -> Operation | None:
         if isinstance(statement, numba_ir.SetItem | numba_ir.StaticSetItem):
             return self._assignment(statement)
-        node = _expression_of(statement.value) if isinstance(statement, numba_ir.Assign) else None
+        node = expression_of(statement.value) if isinstance(statement, numba_ir.Assign) else None
         if node is None:
             return None
         result = self.frame.typeof(statement.target)
@@ -171,7 +160,7 @@ class Recogniser:
             return None
         if node.op == "arrayexpr":
             return self._expression(node, result)
-        if node.op in _GETITEMS:
+        if node.op in GETITEMS:
             return self._item(node, result)
         return self._update(node, result) if node.op == "inplace_binop" else None
 
@@ -295,7 +284,7 @@ class Recogniser:
 
     def _call(self, node: numba_ir.Expr, result: NumbaType) -> Operation | None:
         function, arguments = self.frame.typeof(node.func), list(node.args)
-        if reducing_method(self.frame, method := _method(self.frame, node)):
+        if reducing_method(self.frame, method := bound_method(self.frame, node)):
             key, arguments = getattr(np, method.attr), [node.func, *arguments]
         elif isinstance(function, types.Function):
             key = function.typing_key
@@ -325,7 +314,7 @@ class Recogniser:
             return Operation(Kind.REDUCTION, emit, [(array, Use.SAME)], keeps_mask=True)
         if not is_array(result):
             return None
-        if key is np.where and len(given) == 2:
+        if key is np.where and len(given) == 2 and not isinstance(source.dtype, types.Complex):
             emit = partial(operations.where, arguments=arguments, dtype=result.dtype)
             return Operation(
                 Kind.FORMULA, emit, **self._broadcast(arguments), cost=1, keeps_mask=True
@@ -366,61 +355,6 @@ class Recogniser:
         return Operation(Kind.FORMULA, emit, [(array, Use.MOVED)], axes, elements.CALL)
 
 
-_UFUNCS = frozenset(each for each in vars(np).values() if isinstance(each, np.ufunc))
-
-
 def _query(array: Var, attribute: str) -> Operation:
     emit = partial(operations.extents, array=array, attribute=attribute)
     return Operation(Kind.QUERY, emit, [(array, Use.SAME)])
-
-
-def may_write(frame: Frame, statement: numba_ir.Stmt) -> bool:
-    """For a statement that does not fuse. Whatever is not known may write."""
-    if not isinstance(statement, numba_ir.Assign):
-        return not isinstance(statement, numba_ir.Del | numba_ir.Return | numba_ir.PopBlock)
-    if (node := _expression_of(statement.value)) is None:
-        return False
-    if node.op == "call":
-        return not _is_reader(frame, node)
-    if node.op in ("build_tuple", "cast", "pair_first", "pair_second"):
-        return False
-    given = [frame.typeof(each) for each in node.list_vars()]
-    if node.op == "getattr" and node.attr in _fields_of(given[0]):
-        return False
-    if node.op == "inplace_binop":
-        return not all(map(is_number, given))
-    is_reading = node.op in ("getattr", "binop", "unary", "exhaust_iter", *_GETITEMS)
-    return not (is_reading and all(isinstance(each, _INERT) for each in given))
-
-
-_INERT = (
-    *_DTYPES,
-    *_INDICES,
-    types.Array,
-    types.BaseTuple,
-    types.Module,
-    types.Record,
-    types.DType,
-)
-
-
-def _fields_of(numba_type: NumbaType) -> Iterable[str]:
-    if isinstance(numba_type, types.StructRef):
-        return list(numba_type.field_dict)
-    return list(numba_type.struct) if isinstance(numba_type, types.ClassInstanceType) else ()
-
-
-def _is_reader(frame: Frame, call: numba_ir.Expr) -> bool:
-    """Numba's versions of these take no `out`, and ufuncs and `np.dot` are given none."""
-    function = frame.typeof(call.func)
-    given = [frame.typeof(each) for each in (*call.args, *(value for _, value in call.kws))]
-    if call.vararg or not all(isinstance(each, (*_INERT, types.NumberClass)) for each in given):
-        return False
-    if method := _method(frame, call):
-        return method.attr in _READING_METHODS
-    if not isinstance(function, types.Function):
-        return isinstance(function, types.NumberClass)
-    key = function.typing_key
-    if isinstance(key, np.ufunc) or key is np.dot:
-        return len(given) == getattr(key, "nin", 2)
-    return key in _READERS or getattr(key, "__self__", None) is math
