@@ -5,7 +5,7 @@ It may return notes on what it found. The first paragraph of its docstring is it
 
 # In the order in which they run, which is how they are listed.
 from revertase_passes.passes import preparation, views, synthesis  # isort: skip
-from revertase_passes.passes import lowering, optimised, restarts
+from revertase_passes.passes import lowering, restarts
 from revertase_passes.passes.registry import CONDITIONS, PASSES, PREREQUISITES
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "PASSES",
     "PREREQUISITES",
     "lowering",
-    "optimised",
     "preparation",
     "restarts",
     "synthesis",

@@ -18,7 +18,7 @@ from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.recursion import fail_when_exhausted, grow_stacks, has_stack_checks
 from revertase_passes.lowering.tape_sites import name_sites
 from revertase_passes.lowering.unit_strides import may_stretch, version_strides
-from revertase_passes.lowering.vector_math import invert_marks, offer_vector_math
+from revertase_passes.lowering.vector_math import invert_marks, offer_vector_math, unify_vector_math
 from revertase_passes.lowering.zero_adjoints import skip_zero_adjoints
 from revertase_passes.parallel import bodies
 from revertase_passes.parallel.launches import launch_loops
@@ -178,3 +178,9 @@ def _stack_growth(unit: Unit) -> None:
 def _prefetch(unit: Unit) -> None:
     """After LLVM's optimiser: prefetch the tape in vector loops and recursive reverse sweeps."""
     prefetch_tape(unit.module)
+
+
+@named("unify-math")
+def _unify_math(unit: Unit) -> None:
+    """After LLVM's optimiser: make a loop's remainder round as its vector body does."""
+    unify_vector_math(unit.module)

@@ -23,7 +23,7 @@ from numpy.lib.array_utils import byte_bounds
 from revertase.call.container_guards import containers_differ
 from revertase.call.frame import POINTER, STATUS, WORD, Frame, Outcome
 from revertase.call.plan import FUNCTION_WORDS
-from revertase.host.abi import PYTHON_ERROR
+from revertase.host.abi import ARRAY_ALIGNMENT, PYTHON_ERROR
 from revertase.host.aliases import Builder, IRValue, NumbaType, Proxy
 from revertase.host.array_checks import Bounds, PairwiseRanges, Ranges, any_of, check_array, reach
 from revertase.host.disk.anchors import load_address
@@ -31,7 +31,6 @@ from revertase.host.layouts import Family
 from revertase.runtime.containers.install import call
 from revertase_passes.request import NO_SHADOW_MEMORY, OUT_OF_MEMORY
 
-_ALIGNMENT = 32
 _MOST_COMPARISONS = 100  # of address ranges in line; more are sorted instead
 _RANGES_ON_STACK = 128  # more move to the heap
 
@@ -208,7 +207,7 @@ def reallocate(frame: Frame, outcome: Outcome, array: Proxy) -> tuple[IRValue, I
     below, above = reach(builder, array)
     size = builder.sub(above, below)
     old = builder.gep(builder.bitcast(array.data, POINTER), [below])
-    meminfo = nrt.meminfo_alloc_aligned_unchecked(builder, size, _ALIGNMENT)
+    meminfo = nrt.meminfo_alloc_aligned_unchecked(builder, size, ARRAY_ALIGNMENT)
     array.meminfo = meminfo
     array.parent = POINTER(None)
     outcome.fail_if(cgutils.is_null(builder, meminfo), NO_SHADOW_MEMORY)

@@ -1,6 +1,7 @@
 """A run's pool of the arrays that outlive a step, and of their shadows. Compiled code."""
 # mypy: warn-return-any=False
 
+from revertase.host.abi import ARRAY_ALIGNMENT
 from revertase.runtime.checkpoints.blocks import (
     DATA,
     HANDLE_DATA,
@@ -21,7 +22,6 @@ from revertase.runtime.intrinsics import jitable
 from revertase.runtime.words import external, words
 
 _allocate, _fill = external("NRT_MemInfo_alloc_aligned"), external("memset")
-_ALIGNMENT = 32  # as Numba's arrays have
 _SHADOWS = LINK + 1  # a slot's first
 _OTHER, _LANE, _HANDLE, _SHADOW_WORDS = range(4)
 
@@ -43,7 +43,7 @@ def take(tape: int, table: int, loop: int, tag: int, size: int, is_counted: int)
         if words(run)[FINAL]:
             return 0
         slot = zeros_from_tape(tape, PAYLOAD)
-        handle = give_to_tape(tape, _allocate(room, _ALIGNMENT)) if slot else 0
+        handle = give_to_tape(tape, _allocate(room, ARRAY_ALIGNMENT)) if slot else 0
         if not handle:
             return 0
         describe(slot, handle, tag, words(handle)[HANDLE_DATA], room, 1)
@@ -72,7 +72,7 @@ def take_shadow(
         shadow = words(known)[_HANDLE]
     else:
         new = zeros_from_tape(tape, _SHADOW_WORDS)
-        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], _ALIGNMENT)) if new else 0
+        shadow = give_to_tape(tape, _allocate(words(slot)[SIZE], ARRAY_ALIGNMENT)) if new else 0
         if not shadow:
             return 0
         _fill(words(shadow)[HANDLE_DATA], 0, words(slot)[SIZE])
