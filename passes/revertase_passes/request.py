@@ -73,10 +73,11 @@ class Parameter:
     region: int | None = None
     is_contained: bool = False  # if it is a function's address: see `Request.contained`
     is_length: bool = False  # an integer that is never negative
-    # If it points to the start of a contiguous array: the bytes in an item, and the parameters
-    # that are the lengths of the axes.
+    # If it points to the first item of an array: the bytes in an item, the parameters that are
+    # the lengths of the axes and, unless it is contiguous, those that are their strides in bytes.
     item_size: int = 0
     axes: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
 
 
 class Role(StrEnum):

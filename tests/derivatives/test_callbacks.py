@@ -110,9 +110,19 @@ def test_a_refill_ends_the_derivative_of_its_buffer(kind, monkeypatch):
     assert np.allclose(slopes(W, batch), (GRADIENT, 2 * DATA[3]))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
-def test_a_refill_of_part_of_what_the_kernel_wrote(dtype):
-    buffer = np.zeros((2, 3), dtype)
+def test_a_refill_ends_the_derivative_of_a_strided_buffer():
+    loss, BATCH[:] = loss_with(from_c), (9.0, 8.0, 7.0)
+    slopes = rv.grad(njit(lambda w, batch: (batch * batch).sum() + loss(w, batch)), (0, 1))
+    assert np.allclose(slopes(W, BATCH), (GRADIENT, (18, 16, 14)))
+    assert np.allclose(slopes(W, BATCH), (GRADIENT, 2 * DATA[3]))
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [np.zeros((2, 3), np.float32), np.zeros((2, 3), complex), np.zeros((6, 4))[::-2, 1::2].T],
+    ids=["float32", "complex128", "strided"],
+)
+def test_a_refill_of_part_of_what_the_kernel_wrote(buffer):
     refill = ctypes.CFUNCTYPE(None)(lambda: np.copyto(buffer[1, :2], 5))
 
     @njit

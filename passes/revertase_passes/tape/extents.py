@@ -49,7 +49,7 @@ def size_factors(root: Value, program: Program) -> list[Value] | None:
         return [program.calls.allocated_size(root)] if is_plain else None
     arguments = program.entry.arguments
     for argument, parameter in zip(arguments, program.request.parameters, strict=True):
-        if argument is root and parameter.item_size:
+        if argument is root and parameter.item_size and not parameter.strides:
             return [i64(parameter.item_size), *(arguments[each] for each in parameter.axes)]
     return [i64(0)] if is_undefined(root) else None
 

@@ -7,7 +7,8 @@ for each element: comparing whole arrays there would take quadratic time.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import reduce
 
 from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.callbacks import is_callback
@@ -47,7 +48,7 @@ def reset_refills(activity: Activity, loaders: list[Instruction]) -> None:
 
 
 class _Watch:
-    """The code for one contiguous array around one call."""
+    """The code for one array around one call."""
 
     def __init__(
         self, program: Program, data: Value, array: Parameter, region: Region, call: Instruction
@@ -55,9 +56,12 @@ class _Watch:
         self._program, self._function, self._call = program, program.entry, call
         self._builder = Builder.before(call, location_of_copy(call))
         self._data, self._size = data, array.item_size
-        self._count: Value = i64(1)
-        for position in array.axes:
-            self._count = self._builder.mul(self._count, program.entry.arguments[position])
+        arguments = program.entry.arguments
+        lengths: list[Value] = [arguments[each] for each in array.axes]
+        self._count = reduce(self._builder.mul, lengths, i64(1))
+        self._axes: list[tuple[Value, Value]] = [(self._count, i64(self._size))]
+        if array.strides:
+            self._axes = list(zip(lengths, (arguments[k] for k in array.strides), strict=True))
         self._floats = [
             (start + offset, FLOATS[name])
             for start in range(0, self._size, region.stride or self._size)
@@ -99,13 +103,17 @@ class _Watch:
         return builder.icmp("ne", now, before)
 
     def _each_float(self, copy: Value) -> Iterator[tuple[Type, Value, Value]]:
-        """A loop, in whose body it gives each float's address and that of its copy."""
-        builder = self._builder
-        with self._loop(self._count) as index:
-            start = builder.mul(index, i64(self._size))
+        """A nest of loops, in whose body it gives each float's address and that of its copy."""
+        builder, address = self._builder, self._data
+        place: Value = i64(0)
+        with ExitStack() as nest:
+            for length, stride in self._axes:
+                index = nest.enter_context(self._loop(length))
+                address = builder.offset(address, builder.mul(index, stride))
+                place = builder.add(builder.mul(place, length), index)
+            saved = builder.offset(copy, builder.mul(place, i64(self._size)))
             for offset, type in self._floats:
-                at = builder.add(start, i64(offset))
-                yield type, builder.offset(self._data, at), builder.offset(copy, at)
+                yield type, builder.offset(address, i64(offset)), builder.offset(saved, i64(offset))
 
     @contextmanager
     def _loop(self, length: Value) -> Iterator[Value]:

@@ -27,12 +27,7 @@ from revertase.host.structure import (
 )
 from revertase.modes import Mode
 from revertase.request.externals import CONTAINED, aliases_among, externals_among
-from revertase.request.parameters import (
-    contiguous_shape,
-    data_field,
-    is_length_field,
-    result_fields,
-)
+from revertase.request.parameters import array_geometry, data_field, is_length_field, result_fields
 from revertase.request.regions import HANDLE, Regions
 from revertase.target.extraction import Program
 from revertase_passes import request
@@ -164,7 +159,7 @@ def build_request(facts: Facts, name: str, groups: Groups = ()) -> Request:
                 pointees.get(i),
                 is_generator,
                 is_length_field(numba_type, i),
-                *contiguous_shape(numba_type, i, len(parameters)),
+                *array_geometry(numba_type, i, len(parameters)),
             )
             for i, t in enumerate(llvm_types)
         ]

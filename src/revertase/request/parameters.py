@@ -31,13 +31,15 @@ def is_length_field(numba_type: NumbaType, index: int) -> bool:
     )
 
 
-def contiguous_shape(numba_type: NumbaType, index: int, first: int) -> tuple[int, tuple[int, ...]]:
-    """`Parameter.item_size` and `axes` for that field of a value that starts at `first`."""
-    is_contiguous = isinstance(numba_type, types.Array) and numba_type.is_contig
-    if not is_contiguous or index != ARRAY_DATA_FIELD:
-        return 0, ()
-    axes = (first + ARRAY_SHAPE_FIELD + axis for axis in range(numba_type.ndim))
-    return numpy_dtype(numba_type.dtype).itemsize, tuple(axes)
+def array_geometry(
+    numba_type: NumbaType, index: int, first: int
+) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
+    """`Parameter.item_size`, `axes` and `strides` for that field of a value at `first`."""
+    if not isinstance(numba_type, types.Array) or index != ARRAY_DATA_FIELD:
+        return 0, (), ()
+    axes = tuple(first + ARRAY_SHAPE_FIELD + axis for axis in range(numba_type.ndim))
+    strides = () if numba_type.is_contig else tuple(each + len(axes) for each in axes)
+    return numpy_dtype(numba_type.dtype).itemsize, axes, strides
 
 
 def array_span(array_type: NumbaType, fields: Sequence[Path]) -> Span:
