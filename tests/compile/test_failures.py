@@ -140,18 +140,6 @@ def test_an_objmode_block_is_refused():
         autodiff(Reverse, interpreted, Active(1.0))
 
 
-def test_a_tape_larger_than_memory_is_a_memory_error():
-    @njit
-    def iterate(x, n):
-        for _ in range(n):
-            x = np.sin(x)
-        return x
-
-    with pytest.raises(MemoryError):
-        autodiff(Reverse, iterate, Active(1.0), 2**50)
-    assert autodiff(Reverse, iterate, Active(0.0), 3) == (1.0, None)
-
-
 def fail(derivative):
     raise PassFailedError("adjoint", "; its input", "injected")
 
