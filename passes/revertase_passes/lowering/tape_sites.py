@@ -84,6 +84,22 @@ def name_sites(module: Module, rules: Collection[str] = ()) -> None:
         _Namer(module, rules).run()
 
 
+def make_dispensable(module: Module, builder: Builder, tape: Value, payer: Instruction) -> None:
+    """Charge a new tape's requests to a line. The call can do without them, so the runtime keeps
+    no record of refusing one, which it knows by the space that starts the site's description.
+    """
+    text = " " + Site(((_chain(module, payer), 1),)).text()
+    builder.store(_new_site(module, text), builder.offset(tape, i64(_DEFAULT_SITE)))
+
+
+def _new_site(module: Module, text: str, number: int = 0) -> Variable:
+    content = struct((_COUNTERS, letters := array(I8, len(text) + 1)))
+    value = f'{{ {_COUNTERS} zeroinitializer, {letters} c"{escape(text)}\\00" }}'
+    name = module.unused_name(f"tape.site.{number}")
+    module.variables[name] = Variable(name, content, Constant(content, value), suffix=", align 8")
+    return module.variables[name]
+
+
 class _Namer:
     def __init__(self, module: Module, rules: Collection[str]) -> None:
         self._module, self._rules = module, rules
@@ -143,12 +159,7 @@ class _Namer:
 
     def _variable(self, site: Site) -> Variable:
         if site not in self._variables:
-            text = site.text() + "\0"
-            content = struct((_COUNTERS, letters := array(I8, len(text))))
-            value = f'{{ {_COUNTERS} zeroinitializer, {letters} c"{escape(text)}" }}'
-            name = self._module.unused_name(f"tape.site.{len(self._variables)}")
-            variable = Variable(name, content, Constant(content, value), suffix=", align 8")
-            self._variables[site] = self._module.variables[name] = variable
+            self._variables[site] = _new_site(self._module, site.text(), len(self._variables))
         return self._variables[site]
 
 

@@ -4,6 +4,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I8, I64, PTR, array
 from revertase_passes.ir.values import Block, Instruction, Value, i64, zero
+from revertase_passes.lowering.tape_sites import make_dispensable
 from revertase_passes.vectors.forms import VectorBuilder
 
 _LARGEST = (
@@ -44,10 +45,13 @@ class Arena:
         """A block that lasts until the group ends."""
         return self.checked(self.call(intrinsics.TAPE_ALLOC, self.tape("passing"), size))
 
-    def open(self, start: Block, end: Block) -> None:
-        """Once all is emitted. A group begins in `start` and ends in `end`."""
+    def open(self, start: Block, end: Block, payer: Instruction) -> None:
+        """Once all is emitted. A group begins in `start` and ends in `end`, and its memory is
+        measured against the line of `payer`.
+        """
         for name, slot in self._tapes.items():
             self.builder.store(tape := self.checked(self.call(intrinsics.TAPE_OPEN)), slot)
+            make_dispensable(self.builder.module, self.builder, tape, payer)
             if name == "passing":
                 mark = self.builder.local(array(I8, intrinsics.MARK_SIZE), "mark")
                 mark.align = PTR.align

@@ -5,6 +5,7 @@ It always leaves the last iteration to the scalar loop, which thus gives all tha
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.locations import LOCATION
 from revertase_passes.ir.patterns import made_in
 from revertase_passes.ir.types import I64, PTR
 from revertase_passes.ir.values import (
@@ -100,7 +101,8 @@ class _Groups:
         Builder(refuse).ret()
         builder.block = enter
         self._begin_sums()
-        self._arena.open(self._start, end)
+        located = (each for each in self._plan.body if LOCATION in each.metadata)
+        self._arena.open(self._start, end, next(located, loop.counter))
         builder.jump(self._start)
         self._tidy()
 

@@ -125,13 +125,21 @@ done:
   ret void
 }
 
-; The error is worded once the call has unwound, and by then its tapes are closed.
+; The error is worded once the call has unwound, and by then its tapes are closed. No error follows
+; if the site's description starts with a space, and another thread's record must then stand.
 define internal void @refuse(ptr %site, i64 %bytes, i64 %by_system) cold noinline {
 entry:
+  %description = getelementptr %site, ptr %site, i64 1
+  %first = load i8, ptr %description
+  %is_dispensable = icmp eq i8 %first, 32
+  br i1 %is_dispensable, label %done, label %record
+record:
   store ptr %site, ptr @revertase_tape_refused_site
   store i64 %bytes, ptr @revertase_tape_refused_bytes
   store i64 %by_system, ptr @revertase_tape_refused_by_system
   call void @copy_figures(i64 1)
+  br label %done
+done:
   ret void
 }
 
