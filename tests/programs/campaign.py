@@ -1,12 +1,14 @@
 """Checks many random programs, and logs each outcome. It carries on where its log ends.
 
 python tests/programs/campaign.py run LOG --count 3000 --jobs 2
+python tests/programs/campaign.py run LOG --count 200 --at-limit
 python tests/programs/campaign.py summary LOG...
 python tests/programs/campaign.py retry NUMBER...
 python tests/programs/campaign.py shrink NUMBER
 
 A program's number decides its kind and its route. `run` ends with the summary, and both exit with 1
-unless every program passed or was unfit.
+unless every program passed or was unfit. With `--at-limit` each tape runs out, and a program that
+is not then checkpointed is unfit.
 """
 
 import argparse
@@ -25,12 +27,14 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis.database import InMemoryExampleDatabase
 from kernel_checks import Disputed, check
 from kernel_generator import SECOND_ORDER_ROUTES, entropy, numbered_program, plan, programs
+from small_limits import check_at_limit
 
 import revertase as rv
 
@@ -63,7 +67,7 @@ def append(log, entry):
         file.write(f"\n{json.dumps(entry)}".encode())
 
 
-def outcome_of(program):
+def outcome_of(program, check=check):
     try:
         lengths = check(program)
     except Exception as error:
@@ -73,7 +77,7 @@ def outcome_of(program):
     return {"outcome": "passed" if lengths else "unfit", "lengths": lengths}
 
 
-def work(log, numbers, commit, deadline):
+def work(log, numbers, commit, deadline, check=check):
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C is told from a crash
     gc.set_threshold(100_000, 20, 100)  # compiling makes many objects, and few die young
@@ -84,7 +88,7 @@ def work(log, numbers, commit, deadline):
         append(log, {**entry, "outcome": "started"})
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_PROGRAM)  # each ends the process
         signal.alarm(SECONDS_PER_PROGRAM)
-        entry |= outcome_of(program)
+        entry |= outcome_of(program, check)
         append(log, {**entry, "seconds": round(time.process_time() - start, 2)})
         size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         if time.time() > deadline or size > KIB_PER_WORKER:
@@ -120,8 +124,9 @@ def run(options):
     ).strip()
     numbers = unfinished(options.log, range(options.first, options.first + options.count))
     shares = [numbers[job :: options.jobs] for job in range(options.jobs)]
+    task = partial(work, check=check_at_limit if options.at_limit else check)
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda share: supervise(options.log, share, commit, deadline), shares))
+        list(pool.map(lambda share: supervise(options.log, share, commit, deadline, task), shares))
     summary(argparse.Namespace(logs=[options.log]))
 
 
@@ -167,7 +172,7 @@ def retry(options):
     for number in options.numbers:
         program = numbered_program(number, *plan(number))
         print(program.source, {**asdict(program), "source": ...}, sep="\n")
-        found = outcome_of(program)
+        found = outcome_of(program, check_at_limit if options.at_limit else check)
         print(number, found["outcome"], found.get("error") or f"at lengths {found['lengths']}")
 
 
@@ -203,6 +208,8 @@ def main():
     parsers[run].add_argument("--count", type=int, default=3000)
     parsers[run].add_argument("--jobs", type=int, default=1)
     parsers[run].add_argument("--minutes", type=float, default=float("inf"))
+    for command in (run, retry):
+        parsers[command].add_argument("--at-limit", action="store_true")
     parsers[summary].add_argument("logs", type=Path, nargs="+")
     parsers[retry].add_argument("numbers", type=int, nargs="+")
     parsers[shrink].add_argument("number", type=int)

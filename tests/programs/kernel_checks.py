@@ -211,7 +211,7 @@ def _checker(program):
     )
 
 
-def check(program):
+def check(program, run=lambda checker, trial: checker(trial)):
     """Returns the lengths at which the program's route was right. None may have been fit to try.
 
     Where the program's own rule is at fault, a refusal is right too. So is that of a write before
@@ -228,7 +228,7 @@ def check(program):
                 trial = new_trial(program, n, rng)
                 try:
                     with suppress(*refusals):
-                        checker(trial)
+                        run(checker, trial)
                 except rv.RuleError as refusal:
                     if not (program.loses_write and "raise before the first write" in str(refusal)):
                         raise

@@ -7,11 +7,13 @@ import pytest
 from kernel_checks import Trial, check
 from kernel_generator import Program, numbered_program, plan
 from kernel_routes import Public
+from small_limits import check_at_limit
 
 import revertase as rv
 
 # The campaign's numbers for a few programs of each kind, which have shown a fault.
 SAMPLE = (1, 17, 25, 10, 26, 34, 3, 11, 35, 4, 12, 36, 5, 13, 29, 22, 30, 86, 31, 47, 55)
+AT_LIMIT = (0, 3, 5, 7, 10, 13, 15, 16, 17, 19, 20, 24, 29, 34, 47, 48, 54)
 SQUARES = """
 @njit()
 def kernel(x, a):
@@ -34,6 +36,13 @@ def test_random_kernel(number):
 def test_each_kind(number):
     program = numbered_program(number, *plan(number))
     assert check(program), program.source
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", AT_LIMIT, ids=lambda each: "-".join([*plan(each), str(each)]))
+def test_a_tape_that_runs_out(number):
+    program = numbered_program(number, *plan(number))
+    assert check_at_limit(program), program.source
 
 
 @pytest.mark.parametrize("comparison", ["==", ">=", "<=", "!=", ">", "<"])

@@ -82,7 +82,8 @@ class _Bookkeeper:
                 builder, kind = Builder(block, metadata=location_of_copy(each)), calls.kind(each)
                 if kind in COUNTING:
                     handle = each.operands[0]
-                    if any(map(self._is_in_book, self._aliases.places(handle))):
+                    is_live = block not in self._program.raising
+                    if is_live and any(map(self._is_in_book, self._aliases.places(handle))):
                         change = 1 if kind is Call.RETAIN else -1
                         call_runtime(self._module, builder, marks.COUNT, BLOCKS, handle, change)
                     if not any(pool.is_lasting(handle) for pool in replaying):

@@ -48,7 +48,10 @@ _NEXT, _IS_WRITTEN, _EAGER_SLOTS, _IS_CURRENT, _NOTE_WORDS = KEY, TAG, REFERENCE
 _EARLIER, _LATER, _CALL, _ENTRY, _CHANGE_WORDS = range(5)
 
 _CHUNK_BYTES = 1 << 14
-_MOST_FOR_A_RESTART = 1 << 28  # bytes, since most calls never start again
+_LEAST_FOR_A_RESTART, _MOST_FOR_A_RESTART = (
+    1 << 20,
+    1 << 28,
+)  # bytes, since most calls never start again
 _SMALL = 1024  # bytes of a block that is watched at every call
 
 current = external("revertase_restart_journal")
@@ -65,7 +68,10 @@ def open_journal(is_replayed: int) -> int:
     outer = journal = current()
     if not (outer and words(outer)[_IS_WAITING]):
         tape = _open_tape()
-        journal = zeros_from_tape(tape, _JOURNAL_WORDS) if tape else 0
+        if not tape:
+            return 0
+        words(tape)[_OVERDRAWS] = 1
+        journal = zeros_from_tape(tape, _JOURNAL_WORDS)
         if not journal:
             _close_tape(tape)
             return 0
@@ -76,7 +82,8 @@ def open_journal(is_replayed: int) -> int:
     fields[_IS_REPLAYED], fields[_IS_WAITING], fields[_IS_SPENT] = is_replayed, 0, 0
     fields[_PRINTS] = fields[IS_REPLAYING] = 0
     fields[_WATCHED] *= fields[_LENGTH] > 0
-    fields[_ROOM] = room_left() if is_replayed else min(room_left() // 2, _MOST_FOR_A_RESTART)
+    share = min(max(room_left() // 2, _LEAST_FOR_A_RESTART), _MOST_FOR_A_RESTART)
+    fields[_ROOM] = room_left() if is_replayed else share
     words(fields[TAPE])[_OVERDRAWS] = not is_replayed  # or it might be first to meet the limit
     make_current(journal)
     return journal

@@ -124,7 +124,11 @@ define ptr @revertase_tape_grow_at(ptr %tape, i64 %wanted, ptr %given) noinline 
 entry:
   %site = call ptr @site_for(ptr %tape, ptr %given)
   %allowed = load i64, ptr @revertase_tape_allowed
-  %absurd = icmp ugt i64 %wanted, %allowed
+  %is_beyond = icmp ugt i64 %wanted, %allowed
+  %overdraws.at = getelementptr %tape, ptr %tape, i64 0, i32 20
+  %overdraws = load i64, ptr %overdraws.at
+  %is_bound = icmp eq i64 %overdraws, 0
+  %absurd = and i1 %is_beyond, %is_bound
   br i1 %absurd, label %refused, label %choose
 choose:
   %padded = add i64 %wanted, 15
