@@ -191,6 +191,12 @@ def test_one_element_that_is_broadcast():
     close(rv.grad(kernel)(f32([1]), TENTHS), [TOTAL / 2])
 
 
+def test_one_row_that_is_broadcast():
+    kernel, data = njit(lambda w, data: np.sum(w * data * 0.5)), TENTHS.reshape(-1, 2)
+    close(rv.grad(kernel)(f32([[1, 1]]), data), [[TOTAL / 4] * 2])
+    close(rv.vjp(kernel, f32([[1, 1]]), data)[1](1.0)[0], [[TOTAL / 4] * 2])
+
+
 def traced(call):
     """The bytes that a second call leaves allocated, and the most that it has at once."""
     call()

@@ -37,6 +37,7 @@ from revertase_passes.ir.values import (
     i64,
     zero,
 )
+from revertase_passes.lowering.unit_strides import may_be_stretched, may_stretch
 from revertase_passes.request import NO_SHADOW_MEMORY
 from revertase_passes.rules.expressions import widened
 from revertase_passes.utils.rewriter import rewrite
@@ -139,6 +140,7 @@ def repeated_sums(aliases: Aliases) -> dict[Instruction, list[Block]]:
                 cleared[loop].update(aliases.places(pointer))
                 loop = loop.parent
     found, forms = dict[Instruction, list[Block]](), AffineForms()
+    stretches = may_stretch(program.module)
     for call in filter(is_carried, program.live):
         function, places = program.owner[call.block], aliases.places(call.operands[0])
         nest, loop = list[Loop](), forests[function].loop_of(call.block)
@@ -147,12 +149,12 @@ def repeated_sums(aliases: Aliases) -> dict[Instruction, list[Block]]:
             loop = loop.parent
         if function in often and not loop:
             found[call] = []
-        elif not _moves_on(call.operands[0], nest, forms):
+        elif not _moves_on(call.operands[0], nest, forms, stretches):
             found[call] = nest[-1].entering
     return found
 
 
-def _moves_on(pointer: Value, nest: list[Loop], forms: AffineForms) -> bool:
+def _moves_on(pointer: Value, nest: list[Loop], forms: AffineForms, stretches: bool) -> bool:
     """Whether each of these loops, innermost first, moves `pointer` along an axis of its own."""
     form, axes = forms.of(pointer), set[frozenset[Monomial]]()
     varying = {atom for atom in form.atoms if nest and nest[-1].defines(atom)}
@@ -163,7 +165,7 @@ def _moves_on(pointer: Value, nest: list[Loop], forms: AffineForms) -> bool:
         (counter,) = counters
         step = forms.of(counter.incoming(loop.latch)) - forms.of(counter)
         stride = form.coefficient(counter) * step
-        if any(map(loop.defines, stride.atoms)):
+        if any(loop.defines(a) or (stretches and may_be_stretched(a)) for a in stride.atoms):
             return False
         axes.add(frozenset(stride.terms))
     return len(varying) == len(axes) == len(nest)

@@ -29,7 +29,10 @@ def spare_first_touches(aliases: Aliases) -> None:
         for inner in inner_loops(function, aliases, Dominators(function)):
             carried = [each for each in inner.accesses if is_carried(each.instruction)]
             sums = [each for each in carried if each.instruction in repeated]
-            if not sums or not inner.induction or is_fallback(inner.body):
+            if not sums or not inner.induction:
+                continue
+            is_stretched = any(stride and stride.atoms for stride in map(inner.stride, sums))
+            if is_fallback(inner.body) and not is_stretched:
                 continue
             tests: list[Value] = []
             rows = [replace(each, pointer=_unbroadcast(inner, each, tests)) for each in sums]

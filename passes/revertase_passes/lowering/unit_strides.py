@@ -38,6 +38,17 @@ def version_strides(aliases: Aliases) -> bool:
     return is_changed
 
 
+def may_be_stretched(stride: Value) -> bool:
+    """Whether a broadcast may make it zero, in a module that `may_stretch`."""
+    return any(_chooses_zero(each) or operands_if(each, "load") for each in _origins(stride))
+
+
+def _origins(stride: Value) -> Iterator[Value]:
+    """The reverse sweep has a stride by way of phis, or from the tape."""
+    reached = postorder([stride], lambda each: operands_if(each, "phi"))
+    return (each for each in reached if not (operands_if(each, "phi") or is_undefined(each)))
+
+
 def _chooses_zero(value: Value) -> bool:
     return 0 in map(int_of, operands_if(value, "select")[1:])
 
@@ -78,10 +89,7 @@ def _guesses(inner: InnerLoop, access: Access) -> Iterator[tuple[Value, int]]:
         if _chooses_zero(each) and not defines(each.operands[0]):  # as for a stride of one byte
             yield each.operands[0], _moves_if(each) == _is_likely_to_move(each)
         for factor in (x for x in operands_if(each, "mul") if not defines(x)):
-            # The reverse sweep has a stride by way of phis, or from the tape.
-            origins = postorder([factor], lambda x: operands_if(x, "phi"))
-            defined = (x for x in origins if not (operands_if(x, "phi") or is_undefined(x)))
-            taped = access.width if is_in_bytes else None
+            taped, defined = access.width if is_in_bytes else None, _origins(factor)
             found = {taped if operands_if(x, "load") else _stride_chosen_by(x) for x in defined}
             if len(found) == 1 and (stride := found.pop()) is not None:
                 yield factor, stride
