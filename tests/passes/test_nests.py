@@ -151,7 +151,9 @@ class RandomNest:
         self.label = label
 
     def _emit_loop(self, name, trips, body):
-        count, before = self._sum(trips), self.label
+        count, before, goes_on = self._sum(trips), self.label, "slt"
+        if len(self.lines) % 2:  # as LLVM leaves many loops: the count is then not clamped
+            count, goes_on = self._value(f"freeze i64 {count}"), "ne"
         skip = self._value(f"icmp slt i64 {count}, 1")
         self.lines.append(f"br i1 {skip}, label %{name}.done, label %{name}.loop")
         self._start(f"{name}.loop")
@@ -159,7 +161,7 @@ class RandomNest:
         self._emit(body)
         self.lines += [f"br label %{name}.latch", f"{name}.latch:"]
         self.lines.append(f"%{name}.next = add nuw nsw i64 %{name}, 1")
-        more = self._value(f"icmp slt i64 %{name}.next, {count}")
+        more = self._value(f"icmp {goes_on} i64 %{name}.next, {count}")
         self.lines.append(f"br i1 {more}, label %{name}.loop, label %{name}.done")
         self._start(f"{name}.done")
 

@@ -58,7 +58,7 @@ class _Watch:
         self._data, self._size = data, array.item_size
         arguments = program.entry.arguments
         lengths: list[Value] = [arguments[each] for each in array.axes]
-        self._count = reduce(self._builder.mul, lengths, i64(1))
+        self._count = reduce(self._builder.mul, lengths or [i64(1)])
         self._axes: list[tuple[Value, Value]] = [(self._count, i64(self._size))]
         if array.strides:
             self._axes = list(zip(lengths, (arguments[k] for k in array.strides), strict=True))
