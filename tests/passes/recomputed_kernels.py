@@ -190,16 +190,22 @@ def steps_in_place(w, rows):
     return np.sum(y * y) * clock
 
 
+@register_jitable
+def field(y, rate):
+    out = np.empty_like(y)
+    slope(y, rate, out)
+    return out
+
+
 def steps_of_whole_arrays(w, rows):
     x, v = rows.ravel() * w[0], rows.ravel() * w[1]
     step = 0
     while step * step < 9 * rows.shape[1] ** 2:
-        v = v - 0.1 * x * x
-        first = x + 0.05 * v * v
-        second = x + 0.05 * first * first * w[2]
-        third = x + 0.05 * second * second
-        fourth = x + 0.05 * third * third
-        x = x + 0.1 * v * fourth
+        v = v - 0.01 * field(x, w[2])
+        first = field(x + 0.01 * v, w[2])
+        second = field(x + 0.01 * first, w[2])
+        third = field(x + 0.01 * second, w[2])
+        x = x + 0.01 * (first + field(x + 0.01 * third, w[2]))
         step += 1
     return np.sum(x * v)
 

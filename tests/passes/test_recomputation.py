@@ -34,7 +34,7 @@ def peak_of(function, *arguments):
 @each_of(ALL)
 def test_the_gradient_is_right_and_the_tape_small(kernel):
     gradient = rv.grad(njit(kernel))
-    for rows in (points(1), points(11), points(3, 1)):
+    for rows in (points(1), points(11), points(3, 3)):
         expected = by_complex_step(kernel, WEIGHTS, rows)
         np.testing.assert_allclose(gradient(WEIGHTS, rows), expected, rtol=1e-11, atol=1e-14)
     rows = 0.1 * points(400, 40)
@@ -42,8 +42,10 @@ def test_the_gradient_is_right_and_the_tape_small(kernel):
         starts = 3 * rows.shape[1] * rows.nbytes * (1 + (kernel is kernels.steps_of_whole_arrays))
         assert peak_of(gradient, WEIGHTS, rows) < 1.2 * starts
     elif kernel in kernels.ITEMS:
-        outputs = 4 * (kernel in (kernels.outputs_and_a_sum, kernels.rows_that_are_read_back))
-        assert peak_of(gradient, WEIGHTS, rows) < (outputs + 0.75) * rows.nbytes
+        # These keep some arrays of about that size: shadows, or a copy for each outer step.
+        arrays = {kernels.outputs_and_a_sum: 4, kernels.rows_that_are_read_back: 4}
+        arrays[kernels.items_within_a_sequence] = 1
+        assert peak_of(gradient, WEIGHTS, rows) < (arrays.get(kernel, 0) + 0.75) * rows.nbytes
 
 
 @each_of(ALL)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import callees
+from revertase_passes.ir.intrinsics import TAPE_MARK, TAPE_REWIND
 from revertase_passes.ir.patterns import base_of
 from revertase_passes.ir.types import I8, Type
 from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
@@ -14,6 +15,8 @@ from revertase_passes.parallel.bodies import hidden, private_objects, rule_sweep
 from revertase_passes.utils.alias_tags import accessed_pointer
 
 _HARMLESS = (Call.MATH, Call.PURE, Call.TAPE_TABLE, Call.DEFINED, Call.PAYLOAD)
+# What a rerun does with its thread tape and its temporaries.
+_COUNTING = (Call.ALLOCATE, Call.RETAIN, Call.RELEASE, Call.TAPE_ALLOC, Call.TAPE_KEEP)
 
 
 class SerialError(Exception):
@@ -39,6 +42,7 @@ class Footprints:
     """`functions` are the sweep and its callees but for rules, which touch only private memory.
 
     `outputs` are the parameters through which it gives adjoints of floats, with their types.
+    `rerun` is what it does with memory of its own, if it runs iterations of the body again.
     """
 
     def __init__(self, aliases: Aliases, body: Function, reverse: Function) -> None:
@@ -49,6 +53,7 @@ class Footprints:
         self.outputs = outputs_of(reverse)
         self.all: list[Footprint] = []
         self.accesses: dict[Instruction, Access] = {}
+        self.rerun: set[Instruction] = set()
         self._classes = aliases.classes()
         self._private = private_objects(aliases, body, reverse)
         self._cells = {o for a in hidden(reverse, "failure") for o in aliases.places(a)}
@@ -68,6 +73,9 @@ class Footprints:
         """Whether this may load a float that the sweep writes."""
         is_float = each.opcode == "load" and each.type.is_float
         return is_float and self._group(each.operands[0]) in self._written
+
+    def reads_own_writes(self, each: Instruction) -> bool:
+        return each.opcode == "load" and self._group(each.operands[0]) in self._written
 
     def is_failure(self, pointer: Value) -> bool:
         places = self._aliases.places(pointer)
@@ -89,6 +97,10 @@ class Footprints:
                 assert pointer is not None
                 if not self.is_failure(pointer):
                     yield each, pointer
+            elif kind in _COUNTING or each.calls(TAPE_MARK, TAPE_REWIND) or self._is_own(each):
+                self.rerun.add(each)
+            elif kind is Call.COPY and self._is_private(each.operands[0]):
+                yield each, each.operands[0]
             elif kind is Call.PAYLOAD and self._aliases.movable.intersection(
                 self._aliases.places(each)
             ):
@@ -97,6 +109,17 @@ class Footprints:
                 raise SerialError("it calls code whose writes are unknown")
             elif kind and kind not in _HARMLESS and not name.startswith("llvm."):
                 raise SerialError("it runs part of the kernel again")
+
+    def _is_private(self, pointer: Value) -> bool:
+        places = self._aliases.places(pointer)
+        return bool(places) and self._private.issuperset(places)
+
+    def _is_own(self, each: Instruction) -> bool:
+        """Whether this gives the payload of something that the sweep allocates."""
+        is_payload = self._calls.kind(each) is Call.PAYLOAD
+        sites = (o.site for o in self._aliases.places(each) if is_payload)
+        owner = self._aliases.program.owner
+        return any(isinstance(i, Instruction) and owner[i.block] in self.functions for i in sites)
 
     def _is_private_math(self, each: Instruction) -> bool:
         places = [o for p in self._calls.written_operands(each) for o in self._aliases.places(p)]
@@ -113,10 +136,12 @@ class Footprints:
         kind = self._calls.kind(each)
         data = each if each.opcode == "load" else each.operands[kind is not None]
         is_clear = kind is not Call.ACCUMULATE and data is zero(data.type)
+        if kind is Call.COPY and not self._is_private(data) and self._group(data) in self._written:
+            raise SerialError("it copies a shadow that other iterations may reach")
+        if self._is_private(pointer):
+            return
         if not data.type.is_float and not is_clear:
             raise SerialError("it stores something other than an adjoint")
-        if places and self._private.issuperset(places):
-            return
         use = Use.READ if data is each else Use.WRITE
         is_shared = places and not any(o in self._private or o.is_foreign for o in places)
         if kind is Call.ACCUMULATE and is_shared:

@@ -27,7 +27,7 @@ from revertase_passes.marks import parallel as marks
 from revertase_passes.marks.parallel import HEADER, Bound, Sweep
 from revertase_passes.parallel.bodies import hidden
 from revertase_passes.parallel.loops import ParallelLoop, Reversal, calls_of
-from revertase_passes.parallel.survey import EMPTY
+from revertase_passes.parallel.survey import EMPTY, EVERYWHERE
 from revertase_passes.synthesis.frames import FAILURE_CELL
 
 _WORD = I64.size
@@ -210,8 +210,13 @@ def _forward_worker(module: Module, loop: ParallelLoop, has_status: bool) -> Fun
         worker.leave_if(worker.builder.icmp("eq", chunks, i64(1)))
         builder, first = worker.builder, reversal.records[min(reversal.records)]
         bounds = builder.offset(worker.given[first], worker.row)
+        # For want of memory tasks may share a tape, which only one at a time can rerun on.
+        main = next((worker.given[position] for position in _positions(body, "tape")), zero(PTR))
+        is_shared = builder.icmp("eq", tape, main) if reversal.reruns else zero(I1)
         for number, bound in enumerate([*Bound] * len(reversal.footprints)):
-            builder.store(i64(EMPTY.get(bound, 0)), builder.element(I64, bounds, i64(number)))
+            wide, empty = (i64(each.get(bound, 0)) for each in (EVERYWHERE, EMPTY))
+            start = builder.select(is_shared, wide, empty)
+            builder.store(start, builder.element(I64, bounds, i64(number)))
         operands: list[Value] = [zero(each.type) for each in reversal.survey.arguments[:-1]]
         for theirs, ours in reversal.records.items():
             operands[theirs] = worker.operands[ours]

@@ -41,6 +41,7 @@ class Reversal:
     atomic: Function | None = None
     survey: Function | None = None
     footprints: Sequence[Footprint] = ()
+    reruns: bool = False  # whether it runs iterations again, on its thread tape
     is_carried: bool = False  # whether its sums in shared memory keep what rounding takes
     names: dict[marks.Use, list[str]] = field(default_factory=dict)
     obstacle: str | None = None  # why its chunks are reversed one after another
@@ -182,7 +183,7 @@ def _reversal(aliases: Aliases, body: Function, reverse: Function) -> Reversal:
         reversal.obstacle = str(error)
         reverse.arguments.append(Argument(PTR, "plan"))
     else:
-        reversal.footprints = footprints.all
+        reversal.footprints, reversal.reruns = footprints.all, bool(footprints.rerun)
         reversal.is_carried = any(map(intrinsics.is_carried, footprints.accesses))
         for each in footprints.all:
             reversal.names.setdefault(each.use, []).extend(footprints.names(each) or ["memory"])

@@ -3,7 +3,8 @@
 No branch or address of a reverse sweep depends on an adjoint, so this can run as soon as the
 chunk's tape is filled. Each address is bounded before the outermost loop in which it is linear,
 and LLVM deletes the loops that are left empty. A stencil's survey then takes constant time, and a
-gather's reads the indices once more.
+gather's reads the indices once more. A loop that reruns iterations cannot run without its writes,
+so all of its addresses must be bounded before it.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,8 @@ from functools import reduce
 
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import reverse_postorder
+from revertase_passes.ir.integers import evaluate
 from revertase_passes.ir.intrinsics import is_accumulation
 from revertase_passes.ir.types import I1, I64, PTR, VOID
 from revertase_passes.ir.values import (
@@ -22,6 +25,7 @@ from revertase_passes.ir.values import (
     constant,
     i64,
     int_of,
+    undef,
     zero,
 )
 from revertase_passes.loops.canonical import canonicalise
@@ -29,13 +33,17 @@ from revertase_passes.marks.parallel import FAR, Bound
 from revertase_passes.parallel.copies import SweepCopy
 from revertase_passes.parallel.footprints import Footprints, SerialError
 from revertase_passes.parallel.ranges import Arithmetic, Range, Ranges
+from revertase_passes.utils.cfg_edits import make_jump, remove_unreachable_blocks
 from revertase_passes.utils.clone import clone_function
 from revertase_passes.utils.dead_code import remove_dead_code
 from revertase_passes.utils.rewriter import rewrite
 
 _TOUCH = "revertase.touch"  # (footprint, address, bytes), until the loops are canonical
-_EFFECTS = ("llvm.memset", "llvm.lifetime", "llvm.assume")
+_EFFECTS = ("llvm.mem", "llvm.lifetime", "llvm.assume")
 EMPTY = {Bound.LOW: FAR, Bound.HIGH: -FAR, Bound.ROW_LOW: FAR, Bound.ROW_HIGH: -FAR}
+EVERYWHERE = {Bound.HIGH: FAR, Bound.ROW_HIGH: FAR, Bound.MISALIGNED: 1}  # which makes it serial
+_DEPENDS = "its addresses may depend on what it writes"
+_OWN = "revertase.own.write"  # metadata on a load of what the sweep has written
 
 
 def make_survey(module: Module, footprints: Footprints) -> Function:
@@ -65,16 +73,30 @@ def _keep_addresses(
         is_write = each.opcode == "store" or is_accumulation(each) or each.calls(*_EFFECTS)
         reads_failure = each.opcode == "load" and footprints.is_failure(original.operands[0])
         is_dropped = is_write or reads_failure or each.callee in footprints.rules
+        if original in footprints.rerun:
+            return granted if each.type is PTR else zero(each.type)
+        if footprints.reads_own_writes(original):
+            each.metadata[_OWN] = mark
         return zero(each.type) if is_dropped else None
 
+    granted, mark = undef(PTR), module.add_metadata("!{}")
     rewrite(function, change)
-    tests = (each for each in function.instructions() if each.predicate in ("eq", "ne"))
-    decided = (each for each in tests if each.operands[0] is each.operands[1])
-    function.replace({each: constant(I1, each.predicate == "eq") for each in decided})
+    _decide_tests(function, granted)
     remove_dead_code(function)
-    left = (copy.originals.get(each) for each in function.instructions())
-    if any(each and footprints.reads_adjoint(each) for each in left):
-        raise SerialError("its addresses may depend on what it writes")
+
+
+def _decide_tests(function: Function, granted: Value) -> None:
+    """Those for failure. Each allocation has become `granted`."""
+    known: dict[Value, Value] = {}
+    for each in (each for block in reverse_postorder(function) for each in block.instructions):
+        operands = [known.get(v, v) for v in each.operands]
+        if each.predicate in ("eq", "ne") and operands[0] is operands[1]:
+            known[each] = constant(I1, each.predicate == "eq")
+        elif each.predicate in ("eq", "ne") and {*operands} == {granted, zero(PTR)}:
+            known[each] = constant(I1, each.predicate == "ne")
+        elif (number := evaluate(each, [*map(int_of, operands)])) is not None:
+            known[each] = constant(each.type, number)
+    function.replace(known)
 
 
 class _Bounder:
@@ -93,12 +115,19 @@ class _Bounder:
         self._setup = Builder(setup, 0)
         self._slots: dict[int, dict[Bound, Value]] = {}
         self._doubt: Value | None = None
+        self._reruns: list[Loop] = []
 
     def run(self) -> None:
         function, forest = self._function, LoopForest(self._function)
+        blind = {each.block for each in function.instructions() if _OWN in each.metadata}
+        self._reruns = [each for each in forest.roots if not blind.isdisjoint(each.blocks)]
+        if any(forest.loop_of(each) is None for each in blind):
+            raise SerialError(_DEPENDS)
         for touch in [each for each in function.instructions() if each.callee_name == _TOUCH]:
             self._bound(touch, forest.loop_of(touch.block))
             touch.block.instructions.remove(touch)
+        for loop in self._reruns:
+            _skip(function, loop)
         for block in [each for each in function.blocks if each.terminator.opcode == "ret"]:
             leave = block.instructions.pop()
             builder = Builder(block)
@@ -124,9 +153,15 @@ class _Bounder:
         nest: list[Loop] = []
         while loop and Ranges(self._module, [loop, *nest], doubts).covers(pointer, size):
             nest, loop = [loop, *nest], loop.parent
+        if loop and (rerun := next((r for r in self._reruns if r.encloses(loop)), None)):
+            if self._exact:
+                raise SerialError(_DEPENDS)
+            emit = Arithmetic(self._module, Builder.before_terminator(rerun.preheader))
+            self._widen(emit, int_of(number) or 0, {b: i64(EVERYWHERE.get(b, 0)) for b in Bound})
+            return
         count: Value = i64(1)
         if nest:
-            emit: Arithmetic = (ranges := Ranges(self._module, nest, doubts))
+            emit = (ranges := Ranges(self._module, nest, doubts))
             found, size = ranges.of(pointer), ranges.of(size).high
             for trips in (each.trips for each in nest if each.trips and ranges.covers(each.trips)):
                 count = emit.builder.mul(count, ranges.of(trips).high)
@@ -142,8 +177,6 @@ class _Bounder:
 
     def _note(self, emit: Arithmetic, number: int, found: Range, size: Value, count: Value) -> None:
         builder, mask = emit.builder, i64(self._footprints[number].type.size - 1)
-        if number not in self._slots:
-            self._slots[number] = {each: self._slot(i64(EMPTY.get(each, 0))) for each in Bound}
         bounds = {
             Bound.LOW: found.low,
             Bound.HIGH: builder.add(found.high, size),
@@ -155,12 +188,24 @@ class _Bounder:
             Bound.ROW_LOW: found.row_low,
             Bound.ROW_HIGH: builder.add(found.row_high, size),
         }
+        self._widen(emit, number, bounds)
+
+    def _widen(self, emit: Arithmetic, number: int, bounds: Mapping[Bound, Value]) -> None:
+        if number not in self._slots:
+            self._slots[number] = {each: self._slot(i64(EMPTY.get(each, 0))) for each in Bound}
         _widen(emit, self._slots[number], bounds)
 
     def _slot(self, initial: Value) -> Value:
         slot = self._setup.alloca(initial.type)
         self._setup.store(initial, slot)
         return slot
+
+
+def _skip(function: Function, loop: Loop) -> None:
+    if loop.exit.phis:
+        raise SerialError(_DEPENDS)
+    make_jump(loop.preheader, loop.exit)
+    remove_unreachable_blocks(function)
 
 
 def _widen(

@@ -26,6 +26,7 @@ from revertase_passes.ir.values import (
     zero,
 )
 from revertase_passes.marks.checkpoints import UNSEEN
+from revertase_passes.marks.parallel import is_body
 from revertase_passes.request import NO_SHADOW_MEMORY, Mode
 from revertase_passes.synthesis.stand_ins import declare_stand_in, replace_later, save
 from revertase_passes.synthesis.tape_layout import count_rows
@@ -54,13 +55,24 @@ class Recomputation:
         self._module, self._caller = program.module, nests.code.function
         self._deferral, self._rerun, self._loop = deferral, deferral.rerun, deferral.rerun.loop
         self._location = next(filter(None, map(location_of_copy, self._rerun.own)), {})
-        self._saved = [save(nests, self._loop, s, self._location) for s in deferral.stand_ins.all]
+        self._saved = [
+            save(nests, self._loop, each, self._last_change(nests, each.pointer))
+            for each in deferral.stand_ins.all
+        ]
         if program.request.mode is Mode.SPLIT and deferral.tables:
             self._try_room()
-        self.function = self._module.define(f"{self._caller.name}.again", VOID)
+        name = "chunk" if is_body(self._caller) else self._caller.name  # the rerun is no body
+        self.function = self._module.define(f"{name}.again", VOID)
         self._start = self.function.add_block("entry")
         self._mark = self._module.add_metadata("!{}")
         self._twins: dict[Value, Value] = {}
+
+    def _last_change(self, nests: Nests, pointer: Value) -> dict[str, str]:
+        """The line to which a copy of an array is charged: the one that makes its contents."""
+        places, calls = nests.aliases.places, self._program.calls
+        written = ((i, p) for i in reversed(self._rerun.own) for p in calls.written_operands(i))
+        changes = (i for i, p in written if not places(p).keys().isdisjoint(places(pointer)))
+        return next(filter(None, map(location_of_copy, changes)), self._location)
 
     def _try_room(self) -> None:
         """Take one iteration's tape and give it back. If that is too much, it must be the forward

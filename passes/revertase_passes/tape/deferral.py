@@ -17,6 +17,7 @@ from revertase_passes.analysis.nests.conditions import TRUE
 from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.values import Instruction, Value, int_of
+from revertase_passes.marks.parallel import is_body
 from revertase_passes.request import Mode
 from revertase_passes.tape.extents import Extents
 from revertase_passes.tape.forecast import Forecast
@@ -109,7 +110,28 @@ class Deferrals:
 
     def _rerun(self, loop: Loop, *, is_stepwise: bool) -> tuple[Rerun, StandIns]:
         rerun = Rerun(self._activity, self._nests, loop, is_stepwise=is_stepwise)
+        if is_body(self._code.function) and not self._can_be_surveyed(rerun):
+            raise NoRerunError("threads must know its addresses before they reverse it")
         return rerun, StandIns(rerun, self._activity, self._nests, self._repeatable.overwrites)
+
+    def _can_be_surveyed(self, rerun: Rerun) -> bool:
+        """Whether the shadows that threads share can be bounded without running the loop."""
+        nests, loop, calls = self._nests, rerun.loop, self._program.calls
+        checks = (each for each in rerun.own if each.targets and each not in rerun.passed)
+        allocating = {each.block for each in rerun.own if calls.kind(each) is Call.ALLOCATE}
+        may_raise = any(
+            not self._program.raising.isdisjoint(each.targets) and each.block not in allocating
+            for each in checks
+        )
+        if may_raise or loop.parent or rerun.is_stepwise or not loop.trips:
+            return False
+        for each in nests.accesses(filter(self._activity.is_active, rerun.own)):
+            sites = (target.site for target in nests.aliases.places(each.pointer))
+            if each.size is None or not all(site in self._code.position for site in sites):
+                base = nests.address(each).base
+                if not (base and Extents(nests).reaches(base, [each], loop)):
+                    return False
+        return True
 
     @cached_property
     def _obstacles(self) -> dict[Value, str]:

@@ -14,7 +14,7 @@ from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.analysis.nests.iterations import Nests, name_of
-from revertase_passes.analysis.program import callees, defined_callee
+from revertase_passes.analysis.program import called_in, callees, defined_callee
 from revertase_passes.analysis.reachability import Blocks, Reachability
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.values import Block, Function, Instruction, Value
@@ -230,7 +230,8 @@ class IndependentLoops:
 def schedule_loops(activity: Activity) -> list[IndependentLoops]:
     """For each function that has loops, and is reversed with its caller and in no other way."""
     program, found = activity.program, list[IndependentLoops]()
-    threaded = callees(filter(is_body, program.functions))
+    in_bodies = (block for each in program.functions if is_body(each) for block in each.blocks)
+    threaded = callees(called_in(in_bodies))
     barred = {*program.reversed_at_once, *program.recursive, *threaded} - {program.entry}
     for function in (each for each in program.functions if each in activity.functions):
         if function not in barred and (function is program.entry or LoopForest(function).loops):

@@ -11,6 +11,7 @@ from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.nests.accesses import Effect
 from revertase_passes.analysis.nests.iterations import Nests
+from revertase_passes.ir.types import I64
 from revertase_passes.ir.values import FLOAT_ARITHMETIC, Instruction, Value, int_of
 from revertase_passes.tape.extents import Extents
 from revertase_passes.tape.forecast import Forecast
@@ -64,10 +65,10 @@ class StepCosts:
         places, arrays = self._activity.aliases.places, dict[Value, int]()
         for each in reread:
             pointers = self._calls.custom_inputs(each) if each.callee else each.operands
-            items = min(self._items(each), _LENGTH**2) if each.callee else 1
-            for site in (o.site for p in pointers for o in places(p) if o.site):
-                if self._loop.defines(site):
-                    arrays[site] = max(8 * items * self._distinct(each), arrays.get(site, 0))
+            sites = (o.site for p in pointers for o in places(p) if o.site)
+            for site in filter(self._loop.defines, sites):
+                size = self._bytes_in(site) if each.callee else each.type.size
+                arrays[site] = max(size * self._distinct(each), arrays.get(site, 0))
         return sum(arrays.values())
 
     def _bytes_in(self, root: Value) -> int:
@@ -93,7 +94,7 @@ class StepCosts:
 
     def _items(self, call: Instruction) -> int:
         """How many a call of BLAS multiplies."""
-        lengths = (int_of(each) or _LENGTH for each in call.operands if each.type.bits == 64)
+        lengths = (int_of(each) or _LENGTH for each in call.operands if each.type is I64)
         return prod(lengths)
 
     def _time(self, each: Instruction) -> int:
