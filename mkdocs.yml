@@ -62,6 +62,7 @@ nav:
       - grad and its relatives: functional.md
       - Annotations and shadows: autodiff.md
       - Custom rules: rules.md
+      - Solvers: solvers.md
       - Nesting and closures: nesting.md
       - Containers and objects: structures.md
       - NumPy: numpy.md

@@ -15,7 +15,7 @@ from revertase.errors import (
 )
 from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
-from revertase.rules import define_jvp, define_vjp, inactive, stop_gradient
+from revertase.rules import define_implicit, define_jvp, define_vjp, inactive, stop_gradient
 from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
 from revertase.testing import check_forward, check_reverse, rand_tangent
 
@@ -41,6 +41,7 @@ __all__ = [
     "check_reverse",
     "checkpoint",
     "checkpointed_range",
+    "define_implicit",
     "define_jvp",
     "define_vjp",
     "explain",

@@ -10,7 +10,7 @@ from revertase.derivatives.rules.registry import define
 from revertase.errors import RuleError
 from revertase.host.aliases import UserValue
 
-__all__ = ["RuleError", "define_jvp", "define_vjp", "inactive", "stop_gradient"]
+__all__ = ["RuleError", "define_implicit", "define_jvp", "define_vjp", "inactive", "stop_gradient"]
 
 T = TypeVar("T")
 Mutates = str | int | Sequence[str | int] | None
@@ -40,6 +40,20 @@ def define_jvp(f: object, rule: Callable[..., Any], *, mutates: Mutates = None) 
     `mutates` names the float arrays that `f` writes. The rule updates each, and its tangent.
     """
     _define(f, mutates, jvp=(rule,))
+
+
+def define_implicit(
+    f: object, residual: Callable[..., Any], solve: Callable[..., Any] | None = None
+) -> None:
+    """Give the solver `f` the derivatives of the equation that it solves, in place of any rule.
+
+    `x = f(*args)` is a number or an array for which `residual(x, *args)`, of the same shape, is
+    zero. For a minimiser, the residual is `grad(objective)`.
+
+    `solve(b, transposed, x, *args)` replaces the linear solver. It gives the `y` for which
+    `J y = b`, or `J^T y = b`, where `J` is the residual's Jacobian in `x`. It may be approximate.
+    """
+    _define(f, None, implicit=(residual, solve))
 
 
 def inactive(f: T, *, mutates: Mutates = None) -> T:

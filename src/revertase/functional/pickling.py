@@ -27,7 +27,7 @@ from revertase.target.lifting import Source
 Origin = tuple[object, ...]
 
 _OPTIONS = "argnums", "has_aux", "is_bound", "width", "check_finite", "cache"
-_RULE_FIELDS = "function", "title", "names", "mutates", "vjp", "jvp", "token"
+_RULE_FIELDS = "function", "title", "names", "mutates", "vjp", "jvp", "implicit", "token"
 _PUBLIC_MODULES = "revertase", "revertase.closures", "revertase.functional", "revertase.shadows"
 
 _known: dict[str, Any] = {}  # so that unpickling again defines no rule, and compiles nothing

@@ -190,7 +190,7 @@ class Dependencies:
             return kind, *sorted(value, key=repr)
         if isinstance(value, Rule):
             self.rules.append(value)
-            return value.function, value.mutates, value.vjp, value.jvp
+            return value.function, value.mutates, value.vjp, value.jvp, value.implicit
         if isinstance(value, Extension):
             self.extensions.append(value)
             return value.parts

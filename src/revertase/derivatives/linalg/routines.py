@@ -12,13 +12,14 @@ from revertase.host.aliases import IRValue, Jitted, NumbaType
 from revertase.host.emission import call_external
 from revertase.runtime.intrinsics import Call, emitted
 
-_LIBRARIES = {"getrf": "lapack", "getrs": "lapack", "trmm": "blas", "trsm": "blas"}
+_BLAS = ("trmm", "trsm")
 
 
 def install(full_name: str) -> str:
     """Gives the JIT a routine such as `dgetrf`, and returns its symbol."""
     linalg.ensure_lapack()
-    symbol, module = f"revertase_{full_name}", f"scipy.linalg.cython_{_LIBRARIES[full_name[1:]]}"
+    library = "blas" if full_name[1:] in _BLAS else "lapack"
+    symbol, module = f"revertase_{full_name}", f"scipy.linalg.cython_{library}"
     llvm.add_symbol(symbol, get_cython_function_address(module, full_name))
     return symbol
 
@@ -51,6 +52,8 @@ def routine(name: str) -> Jitted:
     return fortran
 
 
+gbtrf = routine("gbtrf")
+gbtrs = routine("gbtrs")
 getrf = routine("getrf")
 getrs = routine("getrs")
 trmm = routine("trmm")

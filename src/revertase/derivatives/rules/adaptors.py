@@ -7,6 +7,7 @@ change or return any of them.
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from numba import types
 from numba.core import cgutils
@@ -31,16 +32,22 @@ from revertase.host.emission import Typed, is_real
 from revertase.host.structure import Part, is_differentiable, is_inexact, leaves
 
 
-def emit_forward(module: IRModule, name: str, site: Site, rule: Step, width: int) -> None:
+def emit_forward(
+    module: IRModule, name: str, site: Site, rule: Step, width: int, fwd: Step | None
+) -> None:
+    """If there is a `fwd`, it runs once, and the rule takes what it saves in each lane."""
     parameters = site_parameters(site)
     emitter, lanes = with_companions(module, name, parameters, width, floats=True)
     arguments = emitter.arguments(site)
     check_separate(emitter, site, arguments)
+    if fwd:
+        rule = _given(rule, halves(emitter, fwd.call(emitter, (site.arguments.type, arguments)))[1])
     writes = writes_of(site)
     mutated = [  # each lane must start from the same contents
         emitter.typed(arguments, leaf)
         for leaf in site.leaves()
         if width > 1
+        and not fwd
         and isinstance(leaf.type, types.Array)
         and (site.is_mutated(leaf) or leaf in writes.seen | writes.suspected)
     ]
@@ -58,6 +65,13 @@ def emit_forward(module: IRModule, name: str, site: Site, rule: Step, width: int
     for companions, tangent in zip(lanes, tangents, strict=True):
         give_shadow(emitter, site, companions[0], tangent)
     emitter.finish()
+
+
+def _given(rule: Step, saved: Typed) -> Step:
+    def emit(emitter: Emitter, arguments: Typed) -> IRValue:
+        return rule.emit(emitter, emitter.pack([saved, halves(emitter, arguments)[1]]))
+
+    return replace(rule, emit=emit)
 
 
 def _check_alike(emitter: Emitter, site: Site, first: IRValue, second: IRValue) -> None:

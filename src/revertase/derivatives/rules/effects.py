@@ -88,6 +88,12 @@ class _Reading:
 
 def undeclared_write(site: Site, leaf: Part) -> str:
     name = site.argument(leaf.path[0]).name
+    if site.rule.implicit:
+        return (
+            f"`{site.rule.title}` writes to its argument `{leaf.name}`, of which its residual says "
+            "nothing.\n  Fix: give `define_implicit` a function that passes it a copy. "
+            "[rule-mutates]"
+        )
     return (
         f"`{site.rule.title}` writes to its argument `{leaf.name}`, and its rule does not say so."
         f'\n  Fix: define the rule with mutates="{name}", or write to a copy. [rule-mutates]'

@@ -23,7 +23,7 @@ from revertase.derivatives.rules.providers import PROVIDERS
 from revertase.derivatives.rules.recording import is_recorded, recorded_step, recorded_version
 from revertase.derivatives.rules.rule import SITES, Site
 from revertase.derivatives.rules.split_adaptors import Split
-from revertase.derivatives.rules.steps import jvp_step, vjp_steps
+from revertase.derivatives.rules.steps import fwd_step, jvp_step, vjp_steps
 from revertase.derivatives.rules.stubs import renew
 from revertase.derivatives.rules.transposition import emit_surrogate, graft_jvp_step, graft_steps
 from revertase.errors import RuleError
@@ -250,19 +250,24 @@ def _adaptor(
     """If the rule's own answers are to be recorded, `recorded` is what its code declares."""
     _check_writes(site)
     name = f"{'jvp' if is_forward else 'vjp'}{width}.{site.symbol}"
-    if is_forward and site.rule.jvp is None and not site.rule.is_graft:
+    if is_forward and site.rule.jvp is None and site.rule.vjp:
         raise RuleError(
             f"`{site.rule.title}` has only a `define_vjp` rule, which cannot serve forward mode."
             "\n  Fix: add a `define_jvp` rule, or use reverse mode. [rule-mode]"
         )
     if is_forward:
-        step = graft_jvp_step(site) if site.rule.is_graft else jvp_step(site)
-        step = recorded_step(site, step, recorded, is_forward) if recorded else step
+        fwd = fwd_step(site) if site.rule.implicit else None
+        if fwd:
+            step = jvp_step(site, fwd.return_type[1])
+            fwd = recorded_step(site, fwd, recorded, False) if recorded else fwd
+        else:
+            step = graft_jvp_step(site) if site.rule.is_graft else jvp_step(site)
+            step = recorded_step(site, step, recorded, is_forward) if recorded else step
         step = with_marks(step, is_forward) if check_finite else step
         with new_module(name) as (library, module):
-            adaptors.emit_forward(module, name, site, step, width)
+            adaptors.emit_forward(module, name, site, step, width, fwd)
         program = _program(site, library, [name])
-        if width > 1 and site.body and draws_random_numbers(site, program.declarations):
+        if width > 1 and site.body and not fwd and draws_random_numbers(site, program.declarations):
             raise RuleError(
                 f"`{site.rule.title}` draws random numbers, and its `define_jvp` rule would draw "
                 "others for each lane of a batch.\n  Fix: pass them in. [rule-mode]"

@@ -36,9 +36,10 @@ def define(
     *,
     vjp: tuple[object, object] | None = None,
     jvp: tuple[object] | None = None,
+    implicit: tuple[object, object] | None = None,
     token: str | None = None,
 ) -> None:
-    """Define one mode's rule, and keep the other's. With neither, the function becomes inactive."""
+    """Define one mode's rule, and keep the other's. With none, the function becomes inactive."""
     if config.DISABLE_JIT:  # the user's module must still import, and `autodiff` will refuse
         return
     title = _title(function)
@@ -47,6 +48,9 @@ def define(
     written = None if mutates is None else _positions(mutates, names, title)
     vjp = vjp and (_compilable(vjp[0], "fwd", title), _compilable(vjp[1], "bwd", title))
     forward = jvp and _compilable(jvp[0], "rule", title)
+    if implicit:
+        solve = None if implicit[1] is None else _compilable(implicit[1], "solve", title)
+        implicit = _compilable(implicit[0], "residual", title), solve
     with global_compiler_lock:
         old = _rule_of(function)
         if old and ((vjp and old.jvp) or (jvp and old.vjp)):
@@ -58,7 +62,9 @@ def define(
                 )
             vjp, forward = vjp or old.vjp, forward or old.jvp
             written = old.mutates if written is None else written
-        install(Rule(function, title, names, written, vjp, forward, token=token), signature)
+        install(
+            Rule(function, title, names, written, vjp, forward, implicit, token=token), signature
+        )
         if token:
             _watch(function)
 
@@ -75,7 +81,8 @@ def _watch(function: UserValue) -> None:
     """A function that only Python can call is run as it is now, and so are its plain rules."""
     if isinstance(function, FunctionType) and is_users(function) and not is_registered(function):
         rule = RULES[identity(function)]
-        plain = [each.py_func for each in (*(rule.vjp or ()), rule.jvp) if each in _from_plain]
+        parts = *(rule.vjp or ()), rule.jvp, *(rule.implicit or ())
+        plain = [each.py_func for each in parts if each in _from_plain]
         WITH_RULES[function] = Watched([function, *plain], functools.partial(_renew, function))
 
 
@@ -84,8 +91,9 @@ def _renew(function: FunctionType) -> None:
         return _compilable(each.py_func, "", "") if each in _from_plain else each
 
     rule = RULES[identity(function)]
-    vjp = rule.vjp and (afresh(rule.vjp[0]), afresh(rule.vjp[1]))
-    install(replace(rule, vjp=vjp, jvp=afresh(rule.jvp)), _signature(function, rule.title))
+    vjp, implicit = (two and (afresh(two[0]), afresh(two[1])) for two in (rule.vjp, rule.implicit))
+    renewed = replace(rule, vjp=vjp, jvp=afresh(rule.jvp), implicit=implicit)
+    install(renewed, _signature(function, rule.title))
 
 
 def _rule_of(function: object) -> Rule | None:

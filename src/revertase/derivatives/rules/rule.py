@@ -12,7 +12,7 @@ from revertase.request.parameters import parameter_positions
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """One definition of a function's derivatives. With neither `vjp` nor `jvp`, it is inactive."""
+    """One definition of a function's derivatives. One that gives none is inactive."""
 
     function: UserValue
     title: str
@@ -20,13 +20,14 @@ class Rule:
     mutates: tuple[int, ...] | None = None  # None if the user has not said
     vjp: tuple[Dispatcher, Dispatcher] | None = None
     jvp: Dispatcher = None
+    implicit: tuple[Dispatcher, Dispatcher] | None = None  # a residual, and a `solve` or None
     is_graft: bool = False  # see `transposition`
     gives_tangents: bool = False  # of the graft that starts a user's transposed rule
     token: str | None = None  # names a user's definition in every process that it is sent to
 
     @property
     def is_inactive(self) -> bool:
-        return self.vjp is None and self.jvp is None and not self.is_graft
+        return not (self.vjp or self.jvp or self.implicit or self.is_graft)
 
 
 RULES: dict[object, Rule] = {}  # by the function's `identity`

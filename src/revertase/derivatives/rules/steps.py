@@ -1,6 +1,7 @@
 """The user's rule functions, compiled for a site, with checks of the types that they return."""
 
 import functools
+import importlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from revertase.derivatives.rules.raising import blame
 from revertase.derivatives.rules.rule import Site, is_plain
 from revertase.derivatives.rules.stubs import spreading
 from revertase.errors import RuleError
-from revertase.host.aliases import Dispatcher, IRValue, NumbaType
+from revertase.host.aliases import CompileResult, Dispatcher, IRValue, NumbaType
 from revertase.host.emission import Typed
 from revertase.host.structure import (
     Part,
@@ -50,12 +51,16 @@ class Step:
         return self.return_type, self.emit(emitter, arguments)
 
 
-def vjp_steps(site: Site) -> tuple[Step, Step]:
-    assert site.rule.vjp is not None
+def fwd_step(site: Site) -> Step:
     _check_arguments(site)
-    forward = _compile(site, "fwd", site.rule.vjp[0], site.argument_types)
-    result, saved = _pair(forward, "saved")
-    _check_result(forward, site, result)
+    step = _compile(site, "fwd", site.argument_types)
+    _check_result(step, site, _pair(step, "saved")[0])
+    return step
+
+
+def vjp_steps(site: Site) -> tuple[Step, Step]:
+    forward = fwd_step(site)
+    saved = forward.return_type[1]
     for part in nodes(Part("saved", saved)):
         if isinstance(part.type, types.Optional) or not (
             children(part) is not None or _can_save(part.type)
@@ -63,9 +68,7 @@ def vjp_steps(site: Site) -> tuple[Step, Step]:
             fix = "save numbers, arrays, or tuples of them"
             _refuse(forward, f"returns {part.type} as `{part.name}`", fix)
     outputs = [tangent_type(site.argument_types[i]) for i in site.rule.mutates or ()]
-    backward = _compile(
-        site, "bwd", site.rule.vjp[1], [saved, tangent_type(site.return_type), *outputs]
-    )
+    backward = _compile(site, "bwd", [saved, tangent_type(site.return_type), *outputs])
     entries, count = backward.return_type, len(site.argument_types)
     if not isinstance(entries, types.BaseTuple) or len(entries) != count:
         fix = f"return a tuple of {count}, with one entry per argument and None where there is none"
@@ -75,10 +78,11 @@ def vjp_steps(site: Site) -> tuple[Step, Step]:
     return forward, backward
 
 
-def jvp_step(site: Site) -> Step:
+def jvp_step(site: Site, saved: NumbaType = None) -> Step:
+    """That of an implicit rule takes what its `fwd` has saved, in place of the primals."""
     _check_arguments(site)
     tangents = tuple_like(None, [tangent_type(numba_type) for numba_type in site.argument_types])
-    step = _compile(site, "rule", site.rule.jvp, [site.arguments.type, tangents])
+    step = _compile(site, "rule", [site.arguments.type if saved is None else saved, tangents])
     result, tangent = _pair(step, "tangent")
     _check_result(step, site, result)
     _check_derivative(step, site.result, tangent)
@@ -149,12 +153,16 @@ def check_separate(emitter: Emitter, site: Site, arguments: IRValue) -> None:
             emitter.raise_if(emitter.may_overlap(*pair), message)
 
 
-def _compile(
-    site: Site, role: str, function: Dispatcher, argument_types: Sequence[NumbaType]
-) -> Step:
+def title_of(function: Dispatcher, role: str, site: Site) -> str:
     code = function.py_func.__code__
     where = f"{code.co_filename}:{code.co_firstlineno}"
-    title = f"`{function.__name__}` ({where}), the `{role}` of `{site.rule.title}`,"
+    return f"`{function.__name__}` ({where}), the `{role}` of `{site.rule.title}`,"
+
+
+def compile_for(
+    function: Dispatcher, title: str, argument_types: Sequence[NumbaType]
+) -> CompileResult:
+    """A caller of the function, which takes its arguments as a tuple."""
     signature = (map_dispatchers(tuple_like(None, argument_types), twin_unless_one),)
     twin = twin_of(spreading(function, len(argument_types)))
     try:
@@ -164,7 +172,22 @@ def _compile(
         raise RuleError(
             f"{title} cannot be compiled for ({listed}):\n{reason} [rule-typing]"
         ) from None
-    compiled = twin.overloads[signature]
+    return twin.overloads[signature]
+
+
+def _function(site: Site, role: str) -> tuple[Dispatcher, str]:
+    """The function that has this role in the site's rule, and its title."""
+    rule = site.rule
+    if rule.implicit:  # they take derivatives of the residual, and so are made in a higher layer
+        made = importlib.import_module("revertase.implicit.rule").functions_of(site)
+        return made[role], title_of(rule.implicit[0], "residual", site)
+    function = dict(zip(("rule", "fwd", "bwd"), (rule.jvp, *(rule.vjp or ())), strict=False))[role]
+    return function, title_of(function, role, site)
+
+
+def _compile(site: Site, role: str, argument_types: Sequence[NumbaType]) -> Step:
+    function, title = _function(site, role)
+    compiled = compile_for(function, title, argument_types)
     result = map_type(compiled.signature.return_type, types.unliteral)
 
     def emit(emitter: Emitter, arguments: Typed) -> IRValue:
@@ -172,7 +195,7 @@ def _compile(
         returned = compiled.signature.return_type
         primals = None if role == "bwd" else arguments[1]
         if role == "rule":
-            primals = emitter.builder.extract_value(primals, 0)
+            primals = None if site.rule.implicit else emitter.builder.extract_value(primals, 0)
         on_failure = functools.partial(blame, emitter, site, primals)
         value = emitter.call(compiled.fndesc.mangled_name, returned, arguments, on_failure)
         return emitter.context.cast(emitter.builder, value, returned, result)

@@ -181,5 +181,5 @@ def _without_rule(site: Site) -> Site | None:
     is_known = all(each.is_prefix for each in sharing_of(site).values())
     if site.rule.is_inactive or is_known or not is_repeatable(site):
         return None
-    rule = replace(site.rule, vjp=None, jvp=None)
+    rule = replace(site.rule, vjp=None, jvp=None, implicit=None)
     return new_site(rule, site.argument_types, site.return_type, site.body)

@@ -24,7 +24,7 @@ _PROVIDERS = {
     r"revertase_(?:list|dict|ranges|varsize|handle)_\w+": (
         "revertase.runtime.containers.install:install_container_runtime"
     ),
-    r"revertase_([sdcz](?:getrf|getrs|trmm|trsm))": "revertase.derivatives.linalg.routines:install",
+    r"revertase_([sdcz](?:g[be]tr[fs]|trmm|trsm))": "revertase.derivatives.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.derivatives.linalg.runtime:install_for",
     r"revertase_parallel_\w+": "revertase.runtime.threads.install:install_thread_runtime",
     r"scipy\.special\.\w+": "revertase.host.scipy_exports:install",

@@ -1,0 +1,1 @@
+"""The rule behind `define_implicit`: derivatives by the implicit function theorem."""
