@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from revertase_passes.analysis.affine import Affine
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.analysis.nests.accesses import Access, value_access
+from revertase_passes.analysis.nests.accesses import Access, sole_access
 from revertase_passes.analysis.signs import implied_comparisons
 from revertase_passes.gpu.contract import Launch
 from revertase_passes.gpu.intake import AXES, DYNAMIC_SIZE
@@ -64,7 +64,7 @@ class Privacy:
     ) -> int:
         """The number of the claim that no address of these is reached by two threads."""
         for each in (each for each in accesses if each not in self._accesses):
-            access = self._accesses[each] = value_access(each)
+            access = self._accesses[each] = sole_access(each)
             self._guards[access] = list(self._guards_of(each.block))[:_MOST_GUARDS]
         claim = _Claim(tuple(self._accesses[each] for each in accesses), is_within_block, counter)
         return self._claims.setdefault(claim, next(self._numbers))

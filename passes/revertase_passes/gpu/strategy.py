@@ -7,7 +7,7 @@ from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.aliases import Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.analysis.nests.accesses import value_access
+from revertase_passes.analysis.nests.accesses import sole_access
 from revertase_passes.analysis.overwrites import Overwrites, written_objects
 from revertase_passes.gpu import nvvm, restoring, sharing
 from revertase_passes.gpu.contract import Choices
@@ -81,7 +81,7 @@ class Strategy:
         return sharing.GLOBAL if is_passed else sharing.EITHER
 
     def _objects(self, access: Instruction) -> list[Object]:
-        return list(self._aliases.places(value_access(access).pointer))
+        return list(self._aliases.places(sole_access(access).pointer))
 
     def _shared_objects(self, access: Instruction) -> list[Object]:
         token = self._aliases.places(self._token)

@@ -10,7 +10,7 @@ from revertase_passes.analysis.affine import Affine, AffineForms
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.loops import Loop, LoopForest
-from revertase_passes.analysis.nests.accesses import Access, value_access
+from revertase_passes.analysis.nests.accesses import Access, sole_access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.patterns import users_among
@@ -56,7 +56,7 @@ def _accesses(loop: Loop, calls: Calls) -> list[Access] | None:
     for each in loop.own_instructions():
         kind = calls.kind(each)
         if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
-            accesses.append(value_access(each))
+            accesses.append(sole_access(each))
         elif kind not in _HARMLESS or calls.written_operands(each):
             return None
     return accesses

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.nests.accesses import sole_access
 from revertase_passes.analysis.program import callees
 from revertase_passes.ir.intrinsics import TAPE_MARK, TAPE_REWIND
 from revertase_passes.ir.patterns import base_of
 from revertase_passes.ir.types import I8, Type
-from revertase_passes.ir.values import Function, Instruction, Value, i64, zero
+from revertase_passes.ir.values import Function, Instruction, Value, zero
 from revertase_passes.marks.parallel import Use
 from revertase_passes.parallel.bodies import hidden, private_objects, rule_sweeps
-from revertase_passes.utils.alias_tags import accessed_pointer
 
 _HARMLESS = (Call.MATH, Call.PURE, Call.TAPE_TABLE, Call.DEFINED, Call.PAYLOAD)
 # What a rerun does with its thread tape and its temporaries.
@@ -31,13 +31,6 @@ class Footprint:
     group: int
 
 
-@dataclass(frozen=True)
-class Access:
-    footprint: int
-    pointer: Value
-    size: Value
-
-
 class Footprints:
     """`functions` are the sweep and its callees but for rules, which touch only private memory.
 
@@ -52,7 +45,7 @@ class Footprints:
         self.functions = callees([reverse], self.rules)
         self.outputs = outputs_of(reverse)
         self.all: list[Footprint] = []
-        self.accesses: dict[Instruction, Access] = {}
+        self.numbers: dict[Instruction, int] = {}  # where in `all` each access belongs
         self.rerun: set[Instruction] = set()
         self._classes = aliases.classes()
         self._private = private_objects(aliases, body, reverse)
@@ -93,8 +86,7 @@ class Footprints:
         for each in instructions:
             kind, name = self._calls.kind(each), each.callee_name or ""
             if each.opcode == "store" or kind in (Call.ACCUMULATE, Call.FILL):
-                pointer = accessed_pointer(each, kind)
-                assert pointer is not None
+                pointer = sole_access(each).pointer
                 if not self.is_failure(pointer):
                     yield each, pointer
             elif kind in _COUNTING or each.calls(TAPE_MARK, TAPE_REWIND) or self._is_own(each):
@@ -152,8 +144,7 @@ class Footprints:
         footprint = Footprint(base_of(pointer), use, type, self._group(pointer))
         if footprint not in self.all:
             self.all.append(footprint)
-        size = each.operands[2] if kind is Call.FILL else i64(type.size)
-        self.accesses[each] = Access(self.all.index(footprint), pointer, size)
+        self.numbers[each] = self.all.index(footprint)
 
 
 def outputs_of(reverse: Function) -> dict[Value, Type]:

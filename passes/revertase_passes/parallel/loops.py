@@ -184,7 +184,7 @@ def _reversal(aliases: Aliases, body: Function, reverse: Function) -> Reversal:
         reverse.arguments.append(Argument(PTR, "plan"))
     else:
         reversal.footprints, reversal.reruns = footprints.all, bool(footprints.rerun)
-        reversal.is_carried = any(map(intrinsics.is_carried, footprints.accesses))
+        reversal.is_carried = any(map(intrinsics.is_carried, footprints.numbers))
         for each in footprints.all:
             reversal.names.setdefault(each.use, []).extend(footprints.names(each) or ["memory"])
         reversal.atomic = make_atomic_sweep(module, footprints)

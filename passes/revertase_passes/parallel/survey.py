@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import reduce
 
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.nests.accesses import sole_access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.integers import evaluate
@@ -66,10 +67,10 @@ def _keep_addresses(
 
     def change(builder: Builder, each: Instruction) -> Value | None:
         original, builder = copy.originals[each], Builder(builder.block)
-        if access := footprints.accesses.get(original):
-            pointer = each.operands[original.operands.index(access.pointer)]
-            size = access.size if int_of(access.size) is not None else each.operands[2]
-            builder.call(touch, (i64(access.footprint), pointer, builder.cast("zext", size, I64)))
+        if original in footprints.numbers:
+            access, number = sole_access(each), i64(footprints.numbers[original])
+            assert access.size is not None
+            builder.call(touch, (number, access.pointer, builder.cast("zext", access.size, I64)))
         is_write = each.opcode == "store" or is_accumulation(each) or each.calls(*_EFFECTS)
         reads_failure = each.opcode == "load" and footprints.is_failure(original.operands[0])
         is_dropped = is_write or reads_failure or each.callee in footprints.rules

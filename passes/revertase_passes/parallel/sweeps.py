@@ -5,6 +5,7 @@ atomic version a flag also makes it atomic, and makes reading and clearing an ad
 if two iterations stored the same value in one element, only one of them may take its adjoint.
 """
 
+from revertase_passes.analysis.nests.accesses import sole_access
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import accumulate, is_accumulation, is_carried, mangle
 from revertase_passes.ir.types import I64, PTR, VOID, Type
@@ -26,7 +27,7 @@ def make_atomic_sweep(module: Module, footprints: Footprints) -> Function | None
     Nor can a sum and its carry be updated in one atomic step.
     """
     exchanges = _exchanges(footprints)
-    if exchanges is None or not footprints.all or any(map(is_carried, footprints.accesses)):
+    if exchanges is None or not footprints.all or any(map(is_carried, footprints.numbers)):
         return None
     copy = SweepCopy(module, footprints, "atomic")
     _shift_accumulations(copy, footprints)
@@ -38,13 +39,11 @@ def make_atomic_sweep(module: Module, footprints: Footprints) -> Function | None
             ]
         for each in list(function.instructions()):
             original = copy.originals.get(each)
-            access = (
-                footprints.accesses.get(exchanges.get(original, original)) if original else None
-            )
-            if access and (original in exchanges or is_accumulation(each)):
+            number = footprints.numbers.get(exchanges.get(original, original)) if original else None
+            if number is not None and (original in exchanges or is_accumulation(each)):
                 is_exchange = original in exchanges
                 type = each.type if is_exchange else each.operands[1].type
-                each.operands.append(_planned(function, access.footprint, Plan.IS_ATOMIC))
+                each.operands.append(_planned(function, number, Plan.IS_ATOMIC))
                 each.callee, each.call = _operation(module, type, is_exchange), None
                 each.opcode, each.align, each.metadata = "call", 0, {}
     return copy.top
@@ -62,10 +61,10 @@ def _shift_accumulations(copy: SweepCopy, footprints: Footprints) -> None:
         shifts: dict[int, Instruction] = {}
         shifted: dict[tuple[Value, int], Value] = {}
         for each in list(function.instructions()):
-            access = footprints.accesses.get(copy.originals[each])
-            if not access or footprints.all[access.footprint].use is not Use.ADD:
+            number = footprints.numbers.get(copy.originals[each])
+            if number is None or footprints.all[number].use is not Use.ADD:
                 continue
-            pointer, number = key = each.operands[0], access.footprint
+            pointer, _ = key = each.operands[0], number
             if number not in shifts:
                 shifts[number] = _planned(function, number, Plan.SHIFT)
             if key not in shifted:
@@ -79,20 +78,18 @@ def _exchanges(footprints: Footprints) -> dict[Instruction, Instruction] | None:
     found: dict[Instruction, Instruction] = {}
     for block in (each for function in footprints.functions for each in function.blocks):
         waiting: dict[Value, Instruction] = {}
-        for each in block.instructions:
-            access = footprints.accesses.get(each)
-            if access is None:
-                continue
+        for each in filter(footprints.numbers.__contains__, block.instructions):
+            pointer = sole_access(each).pointer
             if each.opcode == "load":
-                waiting[access.pointer] = each
+                waiting[pointer] = each
             elif each.opcode != "store":
                 waiting.clear()
-            elif (load := waiting.pop(access.pointer, None)) and load.type is each.operands[0].type:
+            elif (load := waiting.pop(pointer, None)) and load.type is each.operands[0].type:
                 found[load] = each
     paired = {*found, *found.values()}
     alone = [
-        footprints.all[access.footprint]
-        for each, access in footprints.accesses.items()
+        footprints.all[number]
+        for each, number in footprints.numbers.items()
         if each not in paired and not is_accumulation(each)
     ]
     read, cleared = ({f.base for f in alone if f.use is use} for use in (Use.READ, Use.WRITE))

@@ -7,7 +7,7 @@ The front end's questions of whether two arrays may share memory are answered to
 from collections.abc import Container
 
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
-from revertase_passes.analysis.calls import Call
+from revertase_passes.analysis.nests.accesses import has_sole_access, sole_access
 from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.intrinsics import TAPE_ENLARGE
@@ -19,14 +19,6 @@ TAG = "tbaa"
 TABLE, RECORD = "tape table", "tape record"  # how the names of these types start
 
 
-def accessed_pointer(instruction: Instruction, kind: Call | None) -> Value | None:
-    """The address of a load, a store, a fill or an accumulation."""
-    if instruction.opcode == "store":
-        return instruction.operands[1]
-    is_access = instruction.opcode == "load" or kind in (Call.ACCUMULATE, Call.FILL)
-    return instruction.operands[0] if is_access else None
-
-
 def tag_accesses(aliases: Aliases) -> None:
     program, classes = aliases.program, aliases.classes()
     module = program.module
@@ -36,8 +28,8 @@ def tag_accesses(aliases: Aliases) -> None:
     tags: dict[Object, str] = {}
     shared = _called_from_elsewhere(program)
     for instruction in (each for each in program.live if program.owner[each.block] not in shared):
-        pointer = accessed_pointer(instruction, program.calls.kind(instruction))
-        places = aliases.places(pointer) if pointer else None
+        is_access = has_sole_access(instruction, program.calls)
+        places = aliases.places(sole_access(instruction).pointer) if is_access else None
         if not places or (leader := classes[next(iter(places))]) in foreign:
             continue
         if leader not in tags:

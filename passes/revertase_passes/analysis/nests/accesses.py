@@ -47,10 +47,16 @@ class Access:
         return data is zero(data.type)
 
 
-def value_access(each: Instruction) -> Access:
-    """That of a load, a store or an accumulation."""
+def has_sole_access(each: Instruction, calls: Calls) -> bool:
+    return each.opcode in ("load", "store") or calls.kind(each) in (Call.ACCUMULATE, Call.FILL)
+
+
+def sole_access(each: Instruction) -> Access:
+    """That of a load, a store, a fill or an accumulation."""
     if each.opcode == "load":
         return Access(each, Effect.READ, each.operands[0], i64(each.type.size))
+    if each.calls("llvm.memset."):
+        return Access(each, Effect.WRITE, each.operands[0], each.operands[2])
     is_store = each.opcode == "store"
     pointer, value = each.operands[is_store], each.operands[not is_store]
     effect = Effect.WRITE if is_store else Effect.ACCUMULATE
@@ -60,11 +66,11 @@ def value_access(each: Instruction) -> Access:
 def accesses_of(each: Instruction, calls: Calls) -> list[Access]:
     """Reads first. Of a call that is not plain, only what it may do through its own operands."""
     kind, operands = calls.kind(each), each.operands
-    if each.opcode in ("load", "store") or kind is Call.ACCUMULATE:
-        return [value_access(each)]
-    if kind in (Call.COPY, Call.FILL):
-        read = [Access(each, Effect.READ, operands[1], operands[2])] if kind is Call.COPY else []
-        return [*read, Access(each, Effect.WRITE, operands[0], operands[2])]
+    if has_sole_access(each, calls):
+        return [sole_access(each)]
+    if kind is Call.COPY:
+        to, source, size = operands[:3]
+        return [Access(each, Effect.READ, source, size), Access(each, Effect.WRITE, to, size)]
     if kind is not Call.MATH and is_plain(each, calls):
         return []
     written = operands if kind is Call.DEFINED else calls.written_operands(each)
