@@ -11,8 +11,9 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import reverse_postorder
 from revertase_passes.ir.locations import location_of_copy
+from revertase_passes.ir.patterns import is_undefined
 from revertase_passes.ir.types import Type
-from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, zero
+from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, undef, zero
 from revertase_passes.rules.expressions import ORDERED_SUM_FLAGS, Emitter, Linear
 from revertase_passes.synthesis.shadows import Shadows
 from revertase_passes.synthesis.untyped_memory import is_repeated_whole, push_tangents
@@ -71,7 +72,11 @@ class _Tangents:
                 elif primal in self._activity.values:
                     self._tangents[primal] = self._compute(builder, primal)
         for primal, lane, phi in phis:
-            phi.operands = [self._of(operand, phi.type)[lane] for operand in primal.operands]
+            # What is undefined on a path stays so, or the tangent of a sum would not look like one.
+            phi.operands = [
+                undef(phi.type) if is_undefined(each) else self._of(each, phi.type)[lane]
+                for each in primal.operands
+            ]
 
     def _of(self, value: Value, type: Type) -> list[Value]:
         return self._tangents.get(value) or [zero(type)] * self._shadows.width

@@ -8,7 +8,7 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.integers import compare
-from revertase_passes.ir.patterns import base_of
+from revertase_passes.ir.patterns import base_of, operands_if
 from revertase_passes.ir.types import I64
 from revertase_passes.ir.values import Block, Function, Instruction, Value, i64, int_of
 from revertase_passes.loops.hoisting import is_speculatable
@@ -73,7 +73,12 @@ def _is_size(each: Instruction) -> bool:
 
 def whole_blocks(fn: Function, aliases: Aliases) -> Iterator[Value]:
     """The start and then the size of each local array that `fn` reaches from no other address."""
-    program, bases = aliases.program, {*map(base_of, _inputs(fn))}
+
+    def choices(base: Value) -> list[Value]:
+        return list(map(base_of, operands_if(base, "select")[1:]))
+
+    program, reached = aliases.program, postorder(map(base_of, _inputs(fn)), choices)
+    bases = [each for each in reached if not choices(each)]
     held = {target for each in aliases.objects for target in each.held}
     for target in aliases.objects:
         site, found = target.site, [base for base in bases if target in aliases.places(base)]

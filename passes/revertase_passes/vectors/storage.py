@@ -142,8 +142,20 @@ class Storage:
             intrinsics.clear(module, builder, copies[each], scratch[each].size)
         self._added |= {copy: {each: START} for each, copy in copies.items()}
         moved: dict[Value, Value] = {}
-        for pointer in (each for each in inputs if not copies.keys().isdisjoint(self.places(each))):
+
+        def into_scratch(values: Iterable[Value]) -> list[Value]:
+            return [each for each in values if not copies.keys().isdisjoint(self.places(each))]
+
+        def choices(value: Value) -> list[Value]:
+            is_open = len(self.places(value)) > 1
+            return into_scratch(operands_if(value, "select", "getelementptr")) if is_open else []
+
+        for pointer in postorder(into_scratch(inputs), choices):
             (target, *others) = self.places(pointer)
+            if choices(pointer) and isinstance(pointer, Instruction):
+                moved[pointer] = builder.emit(pointer.copy(moved))
+                self.alias(moved[pointer], pointer)
+                continue
             if others or not pointer.type.is_pointer:
                 raise UnfitError("it uses scratch that may be one of several arrays")
             before = Builder.before_terminator(loop.preheader)

@@ -5,6 +5,7 @@ Every error is one line. No output is written unless every pass succeeds.
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -41,6 +42,9 @@ def add_commands(commands: Commands) -> None:
     request.add_argument("--const", type=names, metavar="A,B", help="types of other parameters")
     request.add_argument("--mode", choices=[mode.value for mode in Mode], help="default: reverse")
     request.add_argument("--width", type=int, metavar="N", help="lanes in a batch; default: 1")
+    request.add_argument(
+        "--vector-bits", type=int, choices=(128, 256, 512), help="for `vectorise`; default: 256"
+    )
 
 
 def _command(options: argparse.Namespace) -> int:
@@ -66,9 +70,9 @@ def _check_usage(options: argparse.Namespace) -> None:
     for name in options.passes:
         if name not in PASSES:
             raise UsageError(f"there is no pass {name!r}; --list-passes names them all")
-    for option in ("active", "const", "mode", "width"):
+    for option in ("active", "const", "mode", "width", "vector_bits"):
         if options.entry is None and getattr(options, option) is not None:
-            raise UsageError(f"--{option} needs --entry")
+            raise UsageError(f"--{option.replace('_', '-')} needs --entry")
 
 
 def _run(options: argparse.Namespace) -> str:
@@ -104,7 +108,8 @@ def _request(options: argparse.Namespace, ir: str) -> Request | None:
         return None
     mode, width = Mode(options.mode or "reverse"), 1 if options.width is None else options.width
     entry = options.entry.removeprefix("@")
-    return request_from_names(ir, entry, options.active or (), options.const or (), mode, width)
+    request = request_from_names(ir, entry, options.active or (), options.const or (), mode, width)
+    return replace(request, vector_bits=options.vector_bits or 256)
 
 
 def _describe(error: Exception, file: str) -> str:

@@ -127,6 +127,7 @@ def leaves_an_inner_loop(w, X, out):
         state = 1.0
         for j in range(len(w)):
             state *= X[i, j] + w[j]
+            total += state * state
             if state < -0.3:
                 break
         total += state
@@ -233,7 +234,7 @@ def swapped_buffers(w, X, out):
         old, new = first, second
         for j in range(len(w)):
             old[j] = X[i, j]
-        for _ in range(len(w) - 2):
+        for _ in range(len(w)):
             for j in range(len(w)):
                 new[j] = old[j] * old[j - 1] + w[j]
             old, new = new, old
