@@ -71,6 +71,20 @@ def test_such_a_gradient_can_be_differentiated_again(kernel):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-8)
 
 
+def test_a_search_is_not_worth_a_second_run():
+    @njit
+    def interpolate(table, grid, xs, out):
+        for i in range(len(xs)):
+            at = 0
+            while grid[at + 1] < xs[i]:
+                at += 1
+            out[i] = np.exp(table[at])
+
+    table, out = (rv.Duplicated(np.zeros(n), np.ones(n)) for n in (4, 2))
+    report = rv.explain(rv.Reverse, interpolate, table, np.arange(4.0), np.array([0.5, 2.5]), out)
+    assert "again, an iteration" not in " ".join(str(report).split())
+
+
 @njit
 def simulate(w, rows, out, first, count):
     for i in range(count):

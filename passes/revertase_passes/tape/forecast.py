@@ -60,8 +60,13 @@ class Forecast:
         ]
         self.reread = [each for each in self.taped if each in activity.custom_calls]
         self.stale: list[Instruction] = []
-        counters = {each.counter for each in postorder([loop], lambda outer: outer.children)}
-        for each in postorder((v for i in body for v in inside(used_by(i, activity))), inputs):
+        nest = postorder([loop], lambda outer: outer.children)
+        counters, busy = {each.counter for each in nest}, set[Loop]()
+        for inner in nest:  # one with nothing active, such as a search, is not reversed
+            if any(map(activity.is_active, inner.own_instructions())) or busy & {*inner.children}:
+                busy.add(inner)
+        users = (i for inner in nest if inner in busy for i in inner.own_instructions())
+        for each in postorder((v for i in users for v in inside(used_by(i, activity))), inputs):
             is_input = each.opcode == "load" and written.isdisjoint(places(each.operands[0]))
             if each in obstacles and each not in counters:
                 (self.stale if is_input else self.taped).append(each)
