@@ -17,7 +17,7 @@ from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.locations import location_of_copy
-from revertase_passes.ir.types import I1, I64, PTR, VOID
+from revertase_passes.ir.types import I1, I32, I64, PTR, VOID
 from revertase_passes.ir.values import (
     Argument,
     Block,
@@ -295,6 +295,7 @@ class _Reversal:
             own |= dict.fromkeys(slots, exception_in(builder, failure))
         for total in totals:
             builder.store(zero(total.element), total)
+        builder.store(zero(I32), failure)  # as it is already, but a loop would seem to carry it
         operands = [own.get(each) or self._recall.value(each, site) for each in call.operands[:-1]]
         status = builder.call(self._trips[call.callee], (*operands, *totals))
         last = status
