@@ -487,3 +487,22 @@ def test_an_inactive_function_s_write_is_seen_whatever_it_promises():
         return total
 
     check(f, [1, 2, 3, 4])
+
+
+def test_a_second_derivative_through_a_rule_that_adds_to_a_strided_shadow():
+    @njit
+    def squares(x):
+        return x * x
+
+    rv.define_vjp(squares, lambda x: (squares(x), x.copy()), lambda x, seed: (2 * x * seed,))
+
+    @njit
+    def f(x):
+        own = np.empty(len(x))
+        own[:] = 0.0
+        own += x
+        return squares(own[::2]).sum()
+
+    x = np.array([1.0, 2.0, 3.0])
+    slope = rv.grad(f)
+    assert_allclose(rv.grad(njit(lambda x: slope(x).sum()))(x), [2, 0, 2])

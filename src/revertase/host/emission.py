@@ -34,16 +34,18 @@ def real_pointer(builder: Builder, element: IRValue, offset: int, name: str) -> 
     return builder.bitcast(start, real.as_pointer())
 
 
-def add_to_shadow(builder: Builder, shadow: IRValue, amount: IRValue) -> None:
+def add_to_shadow(
+    builder: Builder, shadow: IRValue, amount: IRValue, align: int | None = 1
+) -> None:
     """A sum of `float`s is the passes' own accumulation, so that they can carry its rounding."""
     if isinstance(amount.type, ir.LiteralStructType):  # a complex number
         for i in range(2):
             part = cgutils.gep_inbounds(builder, shadow, 0, i)
-            add_to_shadow(builder, part, builder.extract_value(amount, i))
+            add_to_shadow(builder, part, builder.extract_value(amount, i), align)
     elif isinstance(amount.type, ir.FloatType):
         call_external(builder, f"{ACCUMULATE}f32", ir.VoidType(), shadow, amount)
     else:
-        builder.store(builder.fadd(builder.load(shadow, align=1), amount), shadow, align=1)
+        builder.store(builder.fadd(builder.load(shadow, align=align), amount), shadow, align)
 
 
 def add_numbers(

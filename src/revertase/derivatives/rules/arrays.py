@@ -89,8 +89,8 @@ class Arrays:
         with self.each(target, source) as (into, out_of):
             value = load_item(context, builder, source[0], out_of)
             value = context.cast(builder, value, source[0].dtype, element)
-            if add:
-                add_to_shadow(builder, into, value)
+            if add:  # to a later order, an unaligned store would mean a packed record
+                add_to_shadow(builder, into, value, None if target[0].aligned else 1)
             else:
                 store_item(context, builder, target[0], value, into)
 
