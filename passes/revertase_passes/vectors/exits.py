@@ -10,11 +10,12 @@ from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.integers import evaluate
 from revertase_passes.ir.patterns import choices_of
-from revertase_passes.ir.types import I32
+from revertase_passes.ir.types import I1, I32
 from revertase_passes.ir.values import Block, Instruction, Value, int_of, zero
 
-_MOST_STEPS = 48  # blocks, for one edge
-_MOST_FORKS = 4
+_MOST_STEPS, _MOST_STEPS_OUTSIDE = 48, 1000  # blocks, for one edge
+
+_Step = tuple[Block, Block, dict[Value, int | None]]  # an edge, and what is known on it
 
 
 class Exit(Enum):
@@ -32,26 +33,48 @@ def early_exit(
     if branch.opcode == "br":
         known[branch.operands[0]] = int(branch.targets[0] is target)
         known |= _status(branch.operands[0], branch.targets[0] is target)
-    pending, outcome, forks = [(source, target, known)], Exit.RAISES, 0
+    pending, outside = [(source, target, known)], list[_Step]()
     for _ in range(_MOST_STEPS):
-        source, block, known = pending.pop()
+        step = source, block, _ = pending.pop()
         if block is loop.header or (source, block) == last:
-            return None if loop.contains(source) else Exit.LEAVES
-        _run(block, source, known)
-        end = block.terminator
-        number = _number(end.operands[0], known) if end.operands else None
-        if end.opcode == "ret" and (number is None or number in success):
-            outcome = Exit.LEAVES
-        onward = end.targets
-        if number is not None and end.opcode == "br":
-            onward = [end.targets[not number]]
-        forks += len(onward) > 1
-        pending += [(block, each, dict(known) if len(onward) > 1 else known) for each in onward]
+            return None
+        if loop.contains(block):
+            pending += _follow(step)
+        else:
+            outside.append(step)
         if not pending:
-            return outcome
-        if forks > _MOST_FORKS:
-            break
-    return None if any(loop.contains(source) for source, *_ in pending) else Exit.LEAVES
+            return Exit.RAISES if _must_raise(outside, loop, success) else Exit.LEAVES
+    return None
+
+
+def _must_raise(pending: list[_Step], loop: Loop, success: tuple[int, ...]) -> bool:
+    """The way may be long, since it may spell out a message. Only flags and statuses are kept."""
+    seen = set()
+    while pending:
+        source, block, known = pending.pop()
+        known = {v: n for v, n in known.items() if n is not None and v.type in (I1, I32)}
+        if (key := (source, block, frozenset(known.items()))) in seen:
+            continue
+        seen.add(key)
+        if block is loop.header or len(seen) > _MOST_STEPS_OUTSIDE:
+            return False
+        pending += _follow((source, block, known))
+        end = block.terminator
+        if end.opcode == "ret" and (
+            not end.operands or _number(end.operands[0], known) in (None, *success)
+        ):
+            return False
+    return True
+
+
+def _follow(step: _Step) -> list[_Step]:
+    """Runs the block, adding to what is known, and returns where it may go on."""
+    source, block, known = step
+    _run(block, source, known)
+    end = block.terminator
+    number = _number(end.operands[0], known) if end.opcode == "br" and end.operands else None
+    onward = end.targets if number is None else [end.targets[not number]]
+    return [(block, each, dict(known) if len(onward) > 1 else known) for each in onward]
 
 
 def _status(test: Value, holds: bool) -> dict[Value, int]:

@@ -116,6 +116,26 @@ def test_bounds_checks():
         assert_same_outcomes(rv.Forward, fresh(indexes_out_of_bounds, boundscheck=True))
 
 
+@pytest.mark.slow
+def test_a_raise_that_spells_out_its_message():
+    @njit
+    def assigns_a_slice(w, X, out):
+        total = 0.0
+        for i in range(len(X)):
+            own = np.empty(len(w))
+            own[:] = X[i]
+            total += recurrence(w, own, len(w))
+        return total
+
+    with wherever_legal(), verdicts_given() as verdicts:
+        check(rv.ForwardWithPrimal, assigns_a_slice, data(37))
+    assert "at a time" in verdicts[0]
+    w, X, out = data(37)
+    shadows = copies((w[:3], X, out))
+    with pytest.raises(ValueError, match="cannot assign slice of shape"):
+        rv.autodiff(rv.ForwardWithPrimal, assigns_a_slice, *duplicated((w[:3], X, out), shadows))
+
+
 def test_an_exception_leaks_nothing(no_leaks):
     kernel, values = fresh(raises_one_of_two), data(37)
     values[1][21, 0] = BAD
