@@ -8,7 +8,8 @@ python tests/programs/campaign.py shrink NUMBER
 
 A program's number decides its kind and its route. `run` ends with the summary, and both exit with 1
 unless every program passed or was unfit. With `--at-limit` each tape runs out, and a program that
-is not then checkpointed is unfit.
+is not then checkpointed is unfit. With `--all-vectors`, every loop that may run in vectors does,
+at a width that the number decides too.
 """
 
 import argparse
@@ -25,7 +26,7 @@ import time
 import traceback
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -35,6 +36,7 @@ from hypothesis.database import InMemoryExampleDatabase
 from kernel_checks import Disputed, check
 from kernel_generator import SECOND_ORDER_ROUTES, entropy, numbered_program, plan, programs
 from small_limits import check_at_limit
+from vectoriser_controls import wherever_legal, widths_in_use
 
 import revertase as rv
 
@@ -67,17 +69,22 @@ def append(log, entry):
         file.write(f"\n{json.dumps(entry)}".encode())
 
 
+def vectors_for(number, all_vectors):
+    return wherever_legal(128 << number % 3) if all_vectors else nullcontext()
+
+
 def outcome_of(program, check=check):
     try:
-        lengths = check(program)
+        with widths_in_use() as widths:
+            lengths = check(program)
     except Exception as error:
         outcome = next((name for cls, name in ERRORS.items() if isinstance(error, cls)), "raised")
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:150]
         return {"outcome": outcome, "reason": reason, "error": traceback.format_exc()}
-    return {"outcome": "passed" if lengths else "unfit", "lengths": lengths}
+    return {"outcome": "passed" if lengths else "unfit", "lengths": lengths, "widths": widths}
 
 
-def work(log, numbers, commit, deadline, check=check):
+def work(log, numbers, commit, deadline, check=check, all_vectors=False):
     faulthandler.enable()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C is told from a crash
     gc.set_threshold(100_000, 20, 100)  # compiling makes many objects, and few die young
@@ -88,7 +95,8 @@ def work(log, numbers, commit, deadline, check=check):
         append(log, {**entry, "outcome": "started"})
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_PROGRAM)  # each ends the process
         signal.alarm(SECONDS_PER_PROGRAM)
-        entry |= outcome_of(program, check)
+        with vectors_for(number, all_vectors):
+            entry |= outcome_of(program, check)
         append(log, {**entry, "seconds": round(time.process_time() - start, 2)})
         size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         if time.time() > deadline or size > KIB_PER_WORKER:
@@ -124,21 +132,29 @@ def run(options):
     ).strip()
     numbers = unfinished(options.log, range(options.first, options.first + options.count))
     shares = [numbers[job :: options.jobs] for job in range(options.jobs)]
-    task = partial(work, check=check_at_limit if options.at_limit else check)
+    task = partial(
+        work, check=check_at_limit if options.at_limit else check, all_vectors=options.all_vectors
+    )
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(lambda share: supervise(options.log, share, commit, deadline, task), shares))
     summary(argparse.Namespace(logs=[options.log]))
+
+
+def ran_in_vectors(entry):
+    """Whether the program passed with a vectorised loop, and with more items than one group has."""
+    return any(width < n for width in entry.get("widths", ()) for n in entry["lengths"])
 
 
 def print_table(entries, column):
     groups = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: entry[column]):
         groups[entry[column]].append(entry)
-    print(f"\n{column:12}", *(f"{name:>8}" for name in ("all", *OUTCOMES, "CPU s")))
+    print(f"\n{column:12}", *(f"{name:>8}" for name in ("all", *OUTCOMES, "vectors", "CPU s")))
     for name, group in {**groups, "all": entries}.items():
         counts = Counter(entry["outcome"] for entry in group)
         mean = sum(entry.get("seconds", 0) for entry in group) / len(group)
-        cells = (len(group), *(counts[outcome] for outcome in OUTCOMES), f"{mean:.2f}")
+        vectors = sum(map(ran_in_vectors, group))
+        cells = (len(group), *(counts[outcome] for outcome in OUTCOMES), vectors, f"{mean:.2f}")
         print(f"{name:12}", *(f"{cell:>8}" for cell in cells))
 
 
@@ -163,6 +179,8 @@ def summary(options):
     print(f"  {sum(entry['route'] in SECOND_ORDER_ROUTES for entry in passed)} at second order")
     print(f"  {sum(entry['may_refuse'] for entry in passed)} with a faulty rule, so may be refused")
     print(f"  {sum(max(entry['lengths']) >= 17 for entry in passed)} with n >= 17")
+    vectors = sum(map(ran_in_vectors, passed))
+    print(f"  {vectors} with a loop in vectors, which is {vectors / len(entries):.0%} of all tried")
     print(f"{sum(entry.get('seconds', 0) for entry in entries) / 60:.1f} CPU minutes")
     if faults:
         raise SystemExit(1)
@@ -172,7 +190,8 @@ def retry(options):
     for number in options.numbers:
         program = numbered_program(number, *plan(number))
         print(program.source, {**asdict(program), "source": ...}, sep="\n")
-        found = outcome_of(program, check_at_limit if options.at_limit else check)
+        with vectors_for(number, options.all_vectors):
+            found = outcome_of(program, check_at_limit if options.at_limit else check)
         print(number, found["outcome"], found.get("error") or f"at lengths {found['lengths']}")
 
 
@@ -186,7 +205,8 @@ def shrink(options):
     )
     @given(programs(*plan(options.number)))
     def is_right(program):
-        check(program)
+        with vectors_for(options.number, options.all_vectors):
+            check(program)
 
     try:
         is_right.hypothesis.fuzz_one_input(entropy(options.number))
@@ -203,6 +223,8 @@ def main():
     parsers = {each: commands.add_parser(each.__name__) for each in (run, summary, retry, shrink)}
     for command, each in parsers.items():
         each.set_defaults(command=command)
+    for command in (run, retry, shrink):
+        parsers[command].add_argument("--all-vectors", action="store_true")
     parsers[run].add_argument("log", type=Path)
     parsers[run].add_argument("--first", type=int, default=0)
     parsers[run].add_argument("--count", type=int, default=3000)

@@ -13,11 +13,13 @@ import given_data
 import numpy as np
 from dual_numbers import Arithmetic, Dual, Unfit, lift
 from kernel_routes import Direct, Public, kernel_of
+from raising_items import check_with_raises
 from second_order import check_nested, gradient_of
 
 import revertase as rv
 
 LENGTHS = (5, 19, 8, 37, 6, 17)  # with 17 or more, vectorised loops run
+ITEM_LENGTHS = (19, 37, 22, 7)  # each leaves a remainder, whatever the width of a group
 DTYPES = {"g": np.float32, "b": np.float32, "z": np.complex128}
 RANKS = {"m": 2, "a": 0, "b": 0}
 OPERATIONS = 15_000  # that the oracle may spend on one input
@@ -206,9 +208,9 @@ def _checker(program):
         return partial(functional_routes.CHECKS[program.route], kernel=kernel_of(program.source))
     if program.route == "nested":
         return partial(check_nested, gradient=gradient_of(program))
-    return partial(
-        Trial.check, route={"autodiff": Public, "direct": Direct}[program.route](program)
-    )
+    route = {"autodiff": Public, "direct": Direct}[program.route](program)
+    may_raise = program.route == "autodiff" and "if batch[i] >" in program.source
+    return partial(check_with_raises if may_raise else Trial.check, route=route)
 
 
 def check(program, run=lambda checker, trial: checker(trial)):
@@ -222,7 +224,7 @@ def check(program, run=lambda checker, trial: checker(trial)):
     refusals = (rv.RuleError, ZeroDivisionError) if program.may_refuse else ()
     is_compiled = program.kind == "wrapping"
     new_trial = partial(CompiledTrial, kernel_of(program.source)) if is_compiled else Trial
-    for n in LENGTHS:
+    for n in ITEM_LENGTHS if program.kind == "items" else LENGTHS:
         if len(passed) < 4 and (n < 30 or "m" not in program.activities):
             with suppress(Unfit):
                 trial = new_trial(program, n, rng)

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 import given_data
+import kernel_items
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from kernel_motifs import KINDS, Motifs
@@ -128,10 +129,24 @@ def _motif(draw, kind, route):
     return writer
 
 
+def _items(draw, kind, route):
+    """A writer that has written a loop over independent items."""
+    chance = Statements(draw, set()).chance
+    features = {name for name, percent in kernel_items.FEATURES.items() if chance(percent)}
+    if route in SECOND_ORDER_ROUTES:
+        features -= {"single", "parallel", "checkpoints"}
+    if "parallel" in features:
+        features -= {"checkpoints", "raises", "repeats"}
+    writer = kernel_items.Items(draw, features)
+    writer.items()
+    return writer
+
+
 @st.composite
 def programs(draw, kind="general", route=None):
     """Without a route, it takes the direct one wherever that can run the program."""
-    writer = _general(draw, route) if kind == "general" else _motif(draw, kind, route)
+    write = _items if kind == "items" else _motif
+    writer = _general(draw, route) if kind == "general" else write(draw, kind, route)
     features = writer.features
     results = ("s + t", "2.0 * s - t", "s * t", lambda: f"s + t * {writer.atom()}")
     result = writer.pick(*["s"] * (route is None), *results)  # `t` brings in `a`
@@ -168,6 +183,7 @@ def programs(draw, kind="general", route=None):
     )
     if route in (None, "direct"):
         is_public = is_y_x or reverse == "ReverseSplit" or "parallel" in features
+        is_public |= "raises" in features  # the direct route reads no exceptions
         route = "autodiff" if is_public or writer.chance(3) else "direct"
     # Only the first-order checks of `autodiff` allow for an array that is passed twice.
     program = replace(program, route=route, is_y_x=is_y_x and route == "autodiff")
@@ -179,9 +195,14 @@ def entropy(number):
 
 
 def plan(number):
-    """The kind and route of one of the campaign's programs. Every fifth is at second order."""
+    """The kind and route of one of the campaign's programs. Two in seven are loops over items."""
+    return plan_as("items" if number % 7 in (2, 6) else None, number)
+
+
+def plan_as(kind, number):
+    """Without a kind, all but items take turns. Every fifth program is at second order."""
     kinds = ("general", *KINDS)
-    kind = kinds[number % len(kinds)]
+    kind = kind or kinds[number % len(kinds)]
     routes = dict(SECOND_ORDER_ROUTES if number % 5 == 4 else ROUTES)
     if kind == "general" and "direct" in routes:
         routes["direct"] *= 4  # these kernels are the longest

@@ -25,6 +25,14 @@ def test_the_plan_has_every_kind_at_both_orders_and_is_mostly_public():
     assert sum(routes[route] for route in SECOND_ORDER_ROUTES) == 600
     assert routes["direct"] < 1500
     assert {(kind, route) for kind in KINDS for route in ("grad", "jvp", "hvp")} <= set(plans)
+    assert {route for kind, route in plans if kind == "items"} == set(routes)
+
+
+def test_a_vectorised_loop_counts_only_if_a_group_could_run():
+    assert campaign.ran_in_vectors({"widths": [16], "lengths": [5, 19]})
+    assert not campaign.ran_in_vectors({"widths": [16], "lengths": [5, 16]})
+    assert not campaign.ran_in_vectors({"widths": [], "lengths": [37]})
+    assert not campaign.ran_in_vectors({"outcome": "crashed"})
 
 
 def test_an_interrupted_program_is_tried_again(tmp_path):

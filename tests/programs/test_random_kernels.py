@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from kernel_checks import Trial, check
-from kernel_generator import Program, numbered_program, plan
+from kernel_generator import Program, numbered_program, plan_as
 from kernel_routes import Public
 from small_limits import check_at_limit
+from vectoriser_controls import wherever_legal, widths_in_use
 
 import revertase as rv
 
@@ -31,18 +32,29 @@ def test_random_kernel(number):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "number", SAMPLE, ids=lambda number: "-".join([*plan(number), str(number)])
+    "number", SAMPLE, ids=lambda number: "-".join([*plan_as(None, number), str(number)])
 )
 def test_each_kind(number):
-    program = numbered_program(number, *plan(number))
+    program = numbered_program(number, *plan_as(None, number))
     assert check(program), program.source
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", AT_LIMIT, ids=lambda each: "-".join([*plan(each), str(each)]))
+@pytest.mark.parametrize(
+    "number", AT_LIMIT, ids=lambda each: "-".join([*plan_as(None, each), str(each)])
+)
 def test_a_tape_that_runs_out(number):
-    program = numbered_program(number, *plan(number))
+    program = numbered_program(number, *plan_as(None, number))
     assert check_at_limit(program), program.source
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(10))
+def test_items_in_vectors(number):
+    program = numbered_program(number, *plan_as("items", number))
+    with wherever_legal(128 << number % 3), widths_in_use() as widths:
+        assert check(program), program.source
+    assert widths, program.source
 
 
 @pytest.mark.parametrize("comparison", ["==", ">=", "<=", "!=", ">", "<"])
