@@ -49,7 +49,7 @@ def test_a_tape_that_runs_out(number):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", range(10))
+@pytest.mark.parametrize("number", [*range(10), 210, 235])
 def test_items_in_vectors(number):
     program = numbered_program(number, *plan_as("items", number))
     with wherever_legal(128 << number % 3), widths_in_use() as widths:

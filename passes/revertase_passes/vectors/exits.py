@@ -9,8 +9,9 @@ from enum import Enum, auto
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.integers import evaluate
-from revertase_passes.ir.patterns import choices_of
-from revertase_passes.ir.types import I1, I32
+from revertase_passes.ir.intrinsics import TAPE_ALLOC, TAPE_REUSE
+from revertase_passes.ir.patterns import choices_of, operands_if
+from revertase_passes.ir.types import I1, I32, PTR
 from revertase_passes.ir.values import Block, Instruction, Value, int_of, zero
 
 _MOST_STEPS, _MOST_STEPS_OUTSIDE = 48, 1000  # blocks, for one edge
@@ -87,7 +88,15 @@ def _status(test: Value, holds: bool) -> dict[Value, int]:
 
 
 def _number(value: Value, known: dict[Value, int | None]) -> int | None:
-    return known[value] if value in known else int_of(value)
+    """Unless it is known that a tape has refused a request, it has not."""
+    if (number := known.get(value)) is not None:
+        return number
+    if isinstance(value, Instruction) and value.predicate in ("eq", "ne"):
+        (block,) = operands_if(value.operands[0], "freeze") or value.operands[:1]
+        is_block = isinstance(block, Instruction) and block.calls(TAPE_ALLOC, TAPE_REUSE)
+        if is_block and value.operands[1] is zero(PTR):
+            return int(value.predicate == "ne")
+    return int_of(value)
 
 
 def _run(block: Block, source: Block, known: dict[Value, int | None]) -> None:
@@ -95,6 +104,12 @@ def _run(block: Block, source: Block, known: dict[Value, int | None]) -> None:
     known |= {phi: _number(phi.incoming(source), known) for phi in phis}
     for each in block.instructions[len(phis) : -1]:
         if each.type.is_int:
-            numbers = [_number(value, known) for value in each.operands]
-            is_chosen = each.opcode == "select" and numbers[0] is not None
-            known[each] = numbers[1 if numbers[0] else 2] if is_chosen else evaluate(each, numbers)
+            known[each] = _evaluate(each, [_number(value, known) for value in each.operands])
+
+
+def _evaluate(each: Instruction, numbers: list[int | None]) -> int | None:
+    """Also where one operand decides."""
+    if each.opcode == "select" and numbers[0] is not None:
+        return numbers[1 if numbers[0] else 2]
+    deciding = {"and": 0, "or": 1}.get(each.opcode) if each.type is I1 else None
+    return deciding if deciding in {*numbers} - {None} else evaluate(each, numbers)

@@ -150,6 +150,7 @@ class Plan:
     def _check_scratch(self) -> None:
         """The last iteration, which is scalar, leaves scratch right if all write one part."""
         divergence, aliases, program = self.divergence, self._aliases, self._aliases.program
+        draft = self.draft.function
         scratch = {o for o, use in self._uses.items() if use.is_read_after and not use.is_filled}
         for access in (each for each in self.storage.accesses if each.effect is not Effect.READ):
             write = access.instruction
@@ -161,7 +162,7 @@ class Plan:
                         for each in program.live
                         if each.opcode == "load"
                         or self.calls.kind(each) in (Call.COPY, Call.CUSTOM)
-                        if program.owner[each.block] is not self.draft.function
+                        if program.owner.get(each.block, draft) is not draft  # new blocks are too
                         if not self.draft.original.defines(each)
                     )
                     is_read = any(target in aliases.places(v) for i in readers for v in i.operands)

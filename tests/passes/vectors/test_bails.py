@@ -248,3 +248,13 @@ def test_a_groups_tape_is_measured_against_the_kernels_own_lines():
     with rv.measure_tape() as usage:
         gradient(*data(37))
     assert {file for file, _ in usage.lines} == {iterates_until_done.__code__.co_filename}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [indexes_out_of_bounds, raises_one_of_two])
+def test_a_raise_is_told_from_a_break_where_the_tape_may_fail_too(function):
+    kernel = fresh(function, boundscheck=True)
+    with wherever_legal(), verdicts_given() as verdicts:
+        check(rv.ReverseWithPrimal, kernel, data(37))
+    assert "at a time" in verdicts[0]
+    assert not any("may end it early" in each for each in verdicts)
