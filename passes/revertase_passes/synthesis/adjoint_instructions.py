@@ -3,7 +3,6 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from revertase_passes.activity.float_layout import float_runs
 from revertase_passes.analysis.calls import Call
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -13,7 +12,7 @@ from revertase_passes.ir.values import Block, Instruction, Value, constant, zero
 from revertase_passes.rules.expressions import Emitter, Linear
 from revertase_passes.synthesis.adjoint_values import AdjointValues
 from revertase_passes.synthesis.shadows import Shadows
-from revertase_passes.synthesis.untyped_memory import pull_adjoints
+from revertase_passes.synthesis.untyped_memory import pull_adjoints, shadow_runs
 
 # These hand an adjoint on in whatever type it has.
 _WITHOUT_SLOPE = ("fadd", "fsub", "fneg", "select", "fpext", "fptrunc")
@@ -130,7 +129,7 @@ class BlockAdjoint:
     def _untyped(self, call: Instruction, kind: Call) -> None:
         targets, size = self._blocks(call.operands[0], call.operands[2])
         has_source = kind is Call.COPY and self._activity.points_to_active(call.operands[1])
-        for run in float_runs(call, self._activity):
+        for run in shadow_runs(call, self._shadows.shadowed):
             for lane, to in enumerate(targets):
                 source = self._addresses(call.operands[1])[lane] if has_source else None
                 pull_adjoints(self._module, self._builder, run, to, source, size)

@@ -3,7 +3,6 @@
 Needs shadows. Afterwards each function also takes the tangents of its active arguments.
 """
 
-from revertase_passes.activity.float_layout import float_runs
 from revertase_passes.activity.infinities import possibly_infinite
 from revertase_passes.activity.precision import has_order, plain_reductions
 from revertase_passes.analysis.calls import Call
@@ -16,7 +15,7 @@ from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, undef, zero
 from revertase_passes.rules.expressions import ORDERED_SUM_FLAGS, Emitter, Linear
 from revertase_passes.synthesis.shadows import Shadows
-from revertase_passes.synthesis.untyped_memory import is_repeated_whole, push_tangents
+from revertase_passes.synthesis.untyped_memory import is_repeated_whole, push_tangents, shadow_runs
 
 
 def synthesise_tangents(shadows: Shadows) -> None:
@@ -133,7 +132,7 @@ class _Tangents:
             has_source = kind is Call.COPY and self._activity.points_to_active(operands[1])
             targets, factor = self._shadows.blocks(operands[0])
             size = builder.mul(operands[2], constant(operands[2].type, factor))
-            for run in float_runs(primal, self._activity):
+            for run in shadow_runs(primal, self._shadows.shadowed):
                 for lane, to in enumerate(targets):
                     source = self._shadows.of(operands[1])[lane] if has_source else None
                     push_tangents(self._module, builder, run, to, source, size)

@@ -63,6 +63,12 @@ def structure_ranges(call: Instruction, shadowed: Shadowed) -> list[tuple[int, V
     return list(ranges)
 
 
+def shadow_runs(call: Instruction, shadowed: Shadowed) -> list[Run]:
+    """Its active floats, as they lie in a shadow. All of an interleaved one is floats."""
+    runs, type = float_runs(call, shadowed.activity), shadowed.interleaved_type(call.operands[0])
+    return [Run(0, type.size, type)] if runs and type else runs
+
+
 def push_tangents(
     module: Module, builder: Builder, run: Run, to: Value, source: Value | None, size: Value
 ) -> None:
