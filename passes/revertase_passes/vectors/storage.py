@@ -204,8 +204,10 @@ class Storage:
                 )
                 if not self.private.isdisjoint(read):
                     raise UnfitError(_REACHED_TWICE)
-            elif any(o.held and o.origin not in (Origin.TAPE, Origin.STACK) for o in targets):
-                raise UnfitError("it changes a container")  # whose references would go uncounted
+            elif (self._is_bulk(each) or not _type_of(each).is_float) and any(
+                o.held and o.origin not in (Origin.TAPE, Origin.STACK) for o in targets
+            ):
+                raise UnfitError("it changes a container")  # its references would go uncounted
         payloads = (each for each in body if self._calls.kind(each) is Call.PAYLOAD)
         if any(not self.private.isdisjoint(self.places(each)) for each in payloads):
             raise UnfitError(_REACHED_TWICE)

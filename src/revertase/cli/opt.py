@@ -109,7 +109,8 @@ def _request(options: argparse.Namespace, ir: str) -> Request | None:
     mode, width = Mode(options.mode or "reverse"), 1 if options.width is None else options.width
     entry = options.entry.removeprefix("@")
     request = request_from_names(ir, entry, options.active or (), options.const or (), mode, width)
-    return replace(request, vector_bits=options.vector_bits or 256)
+    bits = options.vector_bits or 256
+    return replace(request, vector_bits=bits) if "vectorise" in options.passes else request
 
 
 def _describe(error: Exception, file: str) -> str:

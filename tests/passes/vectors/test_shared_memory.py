@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from item_kernels import gathers_parameters, one_term, recurrence
-from numba import njit
-from vector_checks import MODES, check, data, duplicated, explained, fresh
+from numba import float64, njit
+from numba.experimental import jitclass
+from vector_checks import MODES, check, data, duplicated, explained, fresh, in_vectors
 from vectoriser_controls import wherever_legal, widths_in_use
 
 import revertase as rv
@@ -89,6 +90,33 @@ def test_packed_records():
 
     np.testing.assert_allclose(shadow["scale"], by_complex_step(plain, w), rtol=1e-12)
     assert not shadow["count"].any()
+
+
+@pytest.mark.slow
+def test_parameters_in_an_object():
+    @jitclass([("scales", float64[::1]), ("shift", float64)])
+    class Model:
+        def __init__(self, scales, shift):
+            self.scales, self.shift = scales, shift
+
+    def plain(scales, shift, X):
+        total = 0.0
+        for i in range(len(X)):
+            total += recurrence.py_func(scales, X[i], len(scales)) * (X[i, 0] + shift)
+        return total
+
+    @njit
+    def loss(model, X):
+        total = 0.0
+        for i in range(len(X)):
+            total += recurrence(model.scales, X[i], len(model.scales)) * (X[i, 0] + model.shift)
+        return total
+
+    (w, X, _), shadow = data(37), Model(np.zeros(5), 0.0)
+    with in_vectors():
+        rv.autodiff(rv.Reverse, loss, rv.Duplicated(Model(w, 0.4), shadow), X)
+    expected = by_complex_step(lambda p: plain(p[:5], p[5], X), np.append(w, 0.4))
+    np.testing.assert_allclose([*shadow.scales, shadow.shift], expected, rtol=1e-12)
 
 
 @pytest.mark.slow
