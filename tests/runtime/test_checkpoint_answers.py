@@ -302,9 +302,5 @@ def test_a_callback_that_refills_a_buffer(first, monkeypatch):
     value, last = kernel(X), batch[-1]
     batch[-1] = 0.0
     drifting(monkeypatch)
-    if first:  # between two of the calls that are watched
-        with pytest.raises(rv.NotDifferentiableError, match="that it was not passed"):
-            rv.grad(njit(kernel))(X)
-    else:
-        assert_allclose(rv.grad(njit(kernel))(X), 2 * X * value / (X @ X), rtol=1e-12)
-        assert batch[-1] == last
+    assert_allclose(rv.grad(njit(kernel))(X), 2 * X * value / (X @ X), rtol=1e-12)
+    assert batch[-1] == last

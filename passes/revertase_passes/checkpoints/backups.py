@@ -4,6 +4,8 @@ Most have done nothing, since a counted nest takes its whole tape first. Memory 
 needs no backup either: a second start writes the same there.
 """
 
+from collections.abc import Callable
+
 from revertase_passes.analysis.aliases import Aliases, Object
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.program import Program, callees, defined_callee
@@ -13,7 +15,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.values import Function, Instruction, Value, Variable
 from revertase_passes.marks import checkpoints as marks
-from revertase_passes.marks.restarts import Restart
+from revertase_passes.marks.restarts import LateUse, Restart
 
 _REQUESTS = (intrinsics.TAPE_ALLOC, intrinsics.TAPE_REUSE, intrinsics.TAPE_KEEP)
 _NOT_READING = (None, Call.DEFINED, Call.FILL, Call.INERT, Call.RETAIN, Call.RELEASE, Call.PAYLOAD)
@@ -45,8 +47,9 @@ def plan_restart(aliases: Aliases, written_by_kernel: frozenset[int]) -> Restart
         len(request.regions),
     )
     assert replay is not None
-    early = _before_requests(entry)
-    pointers = (p for each in early for p in program.calls.written_operands(each))
+    early = _beside(entry, takes_tape, is_before=True)
+    written_by = program.calls.written_operands
+    pointers = (p for each in early for p in written_by(each))
     written = {each for pointer in pointers for each in aliases.places(pointer)}
     everything = [each for function in callees([entry]) for each in function.instructions()]
     read = {o for i in everything for p in _read_by(i, program) for o in aliases.places(p)}
@@ -81,35 +84,48 @@ def plan_restart(aliases: Aliases, written_by_kernel: frozenset[int]) -> Restart
     has_replays = marks.NEXT in program.module.functions
     plan.has_journal = any(has_effect(i, program) for i in (everything if has_replays else early))
     if plan.has_journal:
+        late = _beside(entry, lambda each: has_effect(each, program), is_before=False)
+        operands = (p for i in late for p in (*_read_by(i, program), *written_by(i)))
+        used = {each for pointer in operands for each in aliases.places(pointer)}
+
+        def use_of(memory: Object, is_written: bool) -> LateUse:
+            return LateUse(1 + is_written) if memory in used else LateUse.NONE
+
         for extent in replay.extents:
             holder = aliases.regions[extent.region]
             if holder in read and not (holder.pointers or extent.owner):
-                plan.watched.append((extent, extent.region in written_by_kernel))
-        live = (each.site for each in aliases.objects if each.is_live_global and each in read)
-        plan.watched += [(each, False) for each in live if isinstance(each, Variable)]
+                plan.watched.append((extent, use_of(holder, extent.region in written_by_kernel)))
+        for each in aliases.objects:
+            if each.is_live_global and each in read and isinstance(each.site, Variable):
+                plan.watched.append((each.site, use_of(each, False)))
     return plan
 
 
-def _before_requests(entry: Function) -> list[Instruction]:
-    """The instructions that a request to the tape may follow. A callee counts as a whole."""
-    functions = callees([entry])
-    asking = {f for f in functions if any(map(takes_tape, f.instructions()))}
+def _beside(
+    entry: Function, is_event: Callable[[Instruction], bool], is_before: bool
+) -> list[Instruction]:
+    """Some calls, and all that may run before them, or else after. A callee counts as a whole."""
+    having = {
+        f for f in callees([entry]) if any(i.callee and is_event(i) for i in f.instructions())
+    }
 
-    def may_fail(each: Instruction) -> bool:
+    def leads_to_event(each: Instruction) -> bool:
         callee = defined_callee(each)
-        return not asking.isdisjoint(callees([callee])) if callee else takes_tape(each)
+        return is_event(each) or bool(callee and not having.isdisjoint(callees([callee])))
 
-    sources, early = predecessors(entry), list[Instruction]()
-    requests = [each for each in entry.instructions() if each.callee and may_fail(each)]
-    last = {each.block: each for each in requests}
-    earlier = set(postorder((b for block in last for b in sources[block]), sources.__getitem__))
+    onward = predecessors(entry) if is_before else {b: b.successors for b in entry.blocks}
+    events = [each for each in entry.instructions() if each.callee and leads_to_event(each)]
+    utmost = {each.block: each for each in (events if is_before else events[::-1])}
+    whole = set(postorder((b for block in utmost for b in onward[block]), onward.__getitem__))
+    found = list[Instruction]()
     for block in entry.blocks:
-        if block in earlier:
-            early += block.instructions
-        elif block in last:
-            early += block.instructions[: block.instructions.index(last[block]) + 1]
-    called = callees(filter(None, map(defined_callee, early)))
-    return [*early, *(each for function in called for each in function.instructions())]
+        if block in whole:
+            found += block.instructions
+        elif block in utmost:
+            at = block.instructions.index(utmost[block])
+            found += block.instructions[: at + 1] if is_before else block.instructions[at:]
+    called = callees(filter(None, map(defined_callee, found)))
+    return [*found, *(each for function in called for each in function.instructions())]
 
 
 def _read_by(instruction: Instruction, program: Program) -> list[Value]:

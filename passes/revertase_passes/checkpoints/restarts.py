@@ -59,14 +59,14 @@ def wrap_derivative(module: Module, request: Request, plan: Restart) -> None:
 def _watch(
     module: Module, request: Request, outer: Function, block: Block, plan: Restart, journal: Value
 ) -> Block:
-    for memory, is_written in plan.watched:
+    for memory, late_use in plan.watched:
         walk = Walk(module, request, outer, block, outer.arguments)
         if isinstance(memory, Variable):
             where = [zero(PTR), memory, i64(memory.content.size), i64(0), zero(PTR)]
         else:
             where = [walk.word(memory.handle, PTR) if memory.handle else zero(PTR)]
             where += walk.block_of(memory)
-        call_runtime(module, walk.builder, restarts.WATCH, journal, int(is_written), *where)
+        call_runtime(module, walk.builder, restarts.WATCH, journal, int(late_use), *where)
         block = walk.finish()
     return block
 

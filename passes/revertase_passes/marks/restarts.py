@@ -15,7 +15,7 @@ runs again is given those. Without a journal, as within such a call, these funct
 | function | does                                                                                |
 | -------- | ----------------------------------------------------------------------------------- |
 | `OPEN`   | starts one, or takes up that of a call that starts again; told if it will replay    |
-| `WATCH`  | names memory that a callback may write unasked, and says whether the kernel does    |
+| `WATCH`  | names memory that a callback may write unasked, with its `LateUse`                  |
 | `CLOSE`  | ends it, or if asked keeps it for a new start; says whether that can be             |
 | `PAUSE`  | precedes a call that cannot be recorded, which rules out a new start                |
 | `RESUME` | follows that call                                                                   |
@@ -28,6 +28,7 @@ runs again is given those. Without a journal, as within such a call, these funct
 """
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I64, PTR, VOID, Type
@@ -54,7 +55,7 @@ _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
     RESTORE: (I64, (PTR, I64)),  # list, whether to put back
     GENERATOR_SIZE: (I64, (PTR, PTR)),
     OPEN: (PTR, (I64,)),
-    # journal, whether the kernel writes it, handle, data, size, axes, pairs
+    # journal, late use, handle, data, size, axes, pairs
     WATCH: (VOID, (PTR, I64, PTR, PTR, I64, I64, PTR)),
     CLOSE: (I64, (PTR, I64)),
     PAUSE: (PTR, ()),
@@ -72,6 +73,14 @@ EXTERNALS = dict.fromkeys(_SIGNATURES, External(Role.INERT)) | {
 NOTE_WORDS = 10  # the room that `GIVE` needs, with two more for each axis
 
 
+class LateUse(IntEnum):
+    """The most that a derivative does with some memory once a callback may have run."""
+
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
 @dataclass
 class Restart:
     """What one derivative needs of this. A lane of None is the primal's."""
@@ -80,7 +89,7 @@ class Restart:
     held: list[tuple[Extent, int | None]] = field(default_factory=list)  # handles in fields
     generators: int = 0
     has_journal: bool = False
-    watched: list[tuple[Extent | Variable, bool]] = field(default_factory=list)  # and if written
+    watched: list[tuple[Extent | Variable, LateUse]] = field(default_factory=list)
     obstacle: str | None = None  # a change that no backup can undo
 
     def describe(self, request: Request) -> str:

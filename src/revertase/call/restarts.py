@@ -22,7 +22,7 @@ from revertase_passes.request import OUT_OF_MEMORY, HeavyLines, Line
 _ANYWHERE: Line = ()
 _UNRECORDED = (
     "it had made a call to foreign code that takes addresses, or from a thread, or had more "
-    "answers than it keeps"
+    "answers than it keeps, or more arrays to watch than it could afford"
 )
 
 # What the last call of each kernel that was checkpointed had, and under which limit.

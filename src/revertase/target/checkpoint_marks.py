@@ -32,9 +32,9 @@ DIVERGENCE = (
     "  Fix: loosen a test for convergence that rounding can decide. [replay-differs]"
 )
 CHANGED_ANSWER = (
-    "a checkpointed loop cannot be replayed as it first ran: it makes other calls, a callback has "
-    "written an argument that it was not passed, or a `Generator` is not on one of NumPy's own bit "
-    "generators.\n  Fix: pass a callback the arrays that it writes. [replay-differs]"
+    "a checkpointed loop cannot be replayed as it first ran: it makes other calls, or a "
+    "`Generator` is not on one of NumPy's own bit generators.\n"
+    "  Fix: use such a generator, and loosen any test that rounding can decide. [replay-differs]"
 )
 
 _call = functools.partial(call_external, attributes=("inaccessiblememonly", "nounwind"))

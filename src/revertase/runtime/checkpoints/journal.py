@@ -4,12 +4,14 @@ It lies on a tape of its own, so that it outlasts a tape that runs out. Answers 
 bytes, in chunks. A *position* is the number of calls so far, and the place of the next answer.
 
 A callback may also write the caller's memory unasked. Each such *change* is kept with the contents
-before and after it, so that moving the position moves that memory too.
+before and after it, so that moving the position moves that memory too. Any call may make one,
+and the next may take it back, so every call is watched.
 """
 
 # mypy: warn-return-any=False
 
 from revertase.runtime.checkpoints.blocks import (
+    AXES,
     COMPARE,
     DATA,
     ENTRY,
@@ -31,20 +33,22 @@ from revertase.runtime.checkpoints.blocks import (
 )
 from revertase.runtime.intrinsics import jitable
 from revertase.runtime.words import external, words
+from revertase_passes.marks.restarts import LateUse
 
 # A journal starts with its position.
 _CALLS, _CHUNK, _CURSOR, POSITION_WORDS = range(4)
-TAPE, _OUTER, _LENGTH, _FIRST_CHUNK, _ROOM, _GIVEN, _IS_KNOWN, _SLOT = range(3, 11)
+TAPE, _OUTER, _LENGTH, _FIRST_CHUNK, _ROOM, _GIVEN, _IS_KNOWN = range(3, 10)
 # Whether it is kept for replays, and for a new start. Whether one of those is under way.
-_IS_REPLAYED, _IS_WAITING, IS_REPLAYING = range(11, 14)
+_IS_REPLAYED, _IS_WAITING, IS_REPLAYING = range(10, 13)
 # Whether it has run out of memory; has missed a call; or does not fit what has happened.
-IS_LOST, _IS_SPENT, IS_WRONG = range(14, 17)
-_PRINTS, _PRINTED, _WATCHED, _FIRST_CHANGE, _APPLIED, _CHECKED = range(17, 23)
-_MARK, _COUNTS, _SLOTS = 23, 27, 32  # of the tape; and of calls, in a slot for each few keys
-_JOURNAL_WORDS = _COUNTS + _SLOTS
+IS_LOST, _IS_SPENT, IS_WRONG = range(13, 16)
+_PRINTS, _PRINTED, WATCHED, _FIRST_CHANGE, _APPLIED, _CHECKED = range(16, 22)
+# The bytes that it may still watch, what the limit left when that was raised, and its tape's mark.
+_CREDIT, _LAST_LEFT, _MARK, _JOURNAL_WORDS = 22, 23, 24, 28
 
 # An entry for a block that is given or watched is linked by its key. One that is watched has more.
-_NEXT, _IS_WRITTEN, _EAGER_SLOTS, _IS_CURRENT, _NOTE_WORDS = KEY, TAG, REFERENCES, 8, 10
+NEXT, _LATE_USE, _IS_DUE, _IS_CURRENT, HAS_CHANGES, _NOTE_WORDS = KEY, TAG, REFERENCES, 8, 9, 10
+_UNUSED, _WRITTEN = int(LateUse.NONE), int(LateUse.WRITE)
 _EARLIER, _LATER, _CALL, _ENTRY, _CHANGE_WORDS = range(5)
 
 _CHUNK_BYTES = 1 << 14
@@ -52,7 +56,8 @@ _LEAST_FOR_A_RESTART, _MOST_FOR_A_RESTART = (
     1 << 20,
     1 << 28,
 )  # bytes, since most calls never start again
-_SMALL = 1024  # bytes of a block that is watched at every call
+# Bytes that a first try may watch: at the start, for each block and call, and for each of its tape.
+_FIRST_CREDIT, _CREDIT_PER_CALL, _CREDIT_PER_BYTE = 1 << 20, 1024, 4
 
 current = external("revertase_restart_journal")
 make_current = external("revertase_restart_set_journal", 32)
@@ -81,10 +86,11 @@ def open_journal(is_replayed: int) -> int:
     fields = words(journal)
     fields[_IS_REPLAYED], fields[_IS_WAITING], fields[_IS_SPENT] = is_replayed, 0, 0
     fields[_PRINTS] = fields[IS_REPLAYING] = 0
-    fields[_WATCHED] *= fields[_LENGTH] > 0
+    fields[WATCHED] *= fields[_LENGTH] > 0
     share = min(max(room_left() // 2, _LEAST_FOR_A_RESTART), _MOST_FOR_A_RESTART)
     fields[_ROOM] = room_left() if is_replayed else share
     words(fields[TAPE])[_OVERDRAWS] = not is_replayed  # or it might be first to meet the limit
+    fields[_CREDIT], fields[_LAST_LEFT] = _FIRST_CREDIT, room_left()
     make_current(journal)
     return journal
 
@@ -92,8 +98,8 @@ def open_journal(is_replayed: int) -> int:
 @jitable
 def close(journal: int, is_wanted: int) -> int:
     fields = words(journal)
-    if is_wanted or fields[_IS_REPLAYED]:
-        _check_for_missed_changes(journal)
+    if is_wanted:
+        note_unused_changes(journal)
     if is_wanted and not (fields[IS_LOST] or fields[_IS_SPENT] or fields[IS_WRONG]):
         fields[_CALLS] = fields[_CHUNK] = fields[_CURSOR] = 0
         _move_memory(journal)
@@ -117,15 +123,16 @@ def _take(journal: int, size: int) -> int:
 
 @jitable
 def watch(
-    journal: int, is_written: int, handle: int, data: int, size: int, count: int, pairs: int
+    journal: int, late_use: int, handle: int, data: int, size: int, count: int, pairs: int
 ) -> int:
     """A journal that has been taken up goes on with the blocks that it had."""
     entry = 0 if words(journal)[_LENGTH] else _take(journal, 8 * (_NOTE_WORDS + 2 + 2 * count))
     if entry:
         describe_strided(entry, entry + 8 * _NOTE_WORDS, data, size, count, pairs)
         own, fields = words(entry), words(journal)
-        own[_IS_WRITTEN], own[_EAGER_SLOTS], own[_IS_CURRENT] = is_written, 0, 0
-        own[_NEXT], fields[_WATCHED] = fields[_WATCHED], entry
+        own[_LATE_USE], own[_IS_CURRENT], own[HAS_CHANGES] = late_use, 0, 0
+        fields[_CREDIT] += _CREDIT_PER_BYTE * own[SIZE]
+        own[NEXT], fields[WATCHED] = fields[WATCHED], entry
         keep_handle(journal, handle)
     return 0
 
@@ -142,9 +149,9 @@ def pause() -> int:
 @jitable
 def resume(journal: int) -> int:
     if journal:
-        entry = words(journal)[_WATCHED]
+        entry = words(journal)[WATCHED]
         while entry:
-            words(entry)[_IS_CURRENT], entry = 0, words(entry)[_NEXT]
+            words(entry)[_IS_CURRENT], entry = 0, words(entry)[NEXT]
         make_current(journal)
     return 0
 
@@ -199,7 +206,7 @@ def ask(key: int) -> int:
     if (fields[IS_REPLAYING] and not fields[_IS_KNOWN]) or _exchange_word(journal, key) != key:
         fields[IS_WRONG] = 1
         return 0
-    fields[_GIVEN], fields[_SLOT] = 0, key % _SLOTS
+    fields[_GIVEN] = 0
     make_current(0)
     return journal
 
@@ -210,7 +217,7 @@ def give(journal: int, entry: int, data: int, size: int, count: int, pairs: int)
         fields, own = words(journal), words(entry)
         fields[IS_WRONG] |= size < 0
         describe_strided(entry, entry + ENTRY, data, max(size, 0), count, pairs)
-        own[_NEXT], fields[_GIVEN] = fields[_GIVEN], entry
+        own[NEXT], fields[_GIVEN] = fields[_GIVEN], entry
         if not fields[_IS_KNOWN]:
             own[SAVED] = _allocate(own[SIZE])
             if own[SAVED]:
@@ -219,17 +226,26 @@ def give(journal: int, entry: int, data: int, size: int, count: int, pairs: int)
 
 
 @jitable
-def _is_due(journal: int, entry: int) -> bool:
-    """Whether to see if this call changes a watched block. To look always would be quadratic."""
-    fields, own = words(journal), words(entry)
-    given = fields[_GIVEN]
+def _is_given(journal: int, entry: int) -> bool:
+    own, given = words(entry), words(journal)[_GIVEN]
     while given:
-        if words(given)[DATA] == own[DATA] and words(given)[SIZE] == own[SIZE]:
-            return False
-        given = words(given)[_NEXT]
-    count = fields[_COUNTS + fields[_SLOT]]
-    is_sampled = count <= 2 or (fields[_IS_REPLAYED] and (count <= 16 or not count & (count - 1)))
-    return bool(is_sampled or own[SIZE] <= _SMALL or own[_EAGER_SLOTS] >> fields[_SLOT] & 1)
+        other = words(given)
+        if other[DATA] == own[DATA] and other[SIZE] == own[SIZE] and not (other[AXES] | own[AXES]):
+            return True
+        given = other[NEXT]
+    return False
+
+
+@jitable
+def _pay_to_watch(journal: int, size: int) -> None:
+    """A call that fits must stay fast, so a first try would rather lose its new start."""
+    fields = words(journal)
+    fields[_CREDIT] -= max(size - _CREDIT_PER_CALL, 0)
+    if fields[_CREDIT] < 0 and not fields[_IS_REPLAYED]:
+        left = room_left()
+        fields[_CREDIT] += _CREDIT_PER_BYTE * max(fields[_LAST_LEFT] - left, 0)
+        fields[_LAST_LEFT] = left
+        fields[IS_LOST] |= fields[_CREDIT] < 0
 
 
 @jitable
@@ -237,18 +253,17 @@ def knows(journal: int) -> int:
     if not journal or words(journal)[_IS_KNOWN]:
         return int(journal != 0)
     fields = words(journal)
-    fields[_COUNTS + fields[_SLOT]] += 1
-    entry = fields[_WATCHED]
+    entry = fields[WATCHED]
     while entry:
-        own = words(entry)
-        if _is_due(journal, entry):
+        own, is_given = words(entry), _is_given(journal, entry)
+        own[_IS_DUE] = own[_LATE_USE] != _UNUSED and not is_given
+        _pay_to_watch(journal, own[SIZE] * own[_IS_DUE])
+        if not (own[_IS_CURRENT] or is_given or fields[IS_LOST]):
             own[SAVED] = own[SAVED] or _take(journal, own[SIZE])
-            if own[_IS_CURRENT]:
-                fields[IS_WRONG] |= transfer(entry, own[SAVED], COMPARE)
-            elif own[SAVED]:
+            if own[SAVED]:
                 transfer(entry, own[SAVED], SAVE)
-                own[_IS_CURRENT] = not own[_IS_WRITTEN]
-        entry = own[_NEXT]
+        own[_IS_CURRENT] = own[_LATE_USE] != _WRITTEN and not is_given
+        entry = own[NEXT]
     return 0
 
 
@@ -278,13 +293,13 @@ def answer(journal: int, result: int, size: int) -> int:
         elif place:
             transfer(entry, place, LOAD if is_known else SAVE)
         _free(before)
-        entry = words(entry)[_NEXT]
+        entry = words(entry)[NEXT]
     if not is_known:
-        _note_changes(journal)
+        _note_changes(journal, fields[_CALLS], False)
         fields[_LENGTH] += 1
     fields[_CALLS] += 1
     if fields[IS_LOST]:  # so that it takes no room from the tape
-        fields[_WATCHED] = fields[_FIRST_CHANGE] = fields[_APPLIED] = 0
+        fields[WATCHED] = fields[_FIRST_CHANGE] = fields[_APPLIED] = 0
         _rewind(fields[TAPE], journal + 8 * _MARK)
     elif fields[_FIRST_CHANGE]:
         _move_memory(journal)
@@ -293,35 +308,32 @@ def answer(journal: int, result: int, size: int) -> int:
 
 
 @jitable
-def _note_changes(journal: int) -> None:
+def _note_changes(journal: int, call: int, of_unused: bool) -> None:
     fields = words(journal)
-    entry = fields[_WATCHED]
+    entry = fields[WATCHED]
     while entry and not fields[IS_LOST]:
         own = words(entry)
-        if _is_due(journal, entry) and transfer(entry, own[SAVED], COMPARE):
+        is_due = own[_IS_CURRENT] * (own[_LATE_USE] == _UNUSED) if of_unused else own[_IS_DUE]
+        if is_due and transfer(entry, own[SAVED], COMPARE):
             change = _take(journal, 8 * _CHANGE_WORDS + 2 * padded(own[SIZE]))
             if change:
                 new, last, before = words(change), fields[_APPLIED], change + 8 * _CHANGE_WORDS
                 move(before, own[SAVED], own[SIZE])
                 transfer(entry, own[SAVED], SAVE)
                 move(before + padded(own[SIZE]), own[SAVED], own[SIZE])
-                new[_EARLIER], new[_LATER], new[_CALL], new[_ENTRY] = last, 0, fields[_CALLS], entry
+                new[_EARLIER], new[_LATER], new[_CALL], new[_ENTRY] = last, 0, call, entry
                 words(last or journal)[_LATER if last else _FIRST_CHANGE] = change
-                fields[_APPLIED] = change
-                own[_EAGER_SLOTS] |= 1 << fields[_SLOT]
-        entry = own[_NEXT]
+                fields[_APPLIED], own[HAS_CHANGES] = change, 1
+        entry = own[NEXT]
 
 
 @jitable
-def _check_for_missed_changes(journal: int) -> None:
-    """Once for each length, at the end of the stream, before anything is put back."""
+def note_unused_changes(journal: int) -> None:
+    """Put down to the last call what has changed in blocks that are not used after the first."""
     fields = words(journal)
-    if fields[_CHECKED] < fields[_CALLS] == fields[_LENGTH] and not fields[IS_LOST]:
-        fields[_CHECKED], entry = fields[_LENGTH], fields[_WATCHED]
-        while entry:
-            if words(entry)[_IS_CURRENT]:
-                fields[IS_WRONG] |= transfer(entry, words(entry)[SAVED], COMPARE)
-            entry = words(entry)[_NEXT]
+    if fields[_CHECKED] < fields[_CALLS] == fields[_LENGTH]:
+        fields[_CHECKED] = fields[_LENGTH]
+        _note_changes(journal, fields[_LENGTH] - 1, True)
 
 
 @jitable
@@ -346,6 +358,5 @@ def _move_memory(journal: int) -> None:
 def seek(journal: int, position: int) -> None:
     """Go to the position that has been copied there."""
     if journal:
-        _check_for_missed_changes(journal)
         move(journal, position, 8 * POSITION_WORDS)
         _move_memory(journal)

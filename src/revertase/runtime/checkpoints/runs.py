@@ -247,6 +247,18 @@ def _stash(tape: int, run: int, entry: int) -> int:
 
 
 @jitable
+def _stash_watched(tape: int, run: int, answers: int) -> int:
+    """The journal would leave a block as its last callback did, without the writes since then."""
+    journal.note_unused_changes(answers)
+    entry = words(answers)[journal.WATCHED]
+    while entry:
+        if words(entry)[journal.HAS_CHANGES] and _stash(tape, run, entry):
+            return 1
+        entry = words(entry)[journal.NEXT]
+    return int(_has_lost_answers(run))
+
+
+@jitable
 def _put_back(entry: int, copy: int) -> None:
     """Restore a block, but only if it has changed: otherwise it may be read-only."""
     if transfer(entry, copy, COMPARE):
@@ -265,6 +277,8 @@ def _start_replay(tape: int, run: int) -> int:
     if answers:
         words(answers)[journal.IS_REPLAYING] += 1
     _exchange(run, fields[FINAL], SAVE, False)
+    if answers and _stash_watched(tape, run, answers):
+        return 1
     image = words(fields[_BASE])[_IMAGE]
     entries = range(image + _HEADER, image + _HEADER + words(image)[0] * ENTRY, ENTRY)
     for entry in entries:
