@@ -10,10 +10,12 @@ from revertase_passes.analysis.program import Program
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.values import Function, Instruction, Module, Value, zero
+from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.synthesis.recomputation import Recomputation, with_provisional_slope
 from revertase_passes.tape.independent_loops import Independent, IndependentLoops
 from revertase_passes.tape.sums import Slope, Sum
 from revertase_passes.utils.outlining import outline_body
+from revertase_passes.utils.ssa import promote_slots
 
 
 def reverse_early(program: Program, loops: IndependentLoops) -> None:
@@ -41,6 +43,11 @@ def reverse_early(program: Program, loops: IndependentLoops) -> None:
             again = later[plan.loop]
             call = _outline(program, again.function, again.copy_loop(nest), zeros[plan.loop])
             again.defer_loop(call)
+        if plan.deferral:
+            later[plan.loop].try_rows(nest)
+    if slots := [slot for each in later.values() for slot in each.slots]:
+        promote_slots(function, slots)
+        canonicalise(function)
 
 
 def _is_stepwise(plan: Independent) -> bool:

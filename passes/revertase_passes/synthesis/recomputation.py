@@ -1,7 +1,7 @@
 """Leave a loop where it is, with no adjoint, and give a copy of it to the reverse sweep to call."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, set_schedule
@@ -27,7 +27,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks.checkpoints import UNSEEN
 from revertase_passes.marks.parallel import is_body
-from revertase_passes.request import NO_SHADOW_MEMORY, Mode
+from revertase_passes.request import NO_SHADOW_MEMORY
 from revertase_passes.synthesis.stand_ins import declare_stand_in, replace_later, save
 from revertase_passes.synthesis.tape_layout import count_rows
 from revertase_passes.tape.deferral import Deferral
@@ -44,6 +44,10 @@ def with_provisional_slope(
     return builder.call(function, (value, model), value.name)
 
 
+def _location_near(value: Instruction) -> dict[str, str]:
+    return next(filter(None, map(location_of_copy, (value, *value.block.instructions))), {})
+
+
 class Recomputation:
     """Making one emits the first run's copies, so it must come before any edit of control flow.
 
@@ -55,12 +59,14 @@ class Recomputation:
         self._module, self._caller = program.module, nests.code.function
         self._deferral, self._rerun, self._loop = deferral, deferral.rerun, deferral.rerun.loop
         self._location = next(filter(None, map(location_of_copy, self._rerun.own)), {})
+        self._exit = self._loop.exit  # which a split latch would no longer tell
         self._saved = [
             save(nests, self._loop, each, self._last_change(nests, each.pointer))
             for each in deferral.stand_ins.all
         ]
-        if program.request.mode is Mode.SPLIT and deferral.tables:
-            self._try_room()
+        if deferral.tables:
+            self._try_tables()
+        self.slots = list[Instruction]()  # of the caller, to be promoted once its edits are over
         name = "chunk" if is_body(self._caller) else self._caller.name  # the rerun is no body
         self.function = self._module.define(f"{name}.again", VOID)
         self._start = self.function.add_block("entry")
@@ -74,28 +80,53 @@ class Recomputation:
         changes = (i for i, p in written if not places(p).keys().isdisjoint(places(pointer)))
         return next(filter(None, map(location_of_copy, changes)), self._location)
 
-    def _try_room(self) -> None:
-        """Take one iteration's tape and give it back. If that is too much, it must be the forward
-        sweep that fails, since only that can start again with checkpoints.
-        """
-        module, tables = self._module, self._deferral.tables
+    def _try_tables(self) -> None:
+        tables = self._deferral.tables
         builder, sizes = Builder.before_terminator(self._loop.preheader), Counter[Nest]()
         for nest, value in tables:
             sizes[nest] += value.type.size
-        deepest = max(tables, key=lambda table: len(table[0].indexed))[1]
-        nearby = map(location_of_copy, (deepest, *deepest.block.instructions))
-        builder.metadata = next(filter(None, nearby), {})
+        builder.metadata = _location_near(max(tables, key=lambda table: len(table[0].indexed))[1])
         parts = [
-            builder.mul(count_rows(module, builder, n), i64(size)) for n, size in sizes.items()
+            builder.mul(count_rows(self._module, builder, n), i64(size))
+            for n, size in sizes.items()
         ]
+        self._try_room(builder, reduce(builder.add, parts))
+
+    def try_rows(self, reversed_at_once: Collection[Loop]) -> None:
+        """Have the first run count the tape of its heaviest iteration. The copy must be made."""
+        rows, sizes = self._deferral.rows, Counter[Loop]()
+        if not rows:
+            return
+        for loop, value in rows:
+            sizes[loop] += value.type.size
+        self.slots = [Builder(self._caller.entry, 0).alloca(I64, name) for name in ("own", "most")]
+        own, most = self.slots
+        Builder.before_terminator(self._loop.preheader).store(i64(0), most)
+        for loop, size in sizes.items():
+            start = Builder.after_phis(loop.header)
+            start.store(start.add(start.load(I64, own), i64(size)), own)
+        for loop in reversed_at_once:
+            Builder.after_phis(loop.header).store(i64(0), own)
+            end = Builder.before_terminator(loop.latch)
+            both = [end.load(I64, each) for each in self.slots]
+            end.store(end.call(self._module.declare("llvm.umax.i64", I64, (I64, I64)), both), most)
+        after = Builder.after_phis(self._exit)
+        after.metadata = _location_near(max(rows, key=lambda row: row[0].depth)[1])
+        self._try_room(after, after.load(I64, most))
+
+    def _try_room(self, builder: Builder, size: Value) -> None:
+        """Take one iteration's tape and give it back. If that is too much, it must be the forward
+        sweep that fails, since only that can start again with checkpoints.
+        """
+        following = builder.block.instructions[builder.position or 0]
         mark = Builder(self._caller.entry, 0).alloca(array(I64, intrinsics.MARK_SIZE // 8), "mark")
-        builder.position = len(builder.block.instructions) - 1
+        builder = Builder.before(following, builder.metadata)
         for name, operand in (
             (intrinsics.TAPE_MARK, mark),
-            (intrinsics.TAPE_ALLOC, reduce(builder.add, parts)),
+            (intrinsics.TAPE_ALLOC, size),
             (intrinsics.TAPE_REWIND, mark),
         ):
-            builder.call(intrinsics.tape_function(module, name), (zero(PTR), operand))
+            builder.call(intrinsics.tape_function(self._module, name), (zero(PTR), operand))
 
     def copy_loop(self, nest: Sequence[Loop]) -> list[Loop]:
         """Returns the copies of `nest`, which starts with the whole loop."""

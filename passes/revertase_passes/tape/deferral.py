@@ -39,7 +39,8 @@ class Deferral:
     rerun: Rerun
     stand_ins: StandIns
     is_downward: bool = False
-    tables: tuple[tuple[Nest, Instruction], ...] = ()  # that an iteration is expected to fill
+    tables: tuple[tuple[Nest, Instruction], ...] = ()  # of an iteration, and a value in each
+    rows: tuple[tuple[Loop, Instruction], ...] = ()  # and what it tapes in loops of unknown length
 
     def describe(self) -> str:
         text = _STEPS if self.rerun.is_stepwise else _ITEMS
@@ -90,18 +91,18 @@ class Deferrals:
         """For a loop that hands on no pointer."""
         rerun, stand_ins = self._rerun(loop, is_stepwise=False)
         if self._adjoints_commute(loop, rerun):
-            return Deferral(rerun, stand_ins, tables=self._tables(loop))
+            return self._sized(Deferral(rerun, stand_ins))
         carries = not rerun.needed.isdisjoint(loop.header.phis[1:])
         if carries or loop.trips is None or stand_ins.changing:
             raise NoRerunError("its iterations may depend on each other")
-        return Deferral(rerun, stand_ins, True, self._tables(loop))
+        return self._sized(Deferral(rerun, stand_ins, is_downward=True))
 
     def _if_it_pays(self, loop: Loop, *, is_stepwise: bool) -> Deferral | None:
         costs = StepCosts(self._activity, self._nests, loop, self._forecast(loop))
         if _is_short(loop) or not costs.may_pay():
             return None
         if is_stepwise:
-            found = Deferral(*self._rerun(loop, is_stepwise=True), tables=self._tables(loop))
+            found = self._sized(Deferral(*self._rerun(loop, is_stepwise=True)))
         else:
             found = self.whole(loop)
         if not costs.pays(found.rerun, found.stand_ins):
@@ -143,19 +144,32 @@ class Deferrals:
             self._forecasts[loop] = Forecast(self._activity, self._obstacles, loop, body)
         return self._forecasts[loop]
 
-    def _tables(self, loop: Loop) -> tuple[tuple[Nest, Instruction], ...]:
-        """Those whose sizes are known before the loop, and a value in each."""
-        code, forecast, found = self._code, self._forecast(loop), []
+    def _sized(self, deferral: Deferral) -> Deferral:
+        """With what a split forward sweep needs, to see whether the reruns will fit."""
+        if self._program.request.mode is not Mode.SPLIT:
+            return deferral
+        loop, code = deferral.rerun.loop, self._code
+        forecast, found, rows = self._forecast(loop), [], []
         for each in (*forecast.taped, *forecast.reread):
             inner = code.forest.loop_of(each.block)
-            nest = inner and inner.trips and nest_around(inner, code.forest, code.dominators)
+            if inner is None:
+                continue
+            axes = within = [x for x in code.around(each.block) if not x.encloses(loop)]
+            if each.opcode == "load":
+                moving = Extents(self._nests).axes(each.operands[0], each.block, loop)
+                axes = [x for x in axes if x in moving or self._overwrites(x, each)]
+            nest = inner.trips and nest_around(inner, code.forest, code.dominators)
             if isinstance(nest, Nest) and loop in nest.loops:
-                axes = nest.loops
-                if each.opcode == "load":
-                    axes = (*Extents(self._nests).axes(each.operands[0], each.block, loop),)
-                steady = (x for x in nest.loops if x.encloses(loop) or x not in axes)
-                found.append((replace(nest, unindexed=frozenset(steady)), each))
-        return tuple(found)
+                steady = frozenset(nest.loops).difference(axes)
+                found.append((replace(nest, unindexed=steady), each))
+            elif axes and axes == within:
+                rows.append((inner, each))
+        return replace(deferral, tables=tuple(found), rows=tuple(rows))
+
+    def _overwrites(self, loop: Loop, load: Instruction) -> bool:
+        places, calls = self._activity.aliases.places, self._program.calls
+        written = (p for each in self._nests.body(loop) for p in calls.written_operands(each))
+        return any(not places(p).keys().isdisjoint(places(load.operands[0])) for p in written)
 
     def _depth(self, each: Instruction) -> int:
         """A function that is not inlined counts as a loop."""

@@ -217,7 +217,10 @@ class _Groups:
         values: dict[Value, Value] = {self._loop.counter: builder.read(self._done)}
         for total in self._plan.sums:
             found = builder.read(self._totals[total.phi])
-            if total.order is Order.ANY and found.type.scalar.is_int:
+            if total.is_maximum:
+                both = total.start, builder.reduced("umax", found)
+                found = builder.intrinsic(f"umax.{total.start.type}", total.start.type, both)
+            elif total.order is Order.ANY and found.type.scalar.is_int:
                 found = builder.add(total.start, builder.reduced("add", found))
             elif total.order is Order.ANY:
                 found = builder.reduced("fadd", total.start, found)

@@ -30,6 +30,11 @@ class Sum:
     start: Value
     appends: list[Instruction]
 
+    @property
+    def is_maximum(self) -> bool:
+        """Of unsigned integers, which like a sum may start from zero in each element."""
+        return any(each.calls("llvm.umax.") for each in self.chain)
+
 
 def sums_of(fn: Function, loop: Loop) -> list[Sum]:
     """Needs canonical form, and that the loop carries nothing else."""
@@ -40,19 +45,23 @@ def sums_of(fn: Function, loop: Loop) -> list[Sum]:
         members = set(chain)
         if phi.incoming(loop.latch) not in members or phi.type.is_pointer:
             raise UnfitError(_NO_SUM)
+        total = Sum(phi, Order.ANY, chain, phi.incoming(loop.preheader), [])
+        is_maximum = total.is_maximum
         for each in chain[1:]:
             inside = [value in members for value in each.operands]
             if choices := choices_of(each):
                 is_link = each.block is not loop.header or each.opcode == "select"
                 is_link &= all(v in members or is_undefined(v) for v in choices)
                 is_link &= each.opcode == "phi" or not inside[0]
+            elif is_maximum:
+                is_link = each.calls("llvm.umax.")
             else:
                 is_link = each.opcode in _ADDITIONS and sum(inside) == 1
                 is_link &= inside[0] or each.opcode.endswith("add")
             if not is_link:
                 raise UnfitError(_NO_SUM)
-        order = _order(fn, loop, chain)
-        found.append(Sum(phi, order, chain, phi.incoming(loop.preheader), []))
+        total.order = _order(fn, loop, chain)
+        found.append(total)
     return found
 
 
