@@ -64,7 +64,7 @@ class Statuses:
         if node.opcode == "select":
             test, *arms = node.operands
             return [
-                (arm, self._given(arm, test, holds))
+                (arm, self._given(arm, test, holds) & self._allowed(arm, node.block, None))
                 for arm, holds in zip(arms, (True, False), strict=True)
             ]
         if isinstance(node.callee, Function) and node.callee.result is node.type:
