@@ -90,3 +90,7 @@ def test_a_first_try_that_stops_watching_cannot_start_again():
     assert 0 < rv.grad(kernel)(1.0, np.zeros(10_000)) < 1
     with pytest.raises(MemoryError, match="more arrays to watch"):
         rv.grad(kernel)(1.0, np.zeros(60_000))
+    copying = rv.grad(lambda x, data: kernel(x, data.copy()))
+    found = copying(1.0, np.zeros(60_000, np.int8))
+    rv.set_tape_limit(None)
+    assert found == pytest.approx(copying(1.0, np.zeros(60_000, np.int8)), rel=1e-10)
