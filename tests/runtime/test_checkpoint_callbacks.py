@@ -83,14 +83,14 @@ def test_a_first_try_that_stops_watching_cannot_start_again():
         t = 0
         while t < len(data) and x > 0:
             pulse(0)
-            x = np.sin(x) + data[t]
+            for _ in range(100):
+                x = np.sin(x) + data[t]
             t += 1
         return x
 
-    assert 0 < rv.grad(kernel)(1.0, np.zeros(10_000)) < 1
+    data, copying = np.zeros(2000), rv.grad(lambda x, data: kernel(x, data.copy()))
     with pytest.raises(MemoryError, match="more arrays to watch"):
-        rv.grad(kernel)(1.0, np.zeros(60_000))
-    copying = rv.grad(lambda x, data: kernel(x, data.copy()))
-    found = copying(1.0, np.zeros(60_000, np.int8))
+        rv.grad(kernel)(1.0, data)
+    found = copying(1.0, data)
     rv.set_tape_limit(None)
-    assert found == pytest.approx(copying(1.0, np.zeros(60_000, np.int8)), rel=1e-10)
+    assert found == pytest.approx(rv.grad(kernel)(1.0, data), rel=1e-10, abs=0)
