@@ -202,7 +202,6 @@ def scratch(w, X, out):
     return total
 
 
-@items
 def scratch_that_is_read_afterwards(w, X, out):
     total, work = 0.0, np.zeros(len(w))
     for i in range(len(X)):

@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from item_kernels import KERNELS, ROUGH, many_terms, one_term, scratch
+from item_kernels import (
+    KERNELS,
+    ROUGH,
+    many_terms,
+    one_term,
+    scratch,
+    scratch_that_is_read_afterwards,
+)
 from numba import njit, prange
 from vector_checks import (
     LENGTHS,
@@ -30,6 +37,17 @@ def test_kernel(name):
         with in_vectors():
             for n in LENGTHS:
                 check(mode, kernel, data(n), is_exact=name not in ROUGH)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", MODES)
+def test_scratch_that_is_read_afterwards(mode):
+    """Its adjoint enters the reverse sweep's loop, which may therefore stay scalar."""
+    kernel = fresh(scratch_that_is_read_afterwards)
+    with wherever_legal(), verdicts_given() as verdicts:
+        for n in LENGTHS:
+            check(MODES[mode], kernel, data(n))
+    assert "at a time" in verdicts[0]
 
 
 def test_the_cost_model_takes_a_recurrence_and_explain_says_so():
