@@ -9,9 +9,9 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators
-from revertase_passes.ir.patterns import users_among
-from revertase_passes.ir.types import I1, VOID
-from revertase_passes.ir.values import Block, Function, Instruction, Value, constant
+from revertase_passes.ir.patterns import operands_if, users_among
+from revertase_passes.ir.types import I1, I32, VOID
+from revertase_passes.ir.values import Argument, Block, Function, Instruction, Value, constant, zero
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.utils.cfg_edits import (
     drop_incoming,
@@ -43,6 +43,7 @@ class Draft:
         self._host = aliases.program.owner[loop.header]
         self.function = fn = Function("draft", VOID, (), linkage="internal")
         self.twins: dict[Instruction, Instruction] = {}
+        self._statuses: list[Instruction] = []  # loads, for the prologue
         assumed = dict(inner_guards(loop, dominators))
         copies, bails = self._copy(dominators)
         fn.replace_uses({test: constant(I1, holds) for test, holds in assumed.items()})
@@ -55,6 +56,8 @@ class Draft:
         bookkeeping.assume_success()
         _decide_repeated_tests(fn, bails[Exit.RAISES])
         fold(fn)
+        if self._host.name != self._program.request.name:
+            assumed |= self._assume_no_failure(copies, aliases)
         if bails[Exit.LEAVES] in fn.blocks:
             raise UnfitError("a `break`, a `return` or a caught exception may end it early")
         self._may_raise = bails[Exit.RAISES] in fn.blocks
@@ -65,7 +68,7 @@ class Draft:
         _end_loops_at_their_tests(fn)
         phis = self._drop_twins(kept)
         kept.operands += whole_blocks(fn, aliases)
-        add_prologue(fn, assumed)
+        add_prologue(fn, assumed, self._statuses)
         self.inputs = take_as_arguments(fn)
         canonicalise(fn)
         bookkeeping.remove_unread_blocks()
@@ -119,6 +122,30 @@ class Draft:
             lower_switch(fn, block)
         remove_unreachable_blocks(fn)
         return copies, bails
+
+    def _assume_no_failure(
+        self, copies: dict[Instruction, Instruction], aliases: Aliases
+    ) -> dict[Value, bool]:
+        """A parallel body has its status in memory, which only what is now gone would write.
+
+        Returns the tests that it is zero beforehand.
+        """
+        fn, calls, left = self.function, self._program.calls, {*self.function.instructions()}
+        writes = {i: calls.written_operands(i) for i in copies}
+        written = {
+            o for i in copies if copies[i] in left for p in writes[i] for o in aliases.places(p)
+        }
+        stores = (i for i in copies if i.opcode == "store" and i.operands[0].type is I32)
+        tests: dict[Value, bool] = {}
+        for slot in dict.fromkeys(each.operands[1] for each in stores):
+            if isinstance(slot, Argument) and written.isdisjoint(aliases.places(slot)):
+                reads = (i for i in left if operands_if(i, "load") == [slot] and i.type is I32)
+                fn.replace(dict[Value, Value].fromkeys(reads, zero(I32)))
+                status = Instruction("load", I32, [slot], "status")
+                tests[Instruction("icmp", I1, (status, zero(I32)), predicate="eq")] = True
+                self._statuses.append(status)
+                fold(fn)
+        return tests
 
     def _drop_twins(self, kept: Instruction) -> list[Instruction]:
         """Returns the phis of the original that are left. Outlining makes many unused ones."""

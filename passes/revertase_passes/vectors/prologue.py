@@ -46,8 +46,8 @@ def _inputs(fn: Function) -> list[Value]:
     return [value for each in fn.instructions() for value in each.operands if value not in own]
 
 
-def add_prologue(fn: Function, assumed: Mapping[Value, bool]) -> None:
-    """It repeats the arithmetic that was hoisted out of the loop, for analyses to see."""
+def add_prologue(fn: Function, assumed: Mapping[Value, bool], loads: Iterable[Instruction]) -> None:
+    """It makes `loads`, and repeats the arithmetic that was hoisted, for analyses to see."""
     used, entry, bail = [*assumed, *_inputs(fn)], fn.entry, fn.add_block("bail")
     Builder(bail).unreachable()
 
@@ -57,6 +57,8 @@ def add_prologue(fn: Function, assumed: Mapping[Value, bool]) -> None:
 
     values: dict[Value, Value] = {}
     fn.blocks.insert(0, (builder := Builder(Block("start"))).block)
+    for each in loads:
+        builder.emit(each)
     builder.repeat(postorder(repeatable(used), lambda each: repeatable(each.operands)), values)
     for test, holds in assumed.items():
         onward = fn.add_block("assumed")

@@ -53,7 +53,7 @@ class Vectoriser:
                 try:
                     drafts.append((fn, self._draft(loop, dominators[fn])))
                 except UnfitError as error:
-                    passed_over.append((fn, loop, error))
+                    passed_over.append((fn, loop, str(error)))  # its traceback would pin callers
             passed_over += self._try(drafts)
             pending = [(fn, child) for fn, loop, _ in passed_over for child in loop.children]
             self.verdicts += [
@@ -87,7 +87,7 @@ class Vectoriser:
         sums_of(draft.function, top)
         return draft
 
-    def _try(self, drafts: list[tuple[Function, Draft]]) -> list[tuple[Function, Loop, UnfitError]]:
+    def _try(self, drafts: list[tuple[Function, Draft]]) -> list[tuple[Function, Loop, str]]:
         """All are called at once, so that one alias analysis serves them all."""
         module, calls, failed = self._module, [], []
         for host, draft in drafts:
@@ -101,7 +101,7 @@ class Vectoriser:
                 width = self._widen(draft, aliases)
             except UnfitError as error:
                 del module.functions[draft.function.name]
-                failed.append((host, draft.original, error))
+                failed.append((host, draft.original, str(error)))
             else:
                 _call_first(host, draft, call)
                 _keep_small(self._module, draft.original)
