@@ -54,6 +54,7 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
     """Every pass for `request`, in order. `after_optimiser` has the few that come later."""
     is_reverse, checks = request.mode is not Mode.FORWARD, request.check_finite
     is_forced = bool(request.replay and request.replay.heavy_lines and is_reverse)
+    is_probe, has_check = request.silenced is not None, request.hazard_slot is not None
 
     def when(condition: bool, *names: str) -> list[str]:
         return list(names) if condition else []
@@ -62,10 +63,10 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         preparation=[*when(is_watched or checks, "name-lines"), "prepare"],
         analysis=[
             *when(not is_gpu, "views", "overflow", "promote-memory"),
-            *("locations", "dead-arguments", "isolate", "canonicalise", "index-wraps"),
+            *("locations", "squares", "dead-arguments", "isolate", "canonicalise", "index-wraps"),
             *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math"),
             *when(not is_gpu, "heavy-loops" if is_forced else "checkpoints"),
-            *when(not is_gpu, "aliases", "types", "activity", "parallel-obstacles"),
+            *when(not is_gpu, "aliases", "types", "ties", "activity", "parallel-obstacles"),
         ],
         reordering=[
             *when(not is_gpu, "refills"),  # only now, as its stores change no argument
@@ -74,15 +75,19 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         ],
         synthesis=[
             *when(checks, "finite-probes"),
+            *when(has_check, "hazards"),
+            *when(is_probe, "probe-loops"),
             *when(not is_gpu, "precision"),
             *(("shadows", "tape-plan", "adjoint") if is_reverse else ("shadows", "tangent")),
+            *when(has_check or is_probe, "hazard-notes"),
             *when(checks, "finite-marks"),
             *when(not is_gpu, "dead-arguments"),
         ],
         lowering=when(
             not is_gpu,
             *when(is_watched, "label-loops"),
-            *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks", "vectorise"),
+            *("parallel-bodies", "stack-checks", "simplify", "parallel-chunks"),
+            *("hazard-sums", "vectorise"),
             *("zero-adjoints", "backups", "unit-strides", "accumulations", "optimism", "carries"),
             *(
                 "parallel-launches",
@@ -130,7 +135,9 @@ def differentiate(
     plan = unit.restart
     restart = Restartable(plan.has_journal, plan.obstacle) if plan else None
     checkpoints = restart, tuple(unit.chosen), tuple(unit.unfit)
-    return Derivative(ir, lowered, written, rearranged, needs_shadow, overflows, *checkpoints)
+    return Derivative(
+        ir, lowered, written, rearranged, needs_shadow, overflows, *checkpoints, unit.hazards
+    )
 
 
 def after_optimiser(ir: str) -> str | None:

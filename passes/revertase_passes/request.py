@@ -33,6 +33,8 @@ NOT_UNDONE = -106  # as `OUT_OF_MEMORY`, where the call has had an effect that s
 
 FAIL = "revertase.fail"  # `void (i32 status)`: unless that is 0, the derivative returns it at once
 LIVE_GLOBAL = "revertase.global."  # prefixes a variable that only code outside the entry writes
+PROBE_STEPS = "revertase_probe_steps"  # an `i64` of the front end's: see `Request.silenced`
+HAZARD_BITS = 61
 
 
 class Mode(StrEnum):
@@ -123,6 +125,7 @@ class CustomRule:
     is_smooth: bool = False  # whether `f` only adds and multiplies floats, and so decides nothing
     calls_back: bool = False  # whether it or `derivative` runs a callback: see `analysis.callbacks`
     has_effects: bool = False  # whether either does so, or prints
+    norm_reals: int = 0  # if `f(_, _, count, data, out)` is the 2-norm: the floats in an element
     answer: str | None = None  # has the signature of `f`, and runs the first half of `derivative`
 
 
@@ -234,6 +237,12 @@ class Request:
     replay: Replay | None = None  # without it, no loop is checkpointed, and no call undone
     is_last_order: bool = False  # whether `Derivative.ir` will never be differentiated
     contained: tuple[str, ...] = ()  # prefixes of externals with no role that are no callbacks
+    # A parameter that points to a word. On success a derivative that has hazards stores there the
+    # `Hazard.bits` of the ways in which the call met them, plus 1. With None, it looks for none.
+    hazard_slot: int | None = None
+    # For a probe, which runs at points that nobody chose: the externals that it must not call. Each
+    # iteration of a loop that ends on a comparison takes 1 from `PROBE_STEPS`, and below 0 ends it.
+    silenced: frozenset[str] | None = None
     processor: Processor = Processor()  # the kernel's own; see `prepare.overflow`
 
 
@@ -243,6 +252,31 @@ class Restartable:
 
     has_journal: bool  # which is then left waiting, for the next start to take up
     obstacle: str | None  # why it always returns `NOT_UNDONE` instead
+
+
+class HazardKind(StrEnum):
+    """A way in which the slope of the code that runs may not be that of the function."""
+
+    EXIT = "a loop that stops when its value has converged, whatever its slope has done"
+    SEARCH = "a search or a step controller, whose state is chosen by comparisons"
+    EQUALITY = "a case that is taken at one point alone"
+    BAND = "a case that is taken in a narrow band alone"
+    TIE = "kinks in one place that take different sides there"
+    ROOT = "a root whose infinite slope at zero may be multiplied by zero"
+
+
+@dataclass(frozen=True)
+class Hazard:
+    kind: HazardKind
+    lines: tuple[tuple[str, int, str], ...]  # its file, number and function, then each caller's
+    bits: int  # one for each way in which a call can meet it
+
+
+@dataclass(frozen=True)
+class Hazards:
+    sites: tuple[Hazard, ...]
+    is_repeatable: bool  # whether the entry changes only its arguments; if not, it reports none
+    makes_indices: bool  # whether it turns a float into an integer
 
 
 @dataclass(frozen=True)
@@ -256,3 +290,4 @@ class Derivative:
     restart: Restartable | None = None
     chosen: tuple[Line, ...] = ()  # the loops that `Replay.heavy_lines` has checkpointed
     unfit: tuple[str, ...] = ()  # why it has passed others over
+    hazards: Hazards | None = None

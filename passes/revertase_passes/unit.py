@@ -18,7 +18,7 @@ from revertase_passes.ir.values import Function, Instruction, Module
 from revertase_passes.marks.restarts import Restart
 from revertase_passes.notes import Remark
 from revertase_passes.parallel.loops import ParallelLoop
-from revertase_passes.request import Line, Request
+from revertase_passes.request import Hazards, Line, Request
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
 from revertase_passes.synthesis.finite_probes import Probes
 from revertase_passes.synthesis.shadows import Shadows
@@ -51,6 +51,8 @@ class Unit:
         self.chosen: list[Line] = []  # the loops that are checkpointed unasked
         self.unfit: list[str] = []  # why others could not be
         self.restart: Restart | None = None
+        self.hazards: Hazards | None = None
+        self.edits: list[Callable[[], None]] = []  # planned on the primal, for after synthesis
         self.remarks: list[Iterable[Remark]] = []  # of this pass; read only if somebody is watching
 
     @cached_property

@@ -17,7 +17,7 @@ from revertase.annotations import (
     DuplicatedNoNeed,
 )
 from revertase.arguments.binding import Call
-from revertase.arguments.call_shapes import CHECK_FINITE, Shape, describe
+from revertase.arguments.call_shapes import CHECK_FINITE, UNCHECKED, Shape, describe
 from revertase.call.closures import SHORTCUTS, with_function_resolved
 from revertase.call.entry import CallEntry, report_on
 from revertase.call.intrinsic import make_compilable
@@ -34,7 +34,12 @@ clear_on(Change.RULE, _runners.clear)
 
 
 def autodiff(
-    mode: Mode, f: object, *args: object, check_finite: bool = False, cache: bool | None = None
+    mode: Mode,
+    f: object,
+    *args: object,
+    check_finite: bool = False,
+    cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> Any:
     """Differentiate `f`, an `@njit` function or one that Numba can compile, at `args`.
 
@@ -43,6 +48,7 @@ def autodiff(
     A plain `f` runs as Python would run it now. What an `@njit` one captures is frozen, unless
     `f` is annotated. Compiled code may call this.
     With `check_finite`, a NaN or infinite derivative raises `FloatingPointError`, naming its line.
+    With `check_hazards`, a slope that is not the function's, as through a bisection, raises.
     With `cache`, the compiled derivative is kept on disk; by default it is if `f` itself is.
 
     | Mode                | Returns                                                          |
@@ -71,6 +77,8 @@ def autodiff(
         shape, values = take_apart(mode, kernel, args)
     if check_finite:
         shape += (CHECK_FINITE,)
+    if not check_hazards:
+        shape += (UNCHECKED,)
     key = shape if cache is None else (shape, cache)
     try:
         run = _runners[key]
@@ -80,7 +88,12 @@ def autodiff(
         if shape[1] is f and is_resolved(f):  # the other `@njit` functions pay for no such test
             kernel, args, _ = with_function_resolved(mode, f, args)
             return autodiff(
-                mode, kernel, *args, check_finite=check_finite, cache=is_cached(f, cache)
+                mode,
+                kernel,
+                *args,
+                check_finite=check_finite,
+                cache=is_cached(f, cache),
+                check_hazards=check_hazards,
             )
         new = _runner(describe(shape), is_cached(f.val if isinstance(f, Annotation) else f, cache))
         run = _runners.setdefault(key, new)

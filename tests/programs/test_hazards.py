@@ -59,8 +59,13 @@ def overflow_inside_a_denominator(x):
     return 1.0 / (1.0 + math.exp(x[0]) * x[1])
 
 
-@hazard([2.0, 2.0, 1.0], [11.0, 0.0, 0.0])
-def ties_follow_the_operand_returned(x):
+@hazard([2.0, 2.0, 2.0], [11.0, 0.0, 0.0])
+def lone_ties_follow_the_operand_returned(x):
+    return max(x[0], x[1]) + 10 * min(x[0], x[2])
+
+
+@hazard([2.0, 2.0, 1.0], [5.5, 5.5, 0.0])
+def ties_that_meet_are_split_evenly(x):
     return max(x[0], x[1]) + 10 * min(x[0], x[1])
 
 

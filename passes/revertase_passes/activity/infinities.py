@@ -18,7 +18,7 @@ from revertase_passes.request import Mode
 Node = Value | Object
 
 
-def _flows(instruction: Instruction, activity: Activity) -> Iterator[tuple[Node, Node]]:
+def flows(instruction: Instruction, activity: Activity) -> Iterator[tuple[Node, Node]]:
     """The (from, to) pairs along which an instruction moves data."""
     operands, places = instruction.operands, activity.aliases.places
     kind = activity.program.calls.kind(instruction)
@@ -55,7 +55,7 @@ def possibly_infinite(activity: Activity) -> set[Node]:
     seeds: list[Node] = []
     for instruction in filter(activity.is_active, activity.program.live):
         is_singular = _is_singular(instruction, activity)
-        for source, target in _flows(instruction, activity):
+        for source, target in flows(instruction, activity):
             if isinstance(source, Object) or source in activity.values:
                 first, second = (source, target) if is_forward else (target, source)
                 onward[first].append(second)

@@ -48,6 +48,7 @@ _BY_PREFIX = {
     views.PREFIX: Call.INERT,
     STAND_IN: Call.INERT,
     FAIL: Call.INERT,
+    intrinsics.HAZARD: Call.INERT,
     intrinsics.ACCUMULATE: Call.ACCUMULATE,
     intrinsics.TAPE_OPEN: Call.TAPE_OPEN,
     intrinsics.TAPE_ALLOC: Call.TAPE_ALLOC,

@@ -23,7 +23,7 @@ from revertase_passes.analysis.spans import ANYWHERE, UNBOUNDED, Cells, Span, le
 from revertase_passes.ir.graph import postorder, strong_components
 from revertase_passes.ir.patterns import made_in, operands_if
 from revertase_passes.ir.values import Argument, Block, Constant, Instruction, Value, number_of
-from revertase_passes.rules.libm import FUNCTIONS
+from revertase_passes.rules.lookup import math_name
 
 # Operations, by opcode, by the name of a function for doubles, or by the kind of call.
 _MOVES = {
@@ -107,11 +107,7 @@ class _Flow:
         kind = self._calls.kind(instruction)
         if kind is not Call.MATH:
             return kind.name if kind else instruction.opcode
-        name = instruction.callee_name or ""
-        name = self._aliases.program.request.aliases.get(name, name)
-        if name.startswith(("llvm.", "revertase.")):
-            return name.split(".")[1]
-        return name if name in FUNCTIONS else name.removesuffix("f")
+        return math_name(instruction, self._aliases.program.request.aliases)
 
     def _add(self, each: Instruction) -> None:
         program, operands, kind = self._aliases.program, each.operands, self._calls.kind(each)

@@ -50,6 +50,7 @@ ACCUMULATE = "revertase.accumulate."
 CARRIED = "revertase.accumulate.carried."
 RULES_ARE_CARRIED = "revertase_rules_are_carried"  # an `i1` that the `precision` pass gives
 SEED = "revertase.accumulate.seed."
+HAZARD = "revertase.hazard."  # see `lowering.hazard_reports`
 PROVISIONAL = "provisional_slope"
 TAPE_MARK = "revertase.tape.mark"
 TAPE_REWIND = "revertase.tape.rewind"
@@ -102,6 +103,10 @@ def tape_function(module: Module, name: str) -> Function:
 
 def guarded_function(module: Module, name: str, type: Type) -> Function:
     return module.declare(f"{PREFIX}{name}.{mangle(type)}", type, (type, type), PURE)
+
+
+def with_slope(module: Module, builder: Builder, value: Value, model: Value) -> Instruction:
+    return builder.call(guarded_function(module, "with_slope", value.type), (value, model))
 
 
 def guard_of(instruction: Instruction) -> str | None:

@@ -28,6 +28,15 @@ def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None
     return table.get(name) or table.get(name.removesuffix("f"))
 
 
+def math_name(instruction: Instruction, aliases: Mapping[str, str]) -> str:
+    """Its opcode, or for a call the name of the function for doubles."""
+    name = instruction.callee_name or instruction.opcode
+    name = aliases.get(name, name).removeprefix(libdevice.LIBDEVICE)
+    if name.startswith(("llvm.", PREFIX)):
+        return name.split(".")[1]
+    return name[:-1] if name.endswith("f") and name[:-1] in libm.FUNCTIONS else name
+
+
 def rule_for(instruction: Instruction, aliases: Mapping[str, str]) -> Rule | None:
     if isinstance(instruction.callee, Function):
         return function_rule(instruction.callee, aliases)

@@ -31,6 +31,8 @@ class Call:
     kinds: tuple[type[Annotation], ...]
     shadow_counts: tuple[int, ...]
     check_finite: bool = False
+    check_hazards: bool = True
+    is_probe: bool = False  # see `call.hazards.probe`
 
     @property
     def is_batched(self) -> bool:

@@ -2,7 +2,7 @@
 
 It is the mode and function, then for each argument: its annotation class; for
 BatchDuplicated, its width; and for a class that stands in an argument's place, a tuple of it.
-Last comes `CHECK_FINITE`, if that was asked for.
+Last come `CHECK_FINITE` and `UNCHECKED`, for the keywords that differ from their defaults.
 """
 
 import inspect
@@ -21,7 +21,7 @@ from revertase.modes import Mode
 
 Shape = tuple[Any, ...]
 
-CHECK_FINITE = "check_finite"
+CHECK_FINITE, UNCHECKED = "check_finite", "check_hazards=False"
 
 
 class Bound(NamedTuple):
@@ -76,8 +76,9 @@ def take_types_apart(
 
 
 def describe(shape: Shape) -> Call:
-    check_finite = len(shape) > 2 and shape[-1] == CHECK_FINITE
-    mode, f, *entries = shape[:-1] if check_finite else shape
+    mode, f, *entries = shape
+    checks = CHECK_FINITE in entries, UNCHECKED not in entries
+    entries = [entry for entry in entries if not isinstance(entry, str)]
     if not isinstance(mode, Mode):
         modes = ", ".join(map(str, Mode))
         raise ActivityError(f"`mode` is {mode!r}. Put first one of {modes}. [bad-mode]")
@@ -93,9 +94,9 @@ def describe(shape: Shape) -> Call:
     kinds = tuple(BatchDuplicated if isinstance(entry, int) else entry for entry in entries)
     counts = tuple(e if isinstance(e, int) else int(issubclass(e, Shadowed)) for e in entries)
     if not isinstance(f, Bound):
-        return Call(mode, kernel, result, kinds, counts, check_finite)
+        return Call(mode, kernel, result, kinds, counts, *checks)
     check_annotations(_AsWritten(mode, kernel, result, kinds[1:], counts[1:]))
-    return (Call if f.has_entry else BoundCall)(mode, kernel, result, kinds, counts, check_finite)
+    return (Call if f.has_entry else BoundCall)(mode, kernel, result, kinds, counts, *checks)
 
 
 class _AsWritten(Call):

@@ -106,6 +106,7 @@ def form_of(
     outputs: tuple[str, ...] | None,
     skeleton: Skeleton,
     leaf_types: tuple[NumbaType, ...],
+    check_hazards: bool,
 ) -> Form:
     name = kernel.py_func.__qualname__
     found = survey(kernel, skeleton.fill(leaf_types, numba.typeof, _tuple_type))
@@ -141,7 +142,7 @@ def form_of(
     made = [_output_type(name, part) for part in parts] + [leaf_types[i] for i in filled]
     nogil = bool(kernel.targetoptions.get("nogil"))
     return Form(
-        Pure(source, name, leaf_types, made, nogil, found.effects),
+        Pure(source, name, leaf_types, made, nogil, found.effects, check_hazards=check_hazards),
         found.effects,
         nodes[0] if len(nodes) == 1 else Group(tuple, tuple(nodes)),
         (*[None] * len(parts), *filled),

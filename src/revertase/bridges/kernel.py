@@ -32,14 +32,16 @@ Shapes = Callable[..., Any] | None
 class Kernel:
     """It can be pickled, with the rules that it relies on, and with a lambda for `shapes`."""
 
-    def __init__(self, f: object, outputs: Outputs = None, shapes: Shapes = None) -> None:
+    def __init__(
+        self, f: object, outputs: Outputs = None, shapes: Shapes = None, check_hazards: bool = True
+    ) -> None:
         """If `f` is plain, this only describes it: call `now` for one that has forms."""
         self._f: Any = f if isinstance(f, PLAIN) else as_dispatcher(f)
         self._versions: dict[Dispatcher, Kernel] = {}
         self.function: Any = getattr(self._f, "py_func", f)
         self.name: str = self.function.__qualname__
         self.signature = inspect.signature(self.function)
-        self.shapes = shapes
+        self.shapes, self._check_hazards = shapes, bool(check_hazards)
         self.outputs = None
         if outputs is not None:
             self.outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
@@ -75,7 +77,7 @@ class Kernel:
             shapes = self.shapes
             if shapes and closure is not None:
                 shapes = functools.partial(_without_first, shapes)
-            self._versions[kernel] = Kernel(kernel, self.outputs, shapes)
+            self._versions[kernel] = Kernel(kernel, self.outputs, shapes, self._check_hazards)
         return self._versions[kernel], args if closure is None else (closure, *args)
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, Any]) -> tuple[Skeleton, list[Any]]:
@@ -98,7 +100,7 @@ class Kernel:
 
     def form(self, skeleton: Skeleton, leaf_types: Sequence[NumbaType]) -> Form:
         """`leaf_types` has the type of each leaf, from `type_of`. Equal calls share one form."""
-        return form_of(self._f, self.outputs, skeleton, tuple(leaf_types))
+        return form_of(self._f, self.outputs, skeleton, tuple(leaf_types), self._check_hazards)
 
     def named_leaves(self, skeleton: Skeleton) -> list[int]:
         """Those in the arguments that `outputs` names. They are arrays even with no dimensions."""
@@ -120,7 +122,7 @@ class Kernel:
     def __reduce__(self) -> Reduction:
         shapes = cloudpickle.dumps(self.shapes)
         f = self._f if isinstance(self._f, OfFunction) else WithRules(self._f)
-        return reduction("bridges.kernel", f, self.outputs, shapes)
+        return reduction("bridges.kernel", f, self.outputs, shapes, self._check_hazards)
 
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
@@ -137,8 +139,10 @@ def _without_first(function: Callable[..., Any], _: object, /, *args: Any, **kwa
 
 
 @rebuilds("bridges.kernel")
-def _rebuild(dispatcher: Dispatcher, outputs: Outputs, shapes: bytes) -> Kernel:
-    return Kernel(dispatcher, outputs, pickle.loads(shapes))
+def _rebuild(
+    dispatcher: Dispatcher, outputs: Outputs, shapes: bytes, check_hazards: bool = True
+) -> Kernel:
+    return Kernel(dispatcher, outputs, pickle.loads(shapes), check_hazards)
 
 
 def _restore(transform: Transform, outputs: Outputs, shapes: bytes) -> Kernel:

@@ -41,9 +41,11 @@ class Pure:
         nogil: bool,
         effects: Effects,
         origin: Pure | None = None,
+        check_hazards: bool = True,
     ) -> None:
         """`origin` is the kernel's own `Pure`, if this is a derivative."""
         self._effects, self._origin = effects, origin or self
+        self._check_hazards: bool = origin._check_hazards if origin else check_hazards
         self.name, self.inputs, self.outputs = name, tuple(inputs), tuple(outputs)
         self.function = source.function()
         self.function.__qualname__ = name
@@ -106,7 +108,15 @@ class Pure:
         source = Source("anchored", count + len(floats))
         source.add(f"return {source.call(self.compiled, *source.parameters[:count])}")
         inputs = [*self.inputs, *(self.outputs[i] for i in floats)]
-        pure = Pure(source, self.name, inputs, self.outputs, self._nogil, effects)
+        pure = Pure(
+            source,
+            self.name,
+            inputs,
+            self.outputs,
+            self._nogil,
+            effects,
+            check_hazards=self._check_hazards,
+        )
         pure.check_repeatable = rerun_check(
             self.compiled, count, len(self.outputs), effects, floats
         )
@@ -118,10 +128,12 @@ class Pure:
         found = self._derived.get(key)
         return found or self._derived.setdefault(key, make(active, with_value))
 
-    @staticmethod
-    def _writer(name: str, inputs: Sequence[NumbaType], active: Positions, extra: int) -> Writer:
+    def _writer(
+        self, name: str, inputs: Sequence[NumbaType], active: Positions, extra: int
+    ) -> Writer:
         """For a function that takes `extra` more parameters than it passes to `autodiff`."""
-        source = Source(name, len(inputs) + extra)
+        flags = {} if self._check_hazards else {"check_hazards": False}
+        source = Source(name, len(inputs) + extra, **flags)
         names = tuple(source.parameters[: len(inputs)])
         given = tuple(map(Value, names, inputs))
         return Writer(source, Operands(names, given, tuple(inputs), active, frozenset()), ())

@@ -18,6 +18,7 @@ from revertase.annotations import Active, Const
 from revertase.arguments.binding import check_annotations
 from revertase.arguments.call_shapes import (
     CHECK_FINITE,
+    UNCHECKED,
     Bound,
     Source,
     check_function_annotation,
@@ -71,10 +72,10 @@ class _Autodiff(Builtin):
     def get_call_type(
         self, context: TypingContext, args: Sequence[NumbaType], kws: Mapping[str, NumbaType]
     ) -> Signature:
-        if set(kws) - {CHECK_FINITE, "cache"} or len(args) < 2:
+        if set(kws) - {CHECK_FINITE, "cache", "check_hazards"} or len(args) < 2:
             raise ActivityError(
                 "compiled code calls `autodiff(mode, f, *arguments)`, with no keywords but "
-                "check_finite and cache. [no-keywords]"
+                "check_finite, check_hazards and cache. [no-keywords]"
             )
         is_nested = context is Twin.targetdescr.typing_context
         site = _site(args, is_nested, **{name: _flag(name, each) for name, each in kws.items()})
@@ -130,9 +131,10 @@ def _site(
     is_nested: bool,
     check_finite: bool = False,
     cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> _Site:
     shape, values = take_types_apart(args, _kernel(args[1]))
-    call = describe((*shape, *[CHECK_FINITE] * check_finite))
+    call = describe((*shape, *[CHECK_FINITE] * check_finite, *[UNCHECKED] * (not check_hazards)))
     check_annotations(call)
     given = [with_originals(value.type) for value in values]
     value_types = [map_type(each, types.unliteral) for each in given]

@@ -5,22 +5,27 @@ Python's entry points and the Numba intrinsic both come here, so they cannot dri
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Active
+from revertase.arguments.binding import Call
 from revertase.arguments.call_shapes import BoundCall
 from revertase.call import finite, guards, nested, outputs
 from revertase.call.frame import HANDLE, POINTER, STATUS, WORD, Frame, Outcome, leave_raising
+from revertase.call.hazards.emission import Check, is_checked
 from revertase.call.parameters import Parameters
-from revertase.call.plan import Plan
+from revertase.call.plan import Plan, plan_for
+from revertase.call.wrappers import compile_wrapper
 from revertase.compile.direct_calls import call_directly
 from revertase.host.aliases import Builder, IRValue, NumbaType, TargetContext
 from revertase.host.disk.anchors import load_address
 from revertase.host.emission import Typed, call_external
 from revertase.host.large_integers import refuse_rounded
+from revertase.host.patches import compiling
 from revertase.host.structure import Part, tuple_like
 from revertase.modes import Mode
 from revertase.runtime.tape.install import install_tape_runtime
@@ -104,6 +109,17 @@ def _call_apart(
     return builder.load(result)
 
 
+def _compile_for_python(call: Call, value_types: tuple[NumbaType, ...]) -> Callable[..., Any]:
+    with compiling():
+        plan = plan_for(call, value_types, is_nested=False, cache=False)
+
+        def emit(context: TargetContext, builder: Builder, values: Sequence[IRValue]) -> IRValue:
+            return emit_call(context, builder, plan, values, from_python=True)
+
+        labels = ["an argument"] * len(value_types)
+        return compile_wrapper(plan, value_types, labels, return_type(plan), emit).function()  # type: ignore[no-any-return]
+
+
 class _Invocation:
     def __init__(self, frame: Frame, values: Sequence[IRValue], from_python: bool) -> None:
         self.frame, self.values, self.from_python = frame, dict(enumerate(values)), from_python
@@ -122,6 +138,7 @@ class _Invocation:
         else:
             frame.scatter()
         self.parameters.fill_frame()
+        check = self._start_check()
         self._seed()
         if frame.is_nested:
             shadows = self._check_nested()
@@ -137,6 +154,8 @@ class _Invocation:
             self._restart()
             if self.plan.facts.arrays or self.plan.facts.access_paths.roots:
                 frame.store(outcome)
+        if check:
+            check.finish(outcome)
         if mode.is_forward:
             outputs.own_tangents(frame, outcome)
         with outcome.if_ok():
@@ -164,12 +183,15 @@ class _Invocation:
         install_tape_runtime()
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
+        check = self._start_check()
         self._choose_sweeps()
         self._keep_shadows()
         with outcome.if_ok():
             self._open_tape()
         self._run()
         self._restart()
+        if check:
+            check.finish(outcome)
         return self._finish_split(meminfo, frame.get("exception", None))
 
     def nested_split(self) -> IRValue:
@@ -188,6 +210,11 @@ class _Invocation:
             frame.drop_result()
         nrt.decref(builder, HANDLE, memory)
         return self._finish_split(owner, exception)
+
+    def _start_check(self) -> Check | None:
+        if self.frame.is_nested or not is_checked(self.plan):
+            return None
+        return Check(self.frame, self.values, _compile_for_python)
 
     def _seed(self) -> None:
         frame = self.frame

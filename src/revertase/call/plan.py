@@ -38,6 +38,7 @@ from revertase.modes import Mode
 from revertase.request.facts import Facts, gather_facts
 from revertase.target.extraction import extract
 from revertase.target.frozen import check_frozen, watch
+from revertase.target.probing import probing
 from revertase_passes.request import HeavyLines
 
 # The start of a frame, in machine words: the derivative's two addresses, and then for each array
@@ -56,7 +57,8 @@ def facts_for(call: Call, value_types: Sequence[NumbaType]) -> Facts:
     check_size(binding)
     with global_compiler_lock:
         remember(Dependencies(call.kernel, binding.signature))
-    program = extract(call.kernel, binding.signature)
+    with global_compiler_lock, probing(call.is_probe):
+        program = extract(call.kernel, binding.signature)
     check_frozen(program)
     return gather_facts(binding, program)
 

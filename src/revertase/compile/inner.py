@@ -22,10 +22,13 @@ INNER: dict[str, Facts] = {}  # by the name of a version that is only differenti
 _DEFINITION = re.compile(r'^define [^@\n]*@"?(revertase\.[^"(\n]+)"?\(', re.M)
 
 
+def derivatives_within(program: Program) -> list[str]:
+    return [name for name in _DEFINITION.findall(program.ir) if name in INNER] if INNER else []
+
+
 def tapes_within(program: Program) -> list[str]:
     """The names of its inner derivatives, if any has a tape."""
-    defined = _DEFINITION.findall(program.ir) if TAPE_OPEN in program.declarations else ()
-    return [name for name in defined if name in INNER]
+    return derivatives_within(program) if TAPE_OPEN in program.declarations else []
 
 
 def is_marked(facts: Facts) -> bool:

@@ -26,7 +26,7 @@ from revertase.host.annotation_types import Builtin
 from revertase.host.kernels import apply, is_cached
 from revertase.target.lifting import kernel_of
 
-_OPTIONS = "check_finite", "cache"
+_OPTIONS = "check_finite", "cache", "check_hazards"
 
 
 def make_compilable(function: Callable[..., Any]) -> None:

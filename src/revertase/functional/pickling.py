@@ -26,7 +26,7 @@ from revertase.target.lifting import Source
 
 Origin = tuple[object, ...]
 
-_OPTIONS = "argnums", "has_aux", "is_bound", "width", "check_finite", "cache"
+_OPTIONS = "argnums", "has_aux", "is_bound", "width", "check_finite", "cache", "check_hazards"
 _RULE_FIELDS = "function", "title", "names", "mutates", "vjp", "jvp", "implicit", "token"
 _PUBLIC_MODULES = "revertase", "revertase.closures", "revertase.functional", "revertase.shadows"
 

@@ -42,6 +42,7 @@ class Transform:
     width: int = WIDTH
     check_finite: bool = False
     cache: bool = False
+    check_hazards: bool = True
     keeps_integers: bool = False  # those that stand for floats have been converted already
     may_run_again: bool = False  # for one result, so a kernel with outside state is refused
 

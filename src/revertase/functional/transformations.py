@@ -1,6 +1,6 @@
 """The public functions. Each works from Python and inside `@njit` code.
 
-Each takes `check_finite` and `cache`, as `autodiff` does.
+Each takes `check_finite`, `cache` and `check_hazards`, as `autodiff` does.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,13 +29,14 @@ def grad(
     has_aux: bool = False,
     check_finite: bool = False,
     cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> Function:
     """The gradient of `f`, which returns a real scalar, as a function of the same arguments.
 
     It has the structure of argument `argnums`, or is a tuple of such if `argnums` is one. With
     `has_aux`, `f` returns `(value, aux)`, and the new function returns `(gradient, aux)`.
     """
-    return _derivative(Operation.GRAD, f, argnums, check_finite, cache, has_aux)
+    return _derivative(Operation.GRAD, f, argnums, check_finite, cache, check_hazards, has_aux)
 
 
 def value_and_grad(
@@ -44,9 +45,12 @@ def value_and_grad(
     has_aux: bool = False,
     check_finite: bool = False,
     cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> Function:
     """As `grad`, but gives `(value, gradient)`, or with `has_aux`, `((value, aux), gradient)`."""
-    return _derivative(Operation.VALUE_AND_GRAD, f, argnums, check_finite, cache, has_aux)
+    return _derivative(
+        Operation.VALUE_AND_GRAD, f, argnums, check_finite, cache, check_hazards, has_aux
+    )
 
 
 def jacobian(
@@ -55,13 +59,14 @@ def jacobian(
     sparsity: object = None,
     check_finite: bool = False,
     cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> Function:
     """The Jacobian of `f`, with shape `result.shape + argument.shape`, by the cheaper mode.
 
     `sparsity` marks the entries that may be nonzero, as a SciPy sparse or a dense array of shape
     `(result.size, argument.size)`. The new function then returns a `scipy.sparse.csr_array`.
     """
-    dense = _derivative(Operation.JACOBIAN, f, argnums, check_finite, cache)
+    dense = _derivative(Operation.JACOBIAN, f, argnums, check_finite, cache, check_hazards)
     return dense if sparsity is None else _sparse_jacobian(dense, sparsity)
 
 
@@ -73,15 +78,24 @@ def _sparse_jacobian(dense: Function, sparsity: object) -> Function:
 
 
 def hessian(
-    f: Function, argnums: Argnums = 0, check_finite: bool = False, cache: bool | None = None
+    f: Function,
+    argnums: Argnums = 0,
+    check_finite: bool = False,
+    cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> Function:
     """The Hessian of `f`, by batched forward sweeps over its gradient."""
-    return _derivative(Operation.HESSIAN, f, argnums, check_finite, cache)
+    return _derivative(Operation.HESSIAN, f, argnums, check_finite, cache, check_hazards)
 
 
-def hvp(f: Function, check_finite: bool = False, cache: bool | None = None) -> Function:
+def hvp(
+    f: Function,
+    check_finite: bool = False,
+    cache: bool | None = None,
+    check_hazards: bool = True,
+) -> Function:
     """`hvp(f)(x, v, *rest)` is the Hessian of `f(x, *rest)` in `x`, times `v`: SciPy's `hessp`."""
-    return _derivative(Operation.HVP, f, 0, check_finite, cache)
+    return _derivative(Operation.HVP, f, 0, check_finite, cache, check_hazards)
 
 
 def jvp(
@@ -90,23 +104,28 @@ def jvp(
     tangents: Sequence[UserValue],
     check_finite: bool = False,
     cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> tuple[Any, Any]:
     """`(f(*primals), its tangent)`. There is one tangent per primal, and None for a constant."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ActivityError("`jvp` takes tuples, as in `jvp(f, (x,), (v,))`. [bad-tangent]")
-    transform, closure = _as_it_is_now(Operation.JVP, f, check_finite, cache)
+    transform, closure = _as_it_is_now(Operation.JVP, f, check_finite, cache, check_hazards)
     pair: tuple[Any, Any] = derive(transform)(closure, tuple(primals), tuple(tangents))
     return pair
 
 
 def vjp(
-    f: Function, *primals: UserValue, check_finite: bool = False, cache: bool | None = None
+    f: Function,
+    *primals: UserValue,
+    check_finite: bool = False,
+    cache: bool | None = None,
+    check_hazards: bool = True,
 ) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
     """`(f(*primals), pullback)`. `pullback(seed)` gives one entry per argument, as often as asked.
 
     `seed` has the structure of the result. The entry of an argument without floats is None.
     """
-    transform, closure = _as_it_is_now(Operation.VJP, f, check_finite, cache)
+    transform, closure = _as_it_is_now(Operation.VJP, f, check_finite, cache, check_hazards)
     return run_vjp(transform, closure, primals, derive)
 
 
@@ -117,11 +136,13 @@ def _derivative(operation: Operation, f: object, *options: UserValue) -> Functio
 
 
 def _as_it_is_now(
-    operation: Operation, f: object, check_finite: bool, cache: bool | None
+    operation: Operation, f: object, check_finite: bool, cache: bool | None, check_hazards: bool
 ) -> tuple[Transform, Any]:
     """With the closure that its kernel takes first, or None."""
     kernel, closure = resolve(f) if is_resolved(f) else (as_dispatcher(f), None)
-    transform = _transform(operation, kernel, f, 0, check_finite, cache, False, closure is not None)
+    transform = _transform(
+        operation, kernel, f, 0, check_finite, cache, check_hazards, False, closure is not None
+    )
     return transform, closure
 
 
@@ -132,6 +153,7 @@ def _transform(
     argnums: UserValue,
     check_finite: bool,
     cache: bool | None,
+    check_hazards: bool,
     has_aux: bool = False,
     is_bound: bool = False,
 ) -> Transform:
@@ -139,7 +161,7 @@ def _transform(
         argnums = tuple(map(_plain, argnums))
     elif type(argnums) is not int:
         argnums = _plain(argnums)
-    flags = bool(check_finite), is_cached(f, cache)
+    flags = bool(check_finite), is_cached(f, cache), bool(check_hazards)
     return Transform(operation, kernel, argnums, bool(has_aux), is_bound, WIDTH, *flags)
 
 

@@ -21,6 +21,7 @@ def wrap(
     shapes: Callable[..., Any] | None = None,
     random: bool = False,
     pure: bool = False,
+    check_hazards: bool = True,
 ) -> Callable[..., Any]:
     """Make a kernel a JAX function, which takes the same arguments and never modifies them.
 
@@ -33,5 +34,7 @@ def wrap(
     With `random=True` the function takes a JAX key first, which decides all that `f` draws from
     `np.random` and `random`. `pure=True` accepts a kernel that prints, seeds itself or calls into
     Python, on your word that it may run any number of times and gives the same result each time.
+
+    `check_hazards` is as for `autodiff`.
     """
-    return Operation(Kernel(f, outputs, shapes), is_random=random, is_pure=pure)
+    return Operation(Kernel(f, outputs, shapes, check_hazards), is_random=random, is_pure=pure)

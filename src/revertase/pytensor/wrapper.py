@@ -14,7 +14,11 @@ from revertase.pytensor.op import KernelOp
 
 
 def wrap(
-    f: Callable[..., Any], *, outputs: Outputs = None, shapes: Shapes = None
+    f: Callable[..., Any],
+    *,
+    outputs: Outputs = None,
+    shapes: Shapes = None,
+    check_hazards: bool = True,
 ) -> Callable[..., Any]:
     """The kernel `f` as a differentiable operation on PyTensor's variables. It can be pickled.
 
@@ -24,8 +28,10 @@ def wrap(
 
     `shapes` is a function from the arguments to the shape of each array that `f` returns. It is
     never needed, but lets PyTensor and PyMC know those shapes without running `f`.
+
+    `check_hazards` is as for `autodiff`.
     """
-    return _Wrapper(Kernel(f, outputs, shapes))
+    return _Wrapper(Kernel(f, outputs, shapes, check_hazards))
 
 
 @rebuilds("pytensor.wrap")

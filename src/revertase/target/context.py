@@ -48,6 +48,7 @@ from revertase.host.aliases import (
 )
 from revertase.host.invalidation import Change, clear_on
 from revertase.host.kernels import home_of, package_of
+from revertase.target import probing
 from revertase.target.checkpoint_marks import with_checkpoint
 from revertase.target.deep_calls import CallChain
 from revertase.target.exceptions import RawConvention
@@ -257,7 +258,9 @@ def twin_of(original: Dispatcher) -> Twin:
     if original not in twins:
         check_source(source.py_func)
         pipeline = source._compiler.pipeline_class
-        make = private_jit(locals=source.locals, pipeline_class=pipeline, **source.targetoptions)
+        is_probed = probing.is_probing() and twins is not _library_twins
+        options = source.targetoptions | (probing.OPTIONS if is_probed else {})
+        make = private_jit(locals=source.locals, pipeline_class=pipeline, **options)
         twins[original] = make(source.py_func)
         twins[original].original = original
     twin = twins[original]

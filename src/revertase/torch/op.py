@@ -22,7 +22,12 @@ _ops: WeakValueDictionary[str, Op] = WeakValueDictionary()
 
 
 def wrap(
-    f: Callable[..., Any], *, outputs: Outputs = None, shapes: Shapes = None, tape: bool = False
+    f: Callable[..., Any],
+    *,
+    outputs: Outputs = None,
+    shapes: Shapes = None,
+    tape: bool = False,
+    check_hazards: bool = True,
 ) -> Op:
     """The kernel `f` as a differentiable operation on CPU tensors, which modifies none of them.
 
@@ -33,8 +38,10 @@ def wrap(
     `shapes` is a function from the arguments to the shape of each array that `f` returns, which
     `torch.compile` needs. With `tape`, a call records what `backward` needs, in place of running
     `f` again there. A kernel that prints or draws random numbers always does.
+
+    `check_hazards` is as for `autodiff`.
     """
-    return Op(Kernel(f, outputs, shapes), bool(tape))
+    return Op(Kernel(f, outputs, shapes, check_hazards), bool(tape))
 
 
 @rebuilds("torch.wrap")

@@ -95,7 +95,8 @@ def _external(
     updates = ((output, str(kind.real)),)
     refusal = "BLAS has no derivative in this context [internal-error]"
     rule = CustomRule(title, (), reads, updates, asks_intact=True, refusal=refusal, is_linear=True)
-    return External(Role.CUSTOM, rule=replace(rule, is_smooth=is_smooth))
+    reals = 0 if is_smooth else 1 + kind.is_complex
+    return External(Role.CUSTOM, rule=replace(rule, is_smooth=is_smooth, norm_reals=reals))
 
 
 # What they read and write. `adaptors` puts a derivative in place of the refusal.

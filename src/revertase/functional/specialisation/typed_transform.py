@@ -92,7 +92,13 @@ def specialise(
     if operation in (Operation.HESSIAN, Operation.HVP):
         argnums = wanted if isinstance(transform.argnums, tuple) else wanted[0]
         kernel = derive(
-            Transform(Operation.GRAD, kernel, argnums, keeps_integers=transform.keeps_integers)
+            Transform(
+                Operation.GRAD,
+                kernel,
+                argnums,
+                check_hazards=transform.check_hazards,
+                keeps_integers=transform.keeps_integers,
+            )
         )
 
     choices = _promotions(

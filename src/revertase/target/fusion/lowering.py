@@ -17,6 +17,7 @@ from revertase.target.fusion.lazy import Lazy, Load, in_memory
 from revertase.target.fusion.operations import Site
 from revertase.target.fusion.plan import Array, Step, assigns, plan_block, verdict
 from revertase.target.fusion.statements import Kind
+from revertase.target.probing import is_probing
 from revertase.target.raw_library import RawLibrary
 from revertase_passes.errors import Location
 from revertase_passes.notes import Remark
@@ -48,7 +49,7 @@ def _obstacle(lowerer: Lowerer, block: numba_ir.Block) -> str | None:
     values = (each.value for each in block.find_insts(numba_ir.Assign))
     if any(isinstance(x, numba_ir.Global) and x.value is eh.exception_check for x in values):
         return "it is in a `try`"
-    if lowerer.context.enable_boundscheck:
+    if lowerer.context.enable_boundscheck and not is_probing():  # which must have the same slopes
         return "bounds are checked"
     if lowerer.generator_info:
         return "it is in a generator"

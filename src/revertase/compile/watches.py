@@ -1,0 +1,58 @@
+"""What a call must know of its derivative's hazards, and what the passes are asked for that."""
+
+from dataclasses import dataclass, replace
+
+from revertase.compile import inner
+from revertase.derivatives.rules.rule import SITES
+from revertase.host.abi import GENERATORS
+from revertase.request.externals import SHOWING
+from revertase.request.facts import Facts
+from revertase_passes.marks import parallel
+from revertase_passes.request import Derivative, Hazard, HazardKind, Request
+
+_EXCEPTION = 1  # the parameter, which a call that succeeds has no other use for
+_SOLVERS = (HazardKind.SEARCH, HazardKind.EXIT)
+
+_inner_kinds: dict[str, set[HazardKind]] = {}  # of each inner derivative, and those within it
+
+
+@dataclass(frozen=True)
+class Watch:
+    hazards: tuple[Hazard, ...]
+    can_probe: bool  # whether it is safe to run at other points
+    is_exact: bool  # no rule or draw gives it a slope that is meant to differ from differences
+    is_silent: bool
+    has_inner_hazards: bool
+    has_inner_solver: bool  # which may have left no trace in its derivative
+
+
+def with_watch(request: Request, facts: Facts) -> Request:
+    call = facts.binding.call
+    if call.is_probe:
+        return replace(request, silenced=SHOWING.intersection(facts.program.declarations))
+    return replace(request, hazard_slot=_EXCEPTION) if call.check_hazards else request
+
+
+def watch_for(facts: Facts, name: str, derivative: Derivative, is_nested: bool) -> Watch | None:
+    """None if a call has nothing to check."""
+    if (found := derivative.hazards) is None:
+        return None
+    within = inner.derivatives_within(facts.program)
+    kinds = {kind for each in within for kind in _inner_kinds.get(each, ())}
+    if is_nested:
+        _inner_kinds[name] = kinds | {each.kind for each in found.sites}
+    has_solver, declared = not kinds.isdisjoint(_SOLVERS), set(facts.program.declarations)
+    if is_nested or not found.is_repeatable or not (found.sites or has_solver):
+        return None
+    draws = bool(facts.objects) or not declared.isdisjoint(GENERATORS)
+    if within and draws and not declared.isdisjoint(parallel.MARKERS):
+        return None  # a probe has an inner derivative as it is: on threads, with no bounds checks
+    rules = (SITES[each].rule for each in declared if each in SITES)
+    return Watch(
+        found.sites,
+        can_probe=not (within and found.makes_indices),
+        is_exact=not draws and not any(rule.token or rule.is_inactive for rule in rules),
+        is_silent=declared.isdisjoint(SHOWING),
+        has_inner_hazards=bool(kinds),
+        has_inner_solver=has_solver,
+    )
