@@ -19,6 +19,7 @@ from revertase_passes.loops.run_time_tests import FormEmitter
 from revertase_passes.lowering.carries import make_plain, repeated_sums
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
 from revertase_passes.lowering.loop_copies import fall_back_unless, is_fallback
+from revertase_passes.lowering.stretched_accesses import stretch_of
 
 _ADDRESSING = ("getelementptr", "add", "sub", "mul", "shl", "sext", "select")
 
@@ -31,14 +32,17 @@ def spare_first_touches(aliases: Aliases) -> None:
             sums = [each for each in carried if each.instruction in repeated]
             if not sums or not inner.induction:
                 continue
-            is_stretched = any(stride and stride.atoms for stride in map(inner.stride, sums))
-            if is_fallback(inner.body) and not is_stretched:
+            stays = [stretch_of(each.instruction)[:1] for each in sums]
+            is_strided = any(stride and stride.atoms for stride in map(inner.stride, sums))
+            if is_fallback(inner.body) and not (is_strided or any(stays)):
                 continue
             tests: list[Value] = []
             rows = [replace(each, pointer=_unbroadcast(inner, each, tests)) for each in sums]
             if all(repeated[each.instruction] and inner.stride(each) is not None for each in rows):
-                tests += [_is_new(inner, each, repeated[each.instruction]) for each in rows]
+                news = [_is_new(inner, each, repeated[each.instruction]) for each in rows]
                 builder = Builder.before_terminator(inner.preheader)
+                either = partial(builder.binary, "or")
+                tests += [reduce(either, *each) for each in zip(stays, news, strict=True)]
                 fall_back_unless(inner, reduce(partial(builder.binary, "and"), tests), "carried")
                 for each in carried:
                     make_plain(aliases.program.module, each.instruction)
@@ -47,6 +51,8 @@ def spare_first_touches(aliases: Aliases) -> None:
 def _unbroadcast(inner: InnerLoop, access: Access, tests: list[Value]) -> Value:
     """Its address, if each fixed choice falls on the counter. `tests` gains whether they do."""
     assert inner.induction is not None
+    if stretch := stretch_of(access.instruction):
+        return stretch[2]
     before, values = Builder.before_terminator(inner.preheader), dict[Value, Value]()
 
     def steps(operands: list[Value]) -> list[Instruction]:

@@ -45,13 +45,14 @@ class LoopCopy:
             add_loop_property(self._module, [self._latch.terminator], hint)
 
 
-def fall_back_unless(inner: InnerLoop, condition: Value, name: str) -> None:
+def fall_back_unless(inner: InnerLoop, condition: Value, name: str) -> LoopCopy:
     """Unless `condition` holds, run a copy of the loop as it now is. That is kept small."""
     module, copy = inner.aliases.program.module, LoopCopy(inner, name)
     branch = Builder(copy.start).branch(condition, inner.preheader, copy.body)
     branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 100, i32 1}')
     Builder(copy.finish).jump(copy.join)
     copy.keep_small()
+    return copy
 
 
 def is_fallback(body: Block) -> bool:

@@ -1,10 +1,12 @@
 """Unit strides: a loop that may stretch an array of one element gets a version that does not.
 
 A broadcast gives such an array a stride of `select(is_stretched, 0, 8)`. There is only one loop to
-differentiate, and here it gets the constant strides that vectors and stencils need.
+differentiate, and here it gets the constant strides that vectors and stencils need. The loop for
+when something is stretched gets `stretched_accesses`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.nests.accesses import Access
@@ -12,10 +14,12 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.patterns import is_undefined, operands_if
 from revertase_passes.ir.types import I1, I8, I64
-from revertase_passes.ir.values import Instruction, Module, Value, constant, int_of
+from revertase_passes.ir.values import Instruction, Module, Value, constant, int_of, zero
 from revertase_passes.loops.hoisting import is_speculatable
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
-from revertase_passes.lowering.loop_copies import fall_back_unless
+from revertase_passes.lowering.loop_copies import LoopCopy, fall_back_unless
+from revertase_passes.lowering.stretched_accesses import stretch
+from revertase_passes.utils.cfg_edits import split_edge
 
 
 def may_stretch(module: Module) -> bool:
@@ -97,11 +101,13 @@ def _guesses(inner: InnerLoop, access: Access) -> Iterator[tuple[Value, int]]:
 
 def _assume(inner: InnerLoop, guesses: dict[Value, int]) -> None:
     known: dict[Value, Value] = {each: constant(each.type, int(n)) for each, n in guesses.items()}
-    builder = Builder.before_terminator(inner.preheader)
-    holds: Value = constant(I1, 1)
-    for value, number in known.items():
-        holds = builder.binary("and", holds, builder.icmp("eq", value, number))
-    fall_back_unless(inner, holds, "stretched")
+    stretchable = {each: x for each in inner.accesses if (x := _decider(inner, each, guesses))}
+    if taped := [each for each in stretchable.values() if _is_taped(each)]:  # it may be anything
+        _fall_back_unless_among(inner, {x: (known[x], zero(x.type)) for x in taped}, "strided")
+    copy = _fall_back_unless_among(inner, {x: (known[x],) for x in known}, "stretched")
+    before = Builder.before_terminator(split_edge(inner.function, copy.start, copy.body))
+    for access, decider in stretchable.items():
+        _stretch(inner, copy, before, access, decider, known[decider])
     builder = Builder.before_terminator(inner.preheader)
     for each in _arithmetic([access.pointer for access in inner.accesses]):
         if each in known:
@@ -113,3 +119,60 @@ def _assume(inner: InnerLoop, guesses: dict[Value, int]) -> None:
             builder.repeat([each], known)
     for each in inner.loop.own_instructions():
         each.operands = [known.get(operand, operand) for operand in each.operands]
+
+
+def _fall_back_unless_among(
+    inner: InnerLoop, allowed: dict[Value, Iterable[Value]], name: str
+) -> LoopCopy:
+    builder = Builder.before_terminator(inner.preheader)
+    either, both = partial(builder.binary, "or"), partial(builder.binary, "and")
+    tests = [
+        reduce(either, [builder.icmp("eq", value, each) for each in numbers])
+        for value, numbers in allowed.items()
+    ]
+    return fall_back_unless(inner, reduce(both, tests), name)
+
+
+def _is_taped(value: Value) -> bool:
+    return value.type is not I1 and any(operands_if(each, "load") for each in _origins(value))
+
+
+def _steps(inner: InnerLoop, access: Access) -> list[Instruction]:
+    return list(filter(inner.loop.defines, _arithmetic([access.pointer])))
+
+
+def _decider(inner: InnerLoop, access: Access, guesses: dict[Value, int]) -> Value | None:
+    """The invariant whose guess, if wrong, holds still an access that every iteration makes."""
+    loop, each = inner.loop, access.instruction
+    if (
+        each.opcode == "store"
+        or inner.rivals(access)
+        or each.block not in (loop.header, loop.latch)
+    ):
+        return None
+    steps, deciders = _steps(inner, access), set[Value]()
+    inputs = {x for step in steps for x in step.operands if loop.defines(x)}.difference(steps)
+    if not steps or not inputs.issubset(loop.header.phis):
+        return None
+    moving = set(inputs)
+    for step in steps:
+        if _chooses_zero(step) and guesses.get(step.operands[0]) == _moves_if(step):
+            deciders.add(step.operands[0])
+        elif factors := [x for x in operands_if(step, "mul") if guesses.get(x)]:
+            deciders.update(factors)
+        elif not moving.isdisjoint(step.operands):
+            moving.add(step)
+    return deciders.pop() if len(deciders) == 1 and access.pointer not in moving else None
+
+
+def _stretch(
+    inner: InnerLoop, copy: LoopCopy, before: Builder, access: Access, decider: Value, guess: Value
+) -> None:
+    steps, twin = _steps(inner, access), copy.values[access.instruction]
+    assert isinstance(twin, Instruction)
+    first: dict[Value, Value] = {phi: phi.incoming(inner.preheader) for phi in inner.body.phis}
+    before.repeat(steps, first)
+    moving = {**copy.values, decider: guess}
+    Builder.before(twin).repeat(steps, moving)
+    stays, module = before.icmp("ne", decider, guess), inner.aliases.program.module
+    stretch(module, twin, stays, first[access.pointer], moving[access.pointer])

@@ -16,6 +16,7 @@ from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.prefetch import prefetch_tape
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.recursion import fail_when_exhausted, grow_stacks, has_stack_checks
+from revertase_passes.lowering.stretched_accesses import branch_on_stretches
 from revertase_passes.lowering.tape_sites import name_sites
 from revertase_passes.lowering.unit_strides import may_stretch, version_strides
 from revertase_passes.lowering.vector_math import invert_marks, offer_vector_math, unify_vector_math
@@ -150,7 +151,9 @@ def _parallel_launches(unit: Unit) -> None:
 
 @named("expand")
 def _expand(unit: Unit) -> None:
-    """Lowering: spell out guarded products, accumulations and tape allocation."""
+    """Lowering: spell out stretched accesses, guards, accumulations and tape allocation."""
+    for function in unit.module.definitions():
+        branch_on_stretches(unit.module, function)
     expand_intrinsics(unit.module)
     remove_dead_globals(unit.module)
 

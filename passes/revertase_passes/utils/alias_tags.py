@@ -4,7 +4,7 @@ The tags hold within one call of the entry only, so a tagged entry must never be
 The front end's questions of whether two arrays may share memory are answered too.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.nests.accesses import has_sole_access, sole_access
@@ -12,7 +12,15 @@ from revertase_passes.analysis.program import Program, defined_callee
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.intrinsics import TAPE_ENLARGE
 from revertase_passes.ir.types import I1
-from revertase_passes.ir.values import Function, Instruction, Value, constant, globals_in, int_of
+from revertase_passes.ir.values import (
+    Function,
+    Instruction,
+    Module,
+    Value,
+    constant,
+    globals_in,
+    int_of,
+)
 from revertase_passes.marks.overlaps import MAY_SHARE
 
 TAG = "tbaa"
@@ -41,6 +49,21 @@ def tag_accesses(aliases: Aliases) -> None:
         is_analysed = function in program.functions and function not in shared
         for call in (each for each in function.instructions() if each.calls(MAY_SHARE)):
             _answer(call, is_apart=is_analysed and _are_apart(aliases, *call.operands))
+
+
+def restate_as_scopes(module: Module, instructions: Iterable[Instruction]) -> None:
+    """LLVM's vectoriser ignores the tag of a conditional access, but not its alias scopes."""
+    tagged = [each for each in instructions if TAG in each.metadata]
+    domain = module.add_metadata('!{!"revertase"}')
+    scopes = {
+        tag: module.add_metadata(f'!{{!"class {tag[1:]}", {domain}}}')
+        for tag in dict.fromkeys(each.metadata[TAG] for each in tagged)
+    }
+    for tag, scope in scopes.items():
+        others = ", ".join(each for each in scopes.values() if each != scope)
+        own, apart = (module.add_metadata(f"!{{{each}}}") for each in (scope, others))
+        for each in (each for each in tagged if each.metadata[TAG] == tag):
+            each.metadata |= {"alias.scope": own, "noalias": apart}
 
 
 def _answer(call: Instruction, *, is_apart: bool) -> None:
