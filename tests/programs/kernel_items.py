@@ -33,6 +33,8 @@ class Items(Motifs):
         super().__init__(draw, features)
         self.own = []  # the arrays of `d` elements that the item has filled
         self.is_within = False
+        # Numba takes only one addition to a parallel loop's sum.
+        self.early_sum = "v" if "parallel" in features else "total"
 
     def inner(self):
         return self.counters[-1].name if self.counters else self.pick("0", "1", "d - 1")
@@ -177,7 +179,7 @@ class Items(Motifs):
         written = ["out[i]", "y[i]", *self.given("matrix", f"m[i, {j}]")]
         self.pick(
             lambda: self.emit(f"{self.pick('v', 'u')} {change} {bounded()}"),
-            lambda: self.emit(f"total += {bounded()}"),
+            lambda: self.emit(f"{self.early_sum} += {bounded()}"),
             lambda: self.emit(
                 self.pick("u, v = v, u", "v = v / (1.5 + u * u)", "v += exp(-u * u)")
             ),
