@@ -272,6 +272,22 @@ def test_jax_refuses_unless_the_check_is_off():
     assert jax.grad(wrap(kernels.skipping_zeros, check_hazards=False))(w, features)[1] == 0
 
 
+def test_a_loop_with_a_hazard_stays_in_vectors():
+    @njit
+    def summed(z):
+        total = 0.0
+        for each in z:
+            total += kernels.guarded(each)
+        return total
+
+    z = np.linspace(1, 2, 100)
+    assert "at a time, in vectors" in str(rv.explain(rv.Reverse, summed, Duplicated(z, 0 * z)))
+    assert (rv.grad(summed)(z) < 0).all()
+    z[41] = 0
+    with refused(r"`z\[41\]`"):
+        rv.grad(summed)(z)
+
+
 def test_explain_marks_the_hazards():
     report = str(rv.explain(rv.Reverse, kernels.newton_root, Active(4.0), 1.0, 1e-12))
     assert "hazard: a loop that stops when its value has converged" in report

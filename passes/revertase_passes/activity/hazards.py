@@ -174,7 +174,10 @@ class _Finder:
             for state in filter(wanted.__contains__, cycle):
                 found += influence.tests_behind(self._choices(state, members), members.__contains__)
             for test in [each for each in dict.fromkeys(found) if each in tests][:_MOST_TESTS]:
-                yield _site(HazardKind.SEARCH, test)
+                value, limit = sorted(test.operands, key=self._likeness_to_tolerance)
+                # Only a controller compares with a tolerance. Any other has itself for a limit.
+                is_tolerance = limit not in self._varied and number_of(limit) != 0
+                yield Site(HazardKind.SEARCH, test, value, limit if is_tolerance else value)
 
     def _holds_unvaried_floats(self, holder: Object) -> bool:
         written = (

@@ -12,6 +12,7 @@ accumulations commute.
 | `squared_sech(a, r)`            | `1 / cosh(a) ** 2`, given that `r` is `tanh(a)`              |
 | `accumulate(p, x)`              | `*p += x`                                                    |
 | `accumulate.carried(p, x)`      | the same, but rounding must not build up if it is repeated   |
+| `accumulate.noted(p, x)`        | the same, for a hazard's sum, to which a repeat does no harm |
 | `tape.alloc(tape, bytes)`       | fresh memory that lives until the tape closes, or null       |
 | `tape.reuse(tape, bytes, k, c)` | zeros, or null; may be the block that cache `c` gave for `k` |
 | `tape.table(base, offset, id)`  | `base + offset`, never reached from a table of another `id`  |
@@ -48,6 +49,7 @@ REFUSED = "revertase.refused."
 SPECIAL = "scipy.special."  # not ours: starts the symbols that `rules/special.py` is for
 ACCUMULATE = "revertase.accumulate."
 CARRIED = "revertase.accumulate.carried."
+NOTED = "revertase.accumulate.noted."
 RULES_ARE_CARRIED = "revertase_rules_are_carried"  # an `i1` that the `precision` pass gives
 SEED = "revertase.accumulate.seed."
 HAZARD = "revertase.hazard."  # see `lowering.hazard_reports`

@@ -36,7 +36,8 @@ _ATTRIBUTES = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 def ways_of(site: Site) -> int:
     if site.kind is HazardKind.EXIT:
         return 1 + len(_EARLY) if site.counter else 1
-    return 2 if site.kind in (HazardKind.BAND, HazardKind.SEARCH) else 1
+    is_controller = site.kind is HazardKind.SEARCH and site.value is not site.limit
+    return 2 if is_controller or site.kind is HazardKind.BAND else 1
 
 
 def bits_of(first: int, ways: int) -> list[int]:
@@ -62,7 +63,7 @@ def note_site(module: Module, site: Site, first: int) -> None:
         ways.append(builder.fcmp("oeq", value, zero(value.type)))
     elif site.kind is HazardKind.SEARCH:  # a controller that never sees an error is another way
         least = builder.binary("fmul", limit, constant(limit.type, _NEGLIGIBLE))
-        ways = [constant(I1, 1), builder.fcmp("oge", value, least)]
+        ways = [constant(I1, 1), builder.fcmp("oge", value, least)][: ways_of(site)]
     elif site.counter:
         ways += [builder.icmp("ult", site.counter, i64(each)) for each in _EARLY]
     weight: Value = constant(DOUBLE, 1)
@@ -116,7 +117,9 @@ def _sums_in(module: Module, function: Function) -> dict[str, Instruction]:
 
     def add(builder: Builder, call: Instruction) -> Value | None:
         total = sums.get(call.callee_name or "")
-        return total and intrinsics.accumulate(module, builder, total, call.operands[0])
+        return total and intrinsics.accumulate(
+            module, builder, total, call.operands[0], intrinsics.NOTED
+        )
 
     if sums:
         rewrite(function, add)

@@ -75,7 +75,8 @@ class Plan:
         writes = [a for a in storage.accesses if a.effect is not Effect.READ and a not in summed]
         writes = [each for each in writes if not storage.is_private(each.pointer)]
         lasting = [each for each in writes if not self._can_repeat(each)]
-        self.restarts = not lasting or any(each.instruction in early for each in summed)
+        counted = (each for each in summed if not each.instruction.calls(intrinsics.NOTED))
+        self.restarts = not lasting or any(each.instruction in early for each in counted)
         self.logged = {a for a in lasting if self.restarts or a.instruction in early}
         self.logged |= {a for a in writes if a.instruction in early and self._would_show(a)}
         if any(each.instruction.calls("llvm.mem") for each in self.logged):
