@@ -36,6 +36,20 @@ def test_a_launch_follows_the_conventions_for_shadows(gpu):
     np.testing.assert_allclose(dy.copy_to_host(), 3 * seed * np.sin(2 * x) + np.sin(x) ** 2)
 
 
+@pytest.mark.parametrize("mode", [Reverse, Forward])
+def test_kinks_that_cancel_and_the_square_of_a_root_have_their_slopes_at_zero(gpu, mode):
+    @cuda.jit
+    def smooth(y, x):
+        i = cuda.grid(1)
+        z = x[i]
+        y[i] = max(z, 0.0) + math.log1p(math.exp(-abs(z))) + math.sqrt(z) ** 2
+
+    y, x, given, found = map(cuda.to_device, (np.zeros(2), np.zeros(2), np.ones(2), np.zeros(2)))
+    dy, dx = (given, found) if mode is Reverse else (found, given)
+    rvc.autodiff(mode, smooth, Duplicated(y, dy), Duplicated(x, dx))[1, 2]()
+    np.testing.assert_allclose(found.copy_to_host(), 1.5)
+
+
 def test_the_scatter_example(gpu, capsys):
     runpy.run_path(Path(__file__).parents[2] / "examples/cuda_scatter.py", run_name="__main__")
     assert capsys.readouterr().out.splitlines() == [

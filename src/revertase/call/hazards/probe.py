@@ -205,10 +205,12 @@ class Probe:
 
     def _run(self, shift: Array, direction: Array) -> tuple[Views, Views, int]:
         with _turn, replaying(self._draws):
-            _steps.value = self._limit
-            return *self._arguments.run(
-                self._compiled, shift, direction
-            ), self._limit - _steps.value
+            outer, _steps.value = _steps.value, self._limit  # a probe's rule may start another
+            try:
+                values, slopes = self._arguments.run(self._compiled, shift, direction)
+                return values, slopes, self._limit - _steps.value
+            finally:
+                _steps.value = outer
 
     def __call__(self, shift: Array, direction: Array) -> tuple[Array, Array]:
         """NaN where the kernel has no such outputs."""
