@@ -120,6 +120,7 @@ class CustomRule:
     refusal: str | None = None  # why there is no derivative; with neither, `f` is inactive
     is_linear: bool = False  # whether `derivative` is known to be linear in the shadows
     extents: tuple[tuple[int, int, int], ...] = ()  # (pointer parameter, that of its count, size)
+    matrices: tuple[tuple[int, int, int, int], ...] = ()  # the same with two counts, for `reads`
     gives_tangents: bool = False  # its result is what the rule `title`, being transposed, takes
     takes_tangents: bool = False  # and this takes what such a rule gives
     is_smooth: bool = False  # whether `f` only adds and multiplies floats, and so decides nothing

@@ -99,6 +99,13 @@ class Overwrites:
                 return f"reads `{_name(each)}`, which is overwritten later"
         return None
 
+    def writers_of(self, pointer: Value) -> list[Instruction] | None:
+        """All that may change what the entry reads there, if only its instructions can."""
+        places, entry = self._aliases.places(pointer), self._program.entry
+        if not places or any(self._is_unstable(o, entry) or o in self._exposed for o in places):
+            return None
+        return [writer for each in places for writer in self._writers[each]]
+
     def is_written_after(self, call: Instruction, each: Object) -> bool:
         """Whether `each` may be written between `call` and its turn in the reverse sweep."""
         later = self._later[call] | self._after_return[self._program.owner[call.block]]

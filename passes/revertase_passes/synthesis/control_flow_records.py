@@ -5,9 +5,12 @@ which a callee leaves what its own reverse sweep needs. The adjoints that the fo
 already found are such values too.
 """
 
+from functools import cached_property
+
 from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, is_untaped, schedule_of
 from revertase_passes.analysis.cfg import deciding_branch
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.analysis.program import defined_callee
 from revertase_passes.ir.builder import Builder
@@ -31,6 +34,7 @@ from revertase_passes.synthesis.round_trips import adjoint_outputs, zeroed_slots
 from revertase_passes.synthesis.shadows import Shadows
 from revertase_passes.synthesis.stand_ins import withhold_replaced
 from revertase_passes.tape.reverse_cfg import ReverseCFG
+from revertase_passes.tape.untouched import is_written_only_beyond
 
 
 class ControlFlowRecords:
@@ -41,6 +45,7 @@ class ControlFlowRecords:
         for each in filter(is_untaped, function.instructions()):
             if not defined_callee(each):  # a derivative of the derivative must not see the mark
                 del each.metadata[AdjointSchedule.UNTAPED]
+        self._aliases = shadows.activity.aliases
         self.record = Argument(PTR, "record")
         function.arguments.append(self.record)
         self.paths = {fork: self._path(fork) for fork in reverse_cfg.forks}
@@ -97,10 +102,29 @@ class ControlFlowRecords:
             return []
         mask = 0
         for bit, position in enumerate(rule.reads):
-            if overwrites.obstacle(call, call.operands[position]) is None:
+            is_intact = overwrites.obstacle(call, call.operands[position]) is None
+            if is_intact or self._is_passed_by(call, rule, position, overwrites):
                 mask |= 1 << bit
                 self.reread.append((call, call.operands[position]))
         return [i64(mask)]
+
+    def _is_passed_by(
+        self, call: Instruction, rule: CustomRule, position: int, overwrites: Overwrites
+    ) -> bool:
+        """Whether later writes to the same array miss the matrix that the call reads."""
+        pointer, program = call.operands[position], self._aliases.program
+        writers = overwrites.writers_of(pointer)
+        if writers is None or program.owner[call.block] is not program.entry:
+            return False
+        operands = call.operands
+        sizes = (
+            [operands[m], operands[n], i64(b)] for p, m, n, b in rule.matrices if p == position
+        )
+        return any(is_written_only_beyond(self._nests, call, pointer, s, writers) for s in sizes)
+
+    @cached_property
+    def _nests(self) -> Nests:
+        return Nests(self._aliases, self._aliases.program.entry)
 
     def _path(self, fork: Block) -> tuple[Value, list[Block]]:
         if decided := deciding_branch(fork, self.reverse_cfg.dominators, self.reverse_cfg.sources):

@@ -1,0 +1,34 @@
+"""What a call reads stays intact if its loop writes only further on, as a substitution does."""
+
+from revertase_passes.analysis.nests.accesses import Effect
+from revertase_passes.analysis.nests.conditions import TRUE
+from revertase_passes.analysis.nests.iterations import Nests
+from revertase_passes.analysis.nests.proofs import Prover
+from revertase_passes.ir.values import Instruction, Value
+
+
+def is_written_only_beyond(
+    nests: Nests, call: Instruction, pointer: Value, size: list[Value], writers: list[Instruction]
+) -> bool:
+    """Whether none of `writers`, once `call` has run, reaches the bytes at `pointer` whose number
+    is the product of `size`. The function must run only once.
+    """
+    code, loop = nests.code, nests.forest.loop_of(call.block)
+    if loop is None or loop.parent or not all(each in code.position for each in writers):
+        return False
+    facts, prover = code.at(call.block), Prover(code, None)
+    length = facts.widened(size[0])
+    for each in size[1:]:
+        length *= facts.widened(each)
+    end = facts.of(pointer) + length
+    later = (each for each in writers if code.position[each] > code.position[loop.counter])
+    for write in (each for each in nests.accesses(later) if each.effect is not Effect.READ):
+        if write.size is None or not loop.defines(write.instruction):
+            return False
+        start = nests.address(write)
+        step, fixed = start.coefficient(loop.counter).constant, start.without(loop.counter)
+        if step is None or step < 0 or any(code.varies(each, loop) for each in fixed.atoms):
+            return False
+        if start.base is not end.base or prover.holds(start - end, facts) is not TRUE:
+            return False
+    return True
