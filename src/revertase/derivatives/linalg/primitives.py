@@ -95,14 +95,11 @@ def _external(
     updates = ((output, str(kind.real)),)
     refusal = "BLAS has no derivative in this context [internal-error]"
     rule = CustomRule(title, (), reads, updates, asks_intact=True, refusal=refusal, is_linear=True)
-<<<<<<< ours
     reals = 0 if is_smooth else 1 + kind.is_complex
-    return External(Role.CUSTOM, rule=replace(rule, is_smooth=is_smooth, norm_reals=reals))
-=======
     size = (4 if kind.letter in "sc" else 8) * (1 + kind.is_complex)
     matrices = ((5, 2, 4, size), (7, 4, 3, size)) if is_smooth else ()  # a[m, k] and b[k, n]
-    return External(Role.CUSTOM, rule=replace(rule, is_smooth=is_smooth, matrices=matrices))
->>>>>>> theirs
+    rule = replace(rule, is_smooth=is_smooth, norm_reals=reals, matrices=matrices)
+    return External(Role.CUSTOM, rule=rule)
 
 
 # What they read and write. `adaptors` puts a derivative in place of the refusal.
