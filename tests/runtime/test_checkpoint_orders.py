@@ -86,7 +86,14 @@ def failing(u, bad):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "derivative", [rv.grad(failing), lambda x, bad: rv.vjp(failing, x, bad)], ids=["grad", "vjp"]
+    "derivative",
+    [
+        rv.grad(failing),
+        lambda x, bad: rv.vjp(failing, x, bad),
+        lambda x, bad: rv.hvp(failing)(x, x, bad),
+        rv.hessian(failing),
+    ],
+    ids=["grad", "vjp", "hvp", "hessian"],
 )
 def test_an_exception_leaks_nothing(derivative):
     derivative(X, -1)

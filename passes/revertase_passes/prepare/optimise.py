@@ -7,10 +7,14 @@ from collections.abc import Collection
 
 from revertase_passes import llvm
 from revertase_passes.analysis.cfg import RAISES
+from revertase_passes.analysis.program import callees
 from revertase_passes.errors import InvalidIRError
+from revertase_passes.ir.attributes import with_attribute, without
+from revertase_passes.ir.intrinsics import TAPE_OPEN
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
 from revertase_passes.ir.values import Block, Function, Module
+from revertase_passes.marks import checkpoints
 from revertase_passes.prepare.addresses import recover_addresses
 from revertase_passes.prepare.aggregates import split_aggregates
 from revertase_passes.prepare.comparisons import (
@@ -47,6 +51,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
         recover_addresses(fn)
     fail_by_status(module, keep)
     plan_inlining(module)
+    _keep_replays_apart(module)
     module = _optimised(module, 2)
     if _finish_inlining(module):
         module = _optimised(module, 2)
@@ -67,6 +72,18 @@ def cuts_in(block: Block) -> range:
     """Where to split a long block, last place first. Its phis and allocas stay where they are."""
     fixed = [at for at, each in enumerate(block.instructions) if each.opcode in ("phi", "alloca")]
     return range(len(block.instructions) - _PIECE, max(fixed, default=0), -_PIECE)
+
+
+def _keep_replays_apart(module: Module) -> None:
+    """Do not inline an inner derivative that has checkpoints.
+
+    Its handles pass through memory, which would hide what its caller must release on an error.
+    """
+    for fn in module.definitions() if checkpoints.OPEN in module.functions else ():
+        if fn.name.startswith("revertase.") and any(i.calls(TAPE_OPEN) for i in fn.instructions()):
+            names = (each.callee_name for f in callees([fn]) for each in f.instructions())
+            if checkpoints.OPEN in names:
+                fn.attributes = with_attribute(without(fn.attributes, ["alwaysinline"]), "noinline")
 
 
 def _in_short_blocks(ir: str) -> str:
