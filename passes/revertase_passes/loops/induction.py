@@ -14,7 +14,7 @@ from revertase_passes.analysis.cfg import deciding_branch, live_predecessors, ra
 from revertase_passes.analysis.loops import Loop, LoopForest
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
-from revertase_passes.ir.patterns import is_undefined
+from revertase_passes.ir.patterns import is_undefined, operands_if
 from revertase_passes.ir.types import I1, I8, I64
 from revertase_passes.ir.values import Function, Instruction, Value, constant, i64, int_of
 from revertase_passes.loops.hoisting import hoist_invariants
@@ -154,6 +154,12 @@ def _skip_exit_choice(loop: Loop, facts: LoopFacts, phi: Instruction) -> None:
     choice, branch = phi.incoming(loop.latch), loop.latch.terminator
     if not isinstance(choice, Instruction) or facts.forest.loop_of(choice.block) is not loop:
         return
+    goes_on = branch.operands if branch.targets[0] is loop.header else None
+    if choice.opcode == "add" and operands_if(choice.operands[1], "zext") == goes_on:
+        before = FoldingBuilder(facts.uses, loop.latch)  # `i += more`, in an array's iterator
+        stepped = before.add(choice.operands[0], constant(phi.type, 1), choice.name, choice.flags)
+        facts.uses.replace(choice, stepped, [phi])
+        return
     parts = choice.operands if choice.opcode == "select" else facts.as_select(choice)
     if parts and parts[0] is branch.operands[0]:
         taken = parts[1 if branch.targets[0] is loop.header else 2]
@@ -264,13 +270,18 @@ def _increment_flags(loop: Loop, phi: Instruction, following: Value) -> frozense
 def _delayed(
     loop: Loop, facts: LoopFacts, phi: Instruction, forms: LoopForms, emitter: FoldingBuilder
 ) -> Value | None:
-    """The closed form of an integer phi that takes last iteration's value of a progression."""
-    progression = forms.progression(phi.incoming(loop.latch)) if phi.type.is_int else None
+    """The closed form of a phi that takes last iteration's value of a progression."""
+    progression = forms.progression(phi.incoming(loop.latch))
     if progression is None:
         return None
     (first, step), start = progression, phi.incoming(loop.preheader)
     form = first - step + step * forms.of(loop.counter)
-    value = emitter.polynomial(form, phi.type, forms.rank)
+    if phi.type.is_int:
+        value = emitter.polynomial(form, phi.type, forms.rank)
+    elif base := form.base:
+        value = emitter.offset(base, emitter.polynomial(form.without(base), I64, forms.rank))
+    else:
+        return None
     if is_undefined(start) or forms.of(start) == first - step:
         return value
     return emitter.select(

@@ -31,6 +31,7 @@ from revertase_passes.vectors.sums import sums_of
 from revertase_passes.vectors.unfit import UnfitError
 
 _LEAST_GAIN = 1.25
+_NO_REMAINDER = '!{!"llvm.loop.unroll.runtime.disable"}'
 _LARGEST = 6000  # instructions in a loop
 _MOST_DRAFTS = 24  # in one derivative; each costs time to compile
 
@@ -134,9 +135,12 @@ class Vectoriser:
 
 
 def _keep_small(module: Module, loop: Loop) -> None:
-    """The scalar loop now runs few iterations, which do not repay the time to unroll it."""
+    """The scalar loop seldom runs many iterations, so it does not repay the time to unroll it.
+
+    An innermost loop may be long all the same, and is still interleaved.
+    """
     for each in postorder([loop], lambda each: each.children):
-        for hint in SMALL:
+        for hint in SMALL if each.children else [_NO_REMAINDER]:
             add_loop_property(module, [latch.terminator for latch in each.latches], hint)
 
 

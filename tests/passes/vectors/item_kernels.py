@@ -36,6 +36,14 @@ def one_term(w, X, out):
 
 
 @items
+def over_rows(w, X, out):
+    total = 0.1
+    for row in X:
+        total += recurrence(w, row, len(w))
+    return total
+
+
+@items
 def many_terms(w, X, out):
     total = 0.1
     for i in range(len(X)):
