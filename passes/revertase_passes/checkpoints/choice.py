@@ -61,10 +61,13 @@ def number_of(mark: Instruction) -> int | None:
 
 
 def _location(module: Module, loop: Loop) -> dict[str, str]:
-    """That of an instruction in the function that the loop was written in, if it has any."""
-    own = (loop.latch.terminator, *loop.own_instructions())
-    depths = {each: len(at.chain()) for each in own if (at := location_of(module, each))}
-    return location_of_copy(min(depths, key=depths.__getitem__)) if depths else {}
+    """That of its test: the latch, or else the first branch in the function that it is in."""
+    ranks = {
+        each: (len(at.chain()), each is not loop.latch.terminator, not each.targets, at.line)
+        for each in loop.own_instructions()
+        if (at := location_of(module, each)) and each.opcode != "phi"
+    }
+    return location_of_copy(min(ranks, key=ranks.__getitem__)) if ranks else {}
 
 
 class _Nests:
