@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from bench import comparisons, linalg, problems, timing
+from bench import comparisons, linalg, problems, solvers, timing
 from bench.results import Ratio
 
 
@@ -45,6 +46,7 @@ REVERSE = Mode("reverse", comparisons.reverse, "primal", 4.0)
 CLOSURE = Mode("reverse", comparisons.closure, "primal", 4.0)
 FORWARD = Mode("forward", comparisons.forward, "primal", 2.5)
 BATCH = Mode("batch", comparisons.batched_forward, f"{comparisons.BATCH_WIDTH} sweeps", 0.5)
+IMPLICIT = Mode("implicit", comparisons.reverse, "solve", 1.5)
 HVP = Mode("hvp", comparisons.hessian_vector, "gradient", 3.0)
 
 BENCHMARKS = (
@@ -59,6 +61,9 @@ BENCHMARKS = (
     Benchmark(replace(REVERSE, target=3.5), "gemv_wide", linalg.wide_layer),
     Benchmark(replace(REVERSE, target=3.0), "solve", linalg.solve),
     Benchmark(replace(REVERSE, target=6.0), "cholesky", linalg.cholesky),
+    Benchmark(IMPLICIT, "newton_lu", partial(solvers.newton, solvers.DENSE)),
+    Benchmark(IMPLICIT, "newton_cg", partial(solvers.newton, solvers.CONJUGATE_GRADIENTS)),
+    Benchmark(IMPLICIT, "newton_tridiagonal", partial(solvers.newton, solvers.TRIDIAGONAL)),
     Benchmark(FORWARD, "mixture", problems.flat_mixture),
     Benchmark(FORWARD, "garch", problems.garch),
     Benchmark(BATCH, "mixture", problems.flat_mixture),

@@ -126,6 +126,7 @@ class CustomRule:
     is_smooth: bool = False  # whether `f` only adds and multiplies floats, and so decides nothing
     calls_back: bool = False  # whether it or `derivative` runs a callback: see `analysis.callbacks`
     has_effects: bool = False  # whether either does so, or prints
+    takes_gap: bool = False  # it marks its one float as the least gap in a spectrum
     norm_reals: int = 0  # if `f(_, _, count, data, out)` is the 2-norm: the floats in an element
     answer: str | None = None  # has the signature of `f`, and runs the first half of `derivative`
 
@@ -263,6 +264,7 @@ class HazardKind(StrEnum):
     EQUALITY = "a case that is taken at one point alone"
     BAND = "a case that is taken in a narrow band alone"
     TIE = "kinks in one place that take different sides there"
+    GAP = "a repeated eigenvalue or singular value, whose vectors have no derivative"
     ROOT = "a root whose infinite slope at zero may be multiplied by zero"
 
 

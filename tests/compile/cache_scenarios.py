@@ -111,6 +111,12 @@ def lapack():
     return rv.grad(log_determinant, cache=True)(np.diag([2.0, 4.0])).round(12).tolist()
 
 
+def implicit():
+    solver = njit(lambda p: np.floor(1e12 * p / 3) / 1e12)
+    rv.define_implicit(solver, lambda x, p: 3 * x - p)
+    return round(rv.grad(njit(lambda p: solver(6 * p)), cache=True)(1.0), 9)
+
+
 def container():
     @njit
     def first_two(items):

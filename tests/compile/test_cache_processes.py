@@ -26,6 +26,7 @@ EXPECTED = {
     "rule": [True, 13.0, 2.0],
     "second_order": 12.0,
     "lapack": [[1.0, 0.0], [0.0, 0.5]],
+    "implicit": 2.0,
     "container": [[3.0, 2.0], 2],
     "wide_jacobian": [40.0, 0.0, 1.0],
     "literal": [12.0, [4.0, None]],

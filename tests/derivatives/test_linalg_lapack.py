@@ -145,14 +145,16 @@ def test_eigh_and_eigvalsh_with_lapacks_phases():
 def test_a_repeated_eigenvalue_spoils_only_its_own_vectors():
     q = linalg.qr(complex_(3, 3))[0]
     a, da = q @ np.diag([1.0, 1.0, 3.0]) @ q.conj().T, complex_(2, 3, 3)[1]
-    dw, dv, _ = push(eigh, a, da)
-    assert np.isnan(dv[:, :2]).all()
+    with pytest.raises(rv.NotDifferentiableError, match="repeated-values"):
+        push(eigh, a, da)
+    dw, dv = push(njit(lambda a: (eigh(a)[0], eigh(a)[1][:, 2])), a, da)
     np.testing.assert_allclose(dw[2], slope(lambda a: eigh(a)[0][2:], a, da), atol=1e-7)
-    np.testing.assert_allclose(dv[:, 2], slope(lambda a: eigh(a)[1][:, 2], a, da), atol=1e-7)
-    for part, index, tangent in ((0, 2, dw[2]), (1, (1, 2), dv[1, 2].real)):
+    np.testing.assert_allclose(dv, slope(lambda a: eigh(a)[1][:, 2], a, da), atol=1e-7)
+    for part, index, tangent in ((0, 2, dw[2]), (1, (1, 2), dv[1].real)):
         gradient = pull(eigh, a, seed_on(eigh(a), part, index))
         assert np.vdot(gradient, da).real == pytest.approx(tangent)
-    assert np.isnan(pull(eigh, a, seed_on(eigh(a), 1, (1, 0)))).any()
+    with pytest.raises(rv.NotDifferentiableError, match="repeated-values"):
+        pull(eigh, a, seed_on(eigh(a), 1, (1, 0)))
 
 
 @pytest.mark.slow

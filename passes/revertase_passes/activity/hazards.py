@@ -14,6 +14,7 @@ from revertase_passes.activity.infinities import Node
 from revertase_passes.activity.influence import Influence
 from revertase_passes.activity.kinks import extrema_of, kinks_that_meet
 from revertase_passes.analysis.aliases import Object
+from revertase_passes.analysis.calls import Call
 from revertase_passes.ir.graph import postorder, strong_components
 from revertase_passes.ir.intrinsics import guard_of
 from revertase_passes.ir.locations import LOCATION
@@ -64,6 +65,7 @@ class _Finder:
 
     def sites(self) -> Iterator[Site]:
         yield from self._roots()
+        yield from self._gaps()
         for each in self._program.live:
             if each.callee and self._name(each) == "ceil" and each.operands[0] in self._varied:
                 users = self._program.users[each.operands[0]]
@@ -73,6 +75,14 @@ class _Finder:
         if tests:
             yield from self._searches(set(tests))
             yield from self._comparisons(tests)
+
+    def _gaps(self) -> Iterator[Site]:
+        calls = self._program.calls
+        for each in (call for call in self._program.live if call.callee):
+            if calls.kind(each) is Call.CUSTOM and calls.custom_rule(each).takes_gap:
+                gap = each.operands[2]  # after the result and the exception
+                if gap in self._varied:
+                    yield Site(HazardKind.GAP, each, gap, zero(gap.type))
 
     def _may_decide(self, test: Instruction) -> bool:
         """Whether it does more than pick an operand, raise, or look for NaN and infinity."""

@@ -51,7 +51,7 @@ def note_site(module: Module, site: Site, first: int) -> None:
     builder.metadata = location_of_copy(site.at)
     size = Emitter(module, builder).math_function("fabs", site.value.type, 1)
     ways: list[Value] = []  # each counts only if the first is met
-    if site.kind in (HazardKind.EQUALITY, HazardKind.TIE, HazardKind.ROOT):
+    if site.kind in (HazardKind.EQUALITY, HazardKind.TIE, HazardKind.ROOT, HazardKind.GAP):
         ways.append(builder.fcmp("oeq", site.value, site.limit))
     else:
         value, limit = (builder.call(size, [each]) for each in (site.value, site.limit))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from revertase_passes.ir.attributes import with_attribute, without
+from revertase_passes.ir.attributes import attributes_in, with_attribute, without
 from revertase_passes.ir.graph import postorder, predecessors, strong_components
 from revertase_passes.ir.types import I32
 from revertase_passes.ir.values import Block, Function, Instruction, Module, int_of
@@ -11,6 +11,7 @@ from revertase_passes.marks.parallel import is_body
 
 GROWTH_BUDGET = 40_000  # instructions that copies of callees may add to a module
 TINY = 40  # a function of this many instructions is inlined whatever the budget
+KEPT_APART = "noduplicate"  # the attribute of a function whose copies would only slow compilation
 
 _HINTS = ("noinline", "alwaysinline", "inlinehint", "optnone")
 
@@ -37,7 +38,7 @@ def plan_inlining(module: Module, budget: int = GROWTH_BUDGET) -> None:
             size = sum(len(block.instructions) for block in fn.blocks)
             size += sum(inlined_size.get(callee, 0) for callee in callees[fn])
             growth = size * max(copies[fn] - 1, 0)
-            if is_body(fn):
+            if is_body(fn) or KEPT_APART in dict(attributes_in(fn.attributes)):
                 _set_hint(fn, "noinline")
             elif len(group) > 1 or fn in callees[fn] or not copies[fn]:
                 _set_hint(fn, "")

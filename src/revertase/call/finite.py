@@ -10,7 +10,8 @@ from numba.core import cgutils
 
 from revertase.annotations import Shadowed
 from revertase.arguments.leaves import all_real_views
-from revertase.call.frame import STATUS, WORD, Frame, Outcome, extract
+from revertase.call import repeated_values
+from revertase.call.frame import WORD, Frame, Outcome, extract
 from revertase.errors import ActivityError
 from revertase.host.abi import PYTHON_ERROR
 from revertase.host.aliases import Builder, IRValue
@@ -41,7 +42,7 @@ def emit_check(
 ) -> None:
     """`values` has the shadows, by position in the flat list. On failure `returned` is released."""
     call, context, builder = frame.plan.call, frame.context, frame.builder
-    if not call.check_finite:
+    if not (call.check_finite or frame.plan.separate.has_gaps):
         return
     if frame.is_nested:
         raise ActivityError(
@@ -59,8 +60,11 @@ def emit_check(
             )
             for part in _parts_with_floats(Part(name, numba_type))
         ]
-        with builder.if_then(_call_python(frame, outputs), likely=False):
-            outcome.set(STATUS(PYTHON_ERROR))
+        if call.check_finite:
+            outcome.fail_if(_call_python(frame, outputs), PYTHON_ERROR)
+        else:
+            repeated_values.emit_check(frame, outcome, (each[2] for each in outputs))
+        with builder.if_then(builder.not_(outcome.is_ok()), likely=False):
             context.nrt.decref(builder, *returned)
 
 

@@ -15,6 +15,7 @@ from revertase.compile.jit import compile_module
 from revertase.compile.observation import observed
 from revertase.compile.watches import Watch, watch_for, with_watch
 from revertase.derivatives.checkpoints.replay import with_replay
+from revertase.derivatives.repeated import sources_of_nan
 from revertase.derivatives.rules.linking import with_bodies, with_helpers, with_rules
 from revertase.errors import NotDifferentiableError
 from revertase.host.disk.anchors import Export
@@ -52,6 +53,7 @@ class Version:
     heavy_lines: HeavyLines = ()  # whose loops it checkpoints unasked
     may_run_out: bool = False  # whether it, or a version for another overlap, may have a tape
     watch: Watch | None = None  # of its hazards
+    has_gaps: bool = False  # whether a call must look for the NaN of a repeated eigenvalue
 
     @functools.cached_property
     def addresses(self) -> list[int]:
@@ -123,8 +125,8 @@ def _compile(
     request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
     request = replace(request, vector_bits=vector_bits(), libm_errors=libm_errors())
     request = replace(request, is_last_order=not is_nested, replay=replay, processor=processor())
-    request = request if groups else with_watch(request, facts)
-    request = with_replay(with_rules(request, facts.program.declarations), facts, groups)
+    request = with_rules(request, facts.program.declarations)
+    request = with_replay(request if groups else with_watch(request, facts), facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         admit = functools.partial(check_code, call.kernel_name, call.width)
         derivative = pipeline.differentiate(request, observation.observer, admit)
@@ -146,7 +148,8 @@ def _compile(
     body = inlinable_text(sweeps[0]) if len(sweeps) == 1 and not groups else None
     may_run_out = bool(derivative.restart or (replay and (written or usage.written)))
     watch = watch_for(facts, name, derivative, is_nested)
-    more = groups, replay.heavy_lines if replay else (), may_run_out, watch
+    has_gaps = not is_nested and bool(sources_of_nan(request.externals))
+    more = groups, replay.heavy_lines if replay else (), may_run_out, watch, has_gaps
     return Version(
         name, derivative, written, private, usage, sweeps, observation.report, body, *more
     )

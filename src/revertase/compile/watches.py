@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from revertase.compile import inner
+from revertase.derivatives.repeated import sources_of_nan
 from revertase.derivatives.rules.rule import SITES
 from revertase.host.abi import GENERATORS
 from revertase.request.externals import SHOWING
@@ -29,7 +30,8 @@ class Watch:
 def with_watch(request: Request, facts: Facts) -> Request:
     call = facts.binding.call
     if call.is_probe:
-        return replace(request, silenced=SHOWING.intersection(facts.program.declarations))
+        shown = SHOWING.intersection(facts.program.declarations)
+        return replace(request, silenced=shown | sources_of_nan(request.externals))
     return replace(request, hazard_slot=_EXCEPTION) if call.check_hazards else request
 
 

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from revertase.derivatives.linalg.ties import black_box, jit
 from revertase.host.aliases import Jitted
-from revertase.implicit.vectors import along, largest
+from revertase.implicit.vectors import along, largest, stay_apart
 from revertase.memory import Array
 from revertase.runtime.intrinsics import jitable
 
@@ -22,39 +23,38 @@ def length(v: Array) -> float:
 
 
 @jitable
-def _descend(
-    product: Jitted, guess: Jitted, point: Jitted, r: Array, goal: float, limits: Jitted
-) -> Jitted:
-    """A solution, and whether its residual fell to `goal`, as far as the recurrence knows."""
-    window, most = limits
-    n, size = len(r), length(r)
-    directions, images = np.empty((window, n)), np.empty((window, n))
-    y, source, review, reviewed = np.zeros(n), r, _FIRST_REVIEW, math.inf
-    for step in range(most):
-        p = guess(point, source)
-        q, kept = product(point, p), min(step, window)
-        for _ in range(2):  # once more only if much has cancelled
-            shares = np.dot(images[:kept], q)
-            p = along(p, -1.0, np.dot(shares, directions[:kept]))
-            q = along(q, -1.0, np.dot(shares, images[:kept]))
-            scale = length(q)
-            if scale > 0.1 * length(shares):
-                break
-        if not 0 < scale < math.inf:
+def _add(target: Array, factor: float, source: Array) -> None:
+    for i in range(len(target)):
+        target[i] += factor * source[i]
+
+
+def _advance(kept: Array, step: int, p: Array, q: Array, y: Array, r: Array) -> Jitted:
+    """Keep the direction `p` and its image `q`, and move `y` and its residual `r` along them.
+
+    Gives how far `r` has moved, which is NaN if the direction is no new one, and its length.
+    """
+    count, slot = min(step, kept.shape[1]), step % kept.shape[1]
+    directions, images, scale = kept[0], kept[1], 0.0
+    for _ in range(2):  # once more only if much has cancelled
+        shares = np.dot(images[:count], q)
+        for k in range(count):
+            _add(p, -shares[k], directions[k])
+            _add(q, -shares[k], images[k])
+        scale = length(q)
+        if scale > 0.1 * length(shares):
             break
-        slot = step % window
-        for i in range(n):
-            directions[slot, i], images[slot, i] = p[i] / scale, q[i] / scale
-        gain = np.dot(images[slot], r)
-        y, r = along(y, gain, directions[slot]), along(r, -gain, images[slot])
-        # After a step that gains little, the residual would give the same direction again.
-        source = r if abs(gain) > 0.01 * size else images[slot]
-        size = length(r)
-        if size <= goal or (step == review and size > 0.9 * reviewed):
-            break
-        if step == review:
-            review, reviewed = 2 * review, size
-    return y, size <= goal
+    if not 0 < scale < math.inf:
+        return math.nan, math.inf
+    for source, target in ((p, directions[slot]), (q, images[slot])):
+        for i in range(len(r)):
+            target[i] = source[i] * (1 / scale)
+    gain = np.dot(images[slot], r)
+    _add(y, gain, directions[slot])
+    _add(r, -gain, images[slot])
+    return gain, length(r)
+
+
+advance = black_box(jit(_advance), "kept", "step", "p", "q", "y", "r", mutates=(0, 2, 3, 4, 5))
 
 
 @jitable
@@ -63,17 +63,29 @@ def solve(
 ) -> Jitted:
     """A solution, and its residual over `b`: at most `goal`, unless it has stopped falling.
 
-    `guess(point, r)` is the preconditioner. `limits` are on the directions kept, and on the steps.
+    `guess(point, r)` is the preconditioner, and gives a new array. `limits` are on the directions
+    kept, and on the steps.
     """
-    y, scale = np.zeros(len(b)), largest(b)
+    stay_apart()
+    (window, most), y, scale = limits, np.zeros(len(b)), largest(b)
     if not 0 < scale < math.inf:
         return along(y, scale, b), 0.0  # zeros, or nothing finite
-    unit = along(y, 1 / scale, b)
-    r, start = unit, length(unit)
-    size, is_falling = start, True
-    while is_falling and size > goal * start:
-        step, has_converged = _descend(product, guess, point, r, goal * start, limits)
-        y = along(y, 1.0, step)
+    kept, r = np.empty((2, window, len(b))), along(y, 1 / scale, b)
+    unit, start = r.copy(), length(r)
+    left = start
+    while left > goal * start:  # again if rounding has parted the recurrence from the residual
+        source, size, review, reviewed = r, left, _FIRST_REVIEW, math.inf
+        for step in range(most):
+            p, before = guess(point, source), size
+            gain, size = advance(kept, step, p, product(point, p), y, r)
+            if not goal * start < size < (reviewed if step == review else math.inf):
+                break
+            if step == review:
+                review, reviewed = 2 * review, 0.9 * size
+            # After a step that gains little, the residual would give the same direction again.
+            source = r if abs(gain) > 0.01 * before else kept[1, step % window]
         r = along(unit, -1.0, product(point, y))
-        is_falling, size = has_converged and length(r) < 0.1 * size, length(r)
-    return along(np.zeros(len(b)), scale, y), size / start
+        left, before = length(r), left
+        if size > goal * start or not left < 0.1 * before:
+            break
+    return along(np.zeros(len(b)), scale, y), left / start

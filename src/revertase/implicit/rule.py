@@ -14,44 +14,48 @@ from revertase.derivatives.linalg.ties import BLAS_TYPES, black_box, jit
 from revertase.derivatives.rules.rule import Site
 from revertase.derivatives.rules.steps import compile_for, title_of
 from revertase.derivatives.rules.stubs import spreading
-from revertase.errors import NotDifferentiableError, RuleError
+from revertase.errors import RuleError
 from revertase.functional import grad, jvp
 from revertase.host.aliases import Dispatcher, Jitted, NumbaType
 from revertase.host.invalidation import Change, clear_on
 from revertase.host.structure import Part, fold, is_differentiable, numpy_dtype
 from revertase.implicit.systems import Outcome, Solver, scalar_solver, vector_solver
-from revertase.implicit.vectors import cast, dot, flat, is_shaped_like, shaped, subtract
+from revertase.implicit.vectors import cast, dot, flat, is_shaped_like, shaped, stay_apart, subtract
 from revertase.rules import stop_gradient
 
 
 @functools.cache
 def functions_of(site: Site) -> dict[str, Dispatcher]:
-    """A `fwd`, a `bwd`, and a `rule` that takes what `fwd` saves."""
+    """A `fwd`, a `bwd`, and a `rule` that takes what `fwd` saves.
+
+    That starts with an `Outcome`, on which the caller raises, since Numba's code would leak.
+    """
     _check_types(site)
     equation = _Equation(site)
     solver = _solver(site, equation)
     solve, solve_transposed = _tied_solves(site, equation, solver)
     call = spreading(site.rule.function, len(site.argument_types))
     residual, floats, entries = equation.residual, equation.floats, equation.entries
-    factorise, check = solver.factorise, solver.check
-    slopes, require = grad(equation.weighted, 2), _requirement(site)
+    factorise, check, held = solver.factorise, solver.check, equation.held
+    slopes = grad(equation.weighted, 2)
 
     def fwd(*args: Jitted) -> Jitted:
         result = call(args)
         x = cast(result, result)
-        error = flat(residual(x, floats(args), args))
-        factors, outcome = factorise((x, args), error)
-        require(outcome)
-        require(check((x, args), factors, error))
-        return result, (x, args, stop_gradient(factors))
+        point = held(x, args)
+        error = flat(residual(*point))
+        factors, outcome = factorise(point, error)
+        if outcome == Outcome.GOOD:
+            outcome = check(point, factors, error)
+        return result, (outcome.value, x, args, factors)
 
     def bwd(saved: Jitted, seed: Jitted) -> Jitted:
-        x, args, factors = saved
+        _, x, args, factors = saved
         weights = solve_transposed(x, args, factors, subtract(None, seed))
         return entries(slopes(x, weights, floats(args), args))
 
     def rule(saved: Jitted, tangents: Jitted) -> Jitted:
-        x, args, factors = saved
+        _, x, args, factors = saved
         change = jvp(residual, (x, floats(args), args), (None, floats(tangents), None))[1]
         return x, solve(x, args, factors, subtract(None, change))
 
@@ -66,7 +70,7 @@ class _Equation:
 
     def __init__(self, site: Site) -> None:
         assert site.rule.implicit is not None
-        self.floats, self.entries, merged = _accessors(site)
+        floats, self.entries, merged = _accessors(site)
         users = spreading(site.rule.implicit[0], 1 + len(site.argument_types))
         misfit = (
             f"{title_of(site.rule.implicit[0], 'residual', site)} does not have the shape of the "
@@ -88,7 +92,12 @@ class _Equation:
         def push(x: Jitted, v: Jitted, p: Jitted, args: Jitted) -> Jitted:
             return jvp(residual, (x, p, args), (v, None, None))[1]
 
-        self.residual, self.weighted = residual, weighted
+        @jit
+        def held(x: Jitted, args: Jitted) -> Jitted:
+            """The point `(x, p, args)` as a constant, so that no order looks into a solver."""
+            return stop_gradient(x), stop_gradient(floats(args)), args
+
+        self.floats, self.residual, self.weighted, self.held = floats, residual, weighted, held
         self.products = push, grad(weighted)  # `J v` and `J^T v`
 
 
@@ -123,22 +132,26 @@ def _accessors(site: Site) -> list[Dispatcher]:
 
 
 def _solver(site: Site, equation: _Equation) -> Solver:
-    """A linear solver, whose vectors are flat, and whose point is `(x, args)`."""
+    """A linear solver, whose vectors are flat, and whose point is `(x, p, args)`."""
     assert site.rule.implicit is not None
-    floats, (push, pull), solve = equation.floats, equation.products, site.rule.implicit[1]
+    (push, pull), solve = equation.products, site.rule.implicit[1]
+    has_vectors = not isinstance(site.return_type, types.Float)
 
     @jit
     def product(point: Jitted, v: Jitted) -> Jitted:
-        x, args = point
-        return flat(push(x, shaped(v, x), floats(args), args))
+        x, p, args = point
+        if has_vectors:
+            stay_apart()
+        return flat(push(x, shaped(v, x), p, args))
 
     @jit
     def transposed_product(point: Jitted, v: Jitted) -> Jitted:
-        x, args = point
-        return flat(pull(x, shaped(v, x), floats(args), args))
+        x, p, args = point
+        stay_apart()
+        return flat(pull(x, shaped(v, x), p, args))
 
     eps = float(np.finfo(numpy_dtype(_element(site.return_type))).eps)
-    if isinstance(site.return_type, types.Float):  # a division needs no `solve`
+    if not has_vectors:  # a division needs no `solve`
         return scalar_solver(product, eps)
     return vector_solver(product, transposed_product, solve and _flat_solve(site, solve), eps)
 
@@ -156,18 +169,19 @@ def _flat_solve(site: Site, solve: Dispatcher) -> Dispatcher:
 
     @jit
     def approximate(point: Jitted, b: Jitted, is_transposed: bool) -> Jitted:
-        x, args = point
-        y = opaque((shaped(b, x), is_transposed, x) + args)  # noqa: RUF005
+        x, _, args = point
+        y = opaque((shaped(b.copy(), x), is_transposed, x) + args)  # noqa: RUF005
         if not is_shaped_like(y, x):
             raise RuleError(misfit)
-        return flat(y)
+        return flat(y).copy()
 
     return approximate
 
 
 def _tied_solves(site: Site, equation: _Equation, solver: Solver) -> list[Dispatcher]:
     """The solutions of `J y = b` and `J^T y = b`, as functions of `(x, args, factors, b)`."""
-    floats, entries, require = equation.floats, equation.entries, _requirement(site)
+    floats, entries, held = equation.floats, equation.entries, equation.held
+    stalled = refusals_of(site)[Outcome.STALLED]
 
     def tied_solve(is_transposed: bool, other: Dispatcher) -> Dispatcher:
         product, flat_solve = equation.products[is_transposed], solver.solves[is_transposed]
@@ -185,9 +199,10 @@ def _tied_solves(site: Site, equation: _Equation, solver: Solver) -> list[Dispat
 
         @jit
         def solve(x: Jitted, args: Jitted, factors: Jitted, b: Jitted) -> Jitted:
-            y, outcome = flat_solve((x, args), factors, flat(b))
-            require(outcome)
-            return tied(shaped(stop_gradient(y), x), x, args, factors, b)
+            y, outcome = flat_solve(held(x, args), factors, flat(stop_gradient(b)))
+            if outcome != Outcome.GOOD:
+                raise RuleError(stalled)
+            return tied(shaped(y, x), x, args, factors, b)
 
         def rule(primals: Jitted, tangents: Jitted) -> Jitted:
             given, x, args, factors, b = primals
@@ -219,36 +234,27 @@ def _tied_solves(site: Site, equation: _Equation, solver: Solver) -> list[Dispat
     return [first, second]
 
 
-def _requirement(site: Site) -> Dispatcher:
-    """A function that raises unless an outcome is good."""
+def refusals_of(site: Site) -> dict[Outcome, str]:
     assert site.rule.implicit is not None
     title, residual = site.rule.title, title_of(site.rule.implicit[0], "residual", site)
-    unsatisfied = (
-        f"the result of `{title}` does not satisfy its equation: {residual} is not zero there.\n"
-        "  Fix: let the solver converge, or mend the residual. [implicit-residual]"
-    )
-    singular = (
-        f"the system that `{title}` solves is singular at its result: {residual} has a Jacobian "
-        "with no inverse there, or one that is not finite.\n  Fix: keep away from multiple roots, "
-        "and give the residual an equation for whatever it leaves free. [implicit-singular]"
-    )
-    stalled = (
-        f"the system that `{title}` solves is singular at its result, or too ill-conditioned to "
-        f"solve by iteration: {residual} has a Jacobian on which that stalls.\n  Fix: give the "
-        "residual an equation for whatever it leaves free, or pass a better `solve` to "
-        "`define_implicit`. [implicit-singular]"
-    )
-
-    @jit
-    def require(outcome: Outcome) -> None:
-        if outcome == Outcome.UNSATISFIED:
-            raise RuleError(unsatisfied)
-        if outcome == Outcome.SINGULAR:
-            raise NotDifferentiableError(singular)
-        if outcome == Outcome.STALLED:
-            raise NotDifferentiableError(stalled)
-
-    return require
+    return {
+        Outcome.UNSATISFIED: (
+            f"the result of `{title}` does not satisfy its equation: {residual} is not zero there."
+            "\n  Fix: let the solver converge, or mend the residual. [implicit-residual]"
+        ),
+        Outcome.SINGULAR: (
+            f"the system that `{title}` solves is singular at its result: {residual} has a "
+            "Jacobian with no inverse there, or one that is not finite.\n  Fix: keep away from "
+            "multiple roots, and give the residual an equation for whatever it leaves free. "
+            "[implicit-singular]"
+        ),
+        Outcome.STALLED: (
+            f"the system that `{title}` solves is singular at its result, or too ill-conditioned "
+            f"to solve by iteration: {residual} has a Jacobian on which that stalls.\n  Fix: give "
+            "the residual an equation for whatever it leaves free, or pass a better `solve` to "
+            "`define_implicit`. [implicit-singular]"
+        ),
+    }
 
 
 def _element(numba_type: NumbaType) -> NumbaType:

@@ -1,7 +1,7 @@
 """Solvers for the linear systems of an implicit rule, which know `J` only by its products.
 
 A system is solved as a band if it is small or narrow, else by iteration, and if that is hard and
-there is room, as a full matrix after all. Vectors are flat, and a point is `(x, args)`.
+there is room, as a full matrix after all. Vectors are flat, and a point is `(x, p, args)`.
 """
 
 import math
@@ -14,7 +14,7 @@ from revertase.derivatives.linalg import bands
 from revertase.derivatives.linalg.ties import jit
 from revertase.host.aliases import Dispatcher, Jitted
 from revertase.implicit import krylov
-from revertase.implicit.vectors import along, flat, largest, shaped
+from revertase.implicit.vectors import along, flat, largest, shaped, stay_apart
 from revertase.memory import Array
 from revertase.runtime.intrinsics import jitable
 
@@ -24,6 +24,7 @@ _ROOM = 2**23  # floats in a band that is not narrow
 _WINDOW = 100  # directions that an iteration keeps
 _ENDLESS = 2**62  # steps
 _RELATIVE, _ABSOLUTE = 1e-3, 1e-6  # how far from the root a result may be
+_NEGLIGIBLE = 1e-8  # a residual over its terms
 
 
 class Outcome(IntEnum):
@@ -65,13 +66,14 @@ def vector_solver(
 
     The factors are those of a band, which may be empty, and the window of an iteration.
     """
-    goal, bearable, is_ours = eps**0.75, eps**0.25, users is None
+    goal, bearable, is_ours = eps ** (2 / 3), eps**0.25, users is None
 
     def solver_for(own_product: Dispatcher, is_transposed: bool) -> Dispatcher:
         guess = _unchanged if is_ours else jit(lambda point, r: users(point, r, is_transposed))
 
         @jit
-        def solve(point: Jitted, factors: Jitted, b: Array, goal: float = goal) -> Jitted:
+        def solve(point: Jitted, factors: Jitted, b: Array) -> Jitted:
+            stay_apart()
             lu, window = factors
             if window == 0:
                 return bands.solve(lu, b, is_transposed), Outcome.GOOD
@@ -95,13 +97,11 @@ def vector_solver(
 
     @jit
     def check(point: Jitted, factors: Jitted, residual: Array) -> Outcome:
-        is_iterative = is_ours and factors[1] > 0  # and so a Newton step would cost another solve
-        if (
-            is_iterative
-            and largest(residual) <= goal * largest(product(point, flat(point[0]))) * 1e3
-        ):
-            return Outcome.GOOD
-        step, outcome = solve(point, factors, residual, bearable)
+        if is_ours and factors[1] > 0:  # Newton's step would cost another iteration
+            terms = largest(product(point, flat(point[0])))
+            if largest(residual) <= (_NEGLIGIBLE + 8 * eps) * terms:
+                return Outcome.GOOD
+        step, outcome = solve(point, factors, residual)
         return _judge(product, point, residual, step, eps) if outcome == Outcome.GOOD else outcome
 
     solves = solve, solver_for(transposed_product, True)
@@ -110,7 +110,7 @@ def vector_solver(
 
 @jit
 def _unchanged(point: Jitted, r: Array) -> Array:
-    return r
+    return r.copy()
 
 
 @jitable
@@ -145,7 +145,7 @@ def _window(
     n, size = len(v), krylov.length(image)
     mirrored = np.dot(v, product(point, image))
     is_symmetric = abs(mirrored - size**2) <= math.sqrt(n) * 16 * eps * size**2
-    window = 2 if is_symmetric else _WINDOW
+    window = 2 if is_symmetric else min(_WINDOW, max(_WINDOW // 4, _ROOM // (2 * n)))
     most = (2 * n if is_symmetric else 2 * _WINDOW) if has_choice else _ENDLESS
     goal = 0.01 / math.sqrt(n)  # a hundredth of what any one direction is likely to hold
     y, left = krylov.solve(product, _unchanged, point, v, goal, (window, most))
@@ -156,12 +156,12 @@ def _window(
 @jitable
 def _judge(product: Jitted, point: Jitted, residual: Jitted, step: Jitted, eps: float) -> Outcome:
     """From Newton's step. At a multiple root the slope changes along it, however short it is."""
-    x, args = point
+    x, p, args = point
     at, distance, is_bent = flat(x), largest(step), True
     if not distance <= _RELATIVE * largest(at) + _ABSOLUTE + 100 * eps:
         return Outcome.UNSATISFIED
     for fraction in (-0.25, 0.25):  # a kink is on one side only
         if is_bent:
-            moved = product((shaped(along(at, fraction, step), x), args), step)
+            moved = product((shaped(along(at, fraction, step), x), p, args), step)
             is_bent = largest(along(moved, -1.0, residual)) > 0.06 * largest(residual)
     return Outcome.SINGULAR if is_bent else Outcome.GOOD

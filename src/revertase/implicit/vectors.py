@@ -10,8 +10,16 @@ import numpy as np
 from numba import types
 
 from revertase.derivatives.linalg.ties import jit, private_overload
-from revertase.host.aliases import Jitted, NumbaType
-from revertase.runtime.intrinsics import Implementation
+from revertase.host.aliases import IRValue, Jitted, NumbaType
+from revertase.runtime.intrinsics import Call, Implementation, emitted
+from revertase_passes.prepare.inlining import KEPT_APART
+
+
+@emitted(lambda: types.none())
+def stay_apart(call: Call) -> IRValue:
+    """Keep the calling function from being inlined at each of its many calls."""
+    call.builder.function.attributes.add(KEPT_APART)
+    return call.context.get_dummy_value()
 
 
 def _private(choose: Any) -> Jitted:
@@ -23,6 +31,11 @@ def _private(choose: Any) -> Jitted:
     function.__name__ = function.__qualname__ = choose.__name__
     private_overload(function)(choose)
     return function
+
+
+def _is_plain(array: NumbaType) -> bool:
+    """Whether its flat form can be a view."""
+    return bool(array == types.Array(types.float64, array.ndim, "C"))
 
 
 @_private
@@ -83,9 +96,12 @@ def flat(a: NumbaType) -> Implementation:
         return lambda a: np.float64(a)
     if isinstance(a, types.Complex):
         return lambda a: np.array((np.float64(a.real), np.float64(a.imag)))
+    if _is_plain(a):
+        return lambda a: a.ravel()
     parts = 1 + isinstance(a.dtype, types.Complex)
 
     def of_array(a: Jitted) -> Jitted:
+        stay_apart()
         result = np.empty(parts * a.size)
         for i in range(a.size):
             result[parts * i + parts - 1] = a.flat[i].imag  # overwritten if it is real
@@ -102,10 +118,13 @@ def shaped(v: NumbaType, like: NumbaType) -> Implementation:
         return lambda v, like: type(like)(v)
     if isinstance(like, types.Complex):
         return lambda v, like: type(like)(complex(v[0], v[1]))
+    if _is_plain(like):
+        return lambda v, like: v.reshape(like.shape)
     is_complex = isinstance(like.dtype, types.Complex)
     item = jit((lambda v, i: complex(v[2 * i], v[2 * i + 1])) if is_complex else lambda v, i: v[i])
 
     def of_array(v: Jitted, like: Jitted) -> Jitted:
+        stay_apart()
         result = np.empty(like.shape, like.dtype)
         for i in range(like.size):
             result.flat[i] = item(v, i)
@@ -121,6 +140,7 @@ def largest(v: NumbaType) -> Implementation:
         return lambda v: abs(v)
 
     def of_vector(v: Jitted) -> Jitted:
+        stay_apart()
         found, total = 0.0, 0.0
         for each in v:
             found, total = max(found, abs(each)), total + abs(each)
@@ -136,6 +156,7 @@ def along(v: NumbaType, length: NumbaType, direction: NumbaType) -> Implementati
         return lambda v, length, direction: v + length * direction
 
     def of_vectors(v: Jitted, length: Jitted, direction: Jitted) -> Jitted:
+        stay_apart()
         result = np.empty(len(v))
         for i in range(len(v)):
             result[i] = v[i] + length * direction[i]

@@ -44,6 +44,7 @@ _CURES = {
     HazardKind.EQUALITY: f"remove the shortcut, or {_LIMIT}",
     HazardKind.BAND: _LIMIT,
     HazardKind.TIE: "let all the branches take the same side at a tie, without `abs`",
+    HazardKind.GAP: "call `funm`, `sqrtm`, `expm`, `logm` or `polar` from `revertase.linalg`",
     HazardKind.ROOT: "write it in terms of the square, without the root",
 }
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from revertase.derivatives.linalg.gaps import mark_least_gap, over_gap
 from revertase.derivatives.linalg.matrices import (
     diagonal_of_product,
     fold,
     hermitian,
     is_used,
-    reciprocal,
     rounding,
     scaled_columns,
     unfold,
@@ -35,7 +35,7 @@ def _push_eigh(point: Jitted, da: Array) -> Jitted:
     for i in range(len(w)):
         dw[i] = inner[i, i].real
         for j in range(len(w)):
-            inner[i, j] *= reciprocal(w[j] - w[i], noise, is_moved and i != j)
+            inner[i, j] *= over_gap(w[j] - w[i], noise, is_moved and i != j)
     dv = v @ inner
     for j in range(len(w) if np.iscomplexobj(v) else 0):
         add_multiple(dv, push_phase(v, dv, j, _FIRST_ROW, is_moved), v, j)
@@ -51,7 +51,7 @@ def _pull_eigh(point: Jitted, seed: Jitted) -> Jitted:
     inner = hermitian(v) @ v_bar
     for i in range(len(w)):
         for j in range(len(w)):
-            inner[i, j] *= reciprocal(w[j] - w[i], noise, used[j])
+            inner[i, j] *= over_gap(w[j] - w[i], noise, used[j])
         inner[i, i] = w_bar[i]
     return fold(v @ inner @ hermitian(v))
 
@@ -71,5 +71,13 @@ def _pull_eigvalsh(v: Array, seed: Jitted) -> Jitted:
     return fold(scaled_columns(v, seed) @ hermitian(v))
 
 
-tie_to(np.linalg.eigh, tie("eigh", _push_eigh, _pull_eigh))
+@jit
+def _marked_eigh(a: Array, value: Jitted) -> Jitted:
+    w, v = _tie_eigh(a, value)
+    mark_least_gap(w, 1.0)
+    return w, v
+
+
+_tie_eigh = tie("eigh", _push_eigh, _pull_eigh)
+tie_to(np.linalg.eigh, _marked_eigh)
 tie_to(np.linalg.eigvalsh, tie("eigvalsh", _push_eigvalsh, _pull_eigvalsh, _prepare_eigvalsh))

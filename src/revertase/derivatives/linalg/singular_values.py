@@ -6,6 +6,7 @@ The rules are for a tall `a = u s v^H`, with `v` square. A wide matrix is turned
 import numpy as np
 from numba.np import linalg
 
+from revertase.derivatives.linalg.gaps import mark_least_gap, over_gap
 from revertase.derivatives.linalg.matrices import (
     add,
     columns,
@@ -51,8 +52,8 @@ def _prepare_svd(a: Array, factors: Jitted) -> Jitted:
 @jit
 def _slopes(s: Array, i: int, j: int, noise: float, is_needed: bool) -> Jitted:
     """How far vector `j` turns to vector `i`, for elements `[i, j]` and `[j, i]` of `u^H da v`."""
-    gap = reciprocal(s[j] - s[i], noise, is_needed)
-    total = reciprocal(s[j] + s[i], noise, is_needed)
+    gap = over_gap(s[j] - s[i], noise, is_needed)
+    total = over_gap(s[j] + s[i], noise, is_needed)
     return s[j] * total * gap, s[i] * total * gap
 
 
@@ -148,7 +149,13 @@ _tie_svd = tie("svd", _push_svd, _pull_svd, _prepare_svd)
 def _svd(a: NumbaType, full_matrices: NumbaType = 1) -> Implementation:
     if not is_operand(a, 2):
         return None
-    return lambda a, full_matrices=1: _tie_svd(a, numbas_svd(a, bool(full_matrices)))
+
+    def implementation(a: Array, full_matrices: int = 1) -> Jitted:
+        u, s, vh = _tie_svd(a, numbas_svd(a, bool(full_matrices)))
+        mark_least_gap(s, -1.0)
+        return u, s, vh
+
+    return implementation
 
 
 @jit

@@ -50,10 +50,12 @@ def jit(function: Callable[..., Any]) -> Dispatcher:
     return numba.njit(function, error_model="numpy")
 
 
-def black_box(function: Callable[..., object], *names: str, **rules: Dispatcher) -> Dispatcher:
+def black_box(
+    function: Callable[..., object], *names: str, mutates: tuple[int, ...] = (), **rules: Dispatcher
+) -> Dispatcher:
     """`function` as Numba's own target compiles it. With no `jvp` or `vjp`, it is inactive."""
     parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
-    rule = Rule(function, function.__name__, names, (), **rules)
+    rule = Rule(function, function.__name__, names, mutates, **rules)
     return stub_for(rule, inspect.Signature(parameters))
 
 

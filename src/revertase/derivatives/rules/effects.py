@@ -128,6 +128,7 @@ def describe(site: Site) -> External:
         extents=tuple(extents),
         gives_tangents=site.rule.gives_tangents,
         takes_tangents=site.rule.is_graft,
+        takes_gap=site.rule.takes_gap,
     )
     return External(Role.CUSTOM, writes=tuple(integers), rule=rule)
 

@@ -23,6 +23,7 @@ class Rule:
     implicit: tuple[Dispatcher, Dispatcher] | None = None  # a residual, and a `solve` or None
     is_graft: bool = False  # see `transposition`
     gives_tangents: bool = False  # of the graft that starts a user's transposed rule
+    takes_gap: bool = False  # see `linalg.gaps`
     token: str | None = None  # names a user's definition in every process that it is sent to
 
     @property

@@ -4,7 +4,7 @@ import functools
 import importlib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from numba import types
@@ -37,6 +37,7 @@ from revertase.target.context import twin_of
 from revertase.target.extraction import twin_unless_one
 
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
+_IMPLICIT = "revertase.implicit.rule"  # which takes derivatives, and so is in a higher layer
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,16 @@ def fwd_step(site: Site) -> Step:
     _check_arguments(site)
     step = _compile(site, "fwd", site.argument_types)
     _check_result(step, site, _pair(step, "saved")[0])
-    return step
+
+    def emit(emitter: Emitter, arguments: Typed) -> IRValue:
+        pair = step.emit(emitter, arguments)
+        outcome = emitter.builder.extract_value(pair, (1, 0))
+        for code, message in importlib.import_module(_IMPLICIT).refusals_of(site).items():
+            is_met = emitter.builder.icmp_signed("==", outcome, outcome.type(int(code)))
+            emitter.raise_if(is_met, message)
+        return pair
+
+    return replace(step, emit=emit) if site.rule.implicit else step
 
 
 def vjp_steps(site: Site) -> tuple[Step, Step]:
@@ -178,8 +188,8 @@ def compile_for(
 def _function(site: Site, role: str) -> tuple[Dispatcher, str]:
     """The function that has this role in the site's rule, and its title."""
     rule = site.rule
-    if rule.implicit:  # they take derivatives of the residual, and so are made in a higher layer
-        made = importlib.import_module("revertase.implicit.rule").functions_of(site)
+    if rule.implicit:
+        made = importlib.import_module(_IMPLICIT).functions_of(site)
         return made[role], title_of(rule.implicit[0], "residual", site)
     function = dict(zip(("rule", "fwd", "bwd"), (rule.jvp, *(rule.vjp or ())), strict=False))[role]
     return function, title_of(function, role, site)
