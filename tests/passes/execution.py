@@ -25,6 +25,9 @@ def verified_text(module):
     return text
 
 
+_with_sites = []
+
+
 class Compiled:
     """A module's machine code, with no optimisation of its IR. Valid while this object lives."""
 
@@ -33,6 +36,8 @@ class Compiled:
         module.verify()
         self._engine = ll.create_mcjit_compiler(module, llvm.host_machine())
         self._engine.finalize_object()
+        if "@tape.site" in ir:  # the runtime lists these, as Numba never frees a derivative's code
+            _with_sites.append(self)
 
     def function(self, name, result, *parameters):
         return ctypes.CFUNCTYPE(result, *parameters)(self._engine.get_function_address(name))
