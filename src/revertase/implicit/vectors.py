@@ -4,7 +4,7 @@ That is a `float64` for a real number, and otherwise a vector of them, with two 
 These are loops, which compile faster than array expressions.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numba import types
@@ -22,7 +22,7 @@ def stay_apart(call: Call) -> IRValue:
     return call.context.get_dummy_value()
 
 
-def _private(choose: Any) -> Jitted:
+def _private(choose: Callable[..., Implementation]) -> Jitted:
     """A function that only the private target can call, which `choose` implements by its types."""
 
     def function(*arguments: object) -> None:
