@@ -73,8 +73,8 @@ def test_calls_from_many_threads_keep_their_own_results_and_errors():
         assert list(pool.map(outcome, counts)) == expected
 
 
-def test_a_tape_past_its_limit_is_an_error():
-    rv.set_tape_limit(100_000)
+def test_a_tape_that_cannot_fit_even_with_checkpoints_is_an_error():
+    rv.set_tape_limit(100)
     try:
         with pytest.raises(
             XLA_ERROR, match=r"(?s)RESOURCE_EXHAUSTED.*the tape asks.*range\(steps\)"

@@ -217,7 +217,9 @@ def test_what_no_callback_follows_is_not_taped(kernel):
     ones = np.ones(10_000)
     with rv.measure_tape() as usage:
         rv.grad(kernel)(ones, ones, np.random.default_rng(0))
-    assert usage.peak < 1_000
+    # What has no line is the journal's copy of each array that the callback might write.
+    assert sum(size for (_, line), size in usage.lines.items() if line) < 1_000
+    assert usage.peak < 1_000 + 2.1 * ones.nbytes * (kernel is after_a_callback)
 
 
 @njit

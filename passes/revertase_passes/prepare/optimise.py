@@ -119,11 +119,18 @@ def _tidied(module: Module) -> Module:
     for fn in module.definitions():
         fold_comparisons(fn)
         remove_hints(fn)
+        _thaw_pointers(fn)
         split_aggregates(fn)
         recover_addresses(fn)
         remove_dead_code(fn)
     remove_dead_globals(module)
     return module
+
+
+def _thaw_pointers(fn: Function) -> None:
+    """An inner derivative freezes the last row of a linked tape, which would hide its block."""
+    frozen = (each for each in fn.instructions() if each.opcode == "freeze")
+    fn.replace({each: each.operands[0] for each in frozen if each.type.is_pointer})
 
 
 def remove_hints(fn: Function) -> None:
