@@ -11,11 +11,9 @@ from revertase_passes.ir.values import Instruction, Module
 # `STAND_IN(p, q)`, at the start of a deferred function: `q` is to take the place of its argument
 # `p`, whose shadow stays. What the call passes for `p` is then never used.
 STAND_IN = "revertase.stand_in"
-# On a fill that stands for a fact: the shadow of that memory is zero here. It is never run.
+# On a fill that stands for a fact: the shadow of that memory is zero here. Only the shadow is
+# filled, which shows later analyses that it carries nothing from one iteration to the next.
 ZERO_SHADOW = "revertase.zero_shadow"
-# On the fill of the shadow that synthesis makes of it, which shows later analyses that the shadow
-# carries nothing from one iteration to the next. It changes no byte, so lowering may delete it.
-REDUNDANT = "revertase.redundant"
 
 
 class AdjointSchedule(StrEnum):

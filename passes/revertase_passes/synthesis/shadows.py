@@ -10,7 +10,7 @@ from itertools import product
 
 from revertase_passes.activity.restored_ranges import restored_ranges
 from revertase_passes.activity.shadowed import Shadowed
-from revertase_passes.analysis.adjoint_schedule import REDUNDANT, ZERO_SHADOW
+from revertase_passes.analysis.adjoint_schedule import ZERO_SHADOW
 from revertase_passes.analysis.aliases import Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.ir import intrinsics
@@ -138,8 +138,7 @@ class Shadows:
                 if ZERO_SHADOW in instruction.metadata:
                     self._show_zero(builder, instruction)
                     continue
-                # Since an earlier derivative marked it, LLVM may have come to rely on it.
-                block.append(instruction).metadata.pop(REDUNDANT, None)
+                block.append(instruction)
                 if instruction.opcode == "call":
                     self._mirror_call(allocate, builder, instruction)
                 elif instruction.opcode == "store":
@@ -161,8 +160,7 @@ class Shadows:
         blocks, factor = self.blocks(pointer)
         for each in blocks if self.shadowed.has_shadow(pointer) else ():
             whole = builder.mul(size, constant(size.type, factor))
-            clear = intrinsics.clear(self.program.module, builder, each, whole)
-            clear.metadata[REDUNDANT] = fill.metadata[ZERO_SHADOW]
+            intrinsics.clear(self.program.module, builder, each, whole)
 
     def _repeat(self, builder: Builder, primal: Instruction) -> list[Value]:
         """The same instruction on the shadows of its pointers, once per lane."""

@@ -1,7 +1,8 @@
 ; The local array's shadow is zero between iterations, and the derivative says so.
 ; RUN: independent-loops,adjoint,dead-arguments x,y,out
 ; RESULT: out
-; CHECK: !revertase.redundant
+; CHECK: %i = phi
+; CHECK: call void @llvm.memset
 ; CHECK-NOT: zero_shadow
 define i32 @f(ptr %x, ptr %y, ptr %out, i64 %n) {
 entry:
