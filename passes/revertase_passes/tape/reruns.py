@@ -19,11 +19,17 @@ from revertase_passes.ir.values import Instruction, Value, zero
 from revertase_passes.marks.checkpoints import pool_key
 from revertase_passes.marks.parallel import is_body
 from revertase_passes.request import Activity as Annotation
+from revertase_passes.rules.lookup import math_name
 from revertase_passes.tape.forecast import used_by
 
 _HANDS_ON = "it hands an array on to the next iteration"
 _MOST_CALLED = 5000  # instructions in functions that a rerun needs copies of
 _OFFSETS = ("getelementptr", "ptrtoint", "add", "sub")
+_LOOSE_FLAGS = frozenset({"fast", "reassoc", "contract", "afn"})
+_JUMPS = {
+    *("floor", "ceil", "trunc", "rint", "nearbyint", "round", "roundeven"),
+    *("fmod", "remainder", "copysign"),
+}
 
 # An object, and whether it is the one that the running iteration has allocated.
 Instance = tuple[Object, bool]
@@ -37,6 +43,13 @@ def addressed_from(pointer: Value) -> list[Value]:
     """The pointers that it is an offset from or a choice between."""
     choices = operands_if(pointer, "select")[1:] if pointer.type.is_pointer else []
     return operands_if(pointer, "getelementptr")[:1] or choices
+
+
+def _may_round_otherwise(each: Instruction) -> bool:
+    """On a call, `arcp` is only the mark of one that must be exact."""
+    is_reciprocal = each.opcode == "fdiv" and "arcp" in each.flags
+    is_arithmetic = each.type.is_float and each.opcode not in ("phi", "select", "fneg")
+    return is_reciprocal or (is_arithmetic and not _LOOSE_FLAGS.isdisjoint(each.flags))
 
 
 class Rerun:
@@ -68,7 +81,9 @@ class Rerun:
         self.accesses = {
             each: accesses_of(each, self._calls) for each in self.body if not defined_callee(each)
         }
-        self.needed = self._needed()
+        used = (v for each in self.body for v in used_by(each, activity))
+        self.needed = self._with_inputs([*used, *filter(self._always_runs, self.body)])
+        self._refuse_loose_decisions()
         self.unseen = {i for i, found in self.accesses.items() if found and i not in self.needed}
 
     def _called(self) -> list[Instruction]:
@@ -159,12 +174,26 @@ class Rerun:
         is_null_test = test.operands[1] is zero(test.operands[1].type)
         return test.opcode == "fcmp" or (is_null_test and test.operands[0] in self.handed_on)
 
-    def _needed(self) -> set[Instruction]:
+    def _refuse_loose_decisions(self) -> None:
+        """LLVM compiles each run by itself, so under `fastmath` they could take different paths."""
+        loose = set(filter(_may_round_otherwise, self.needed))
+        decisions: list[Value] = [each for each in self.needed if loose and self._decides(each)]
+        # Inputs are not followed into calls or out of them.
+        if decisions and (self.called or loose & self._with_inputs(decisions)):
+            raise NoRerunError("it decides by fastmath arithmetic, which may round otherwise")
+
+    def _decides(self, each: Instruction) -> bool:
+        """Whether its result may jump when the last bit of an operand changes."""
+        if defined_callee(each) or not any(v.type.is_float for v in each.operands):
+            return False
+        if self._calls.kind(each) is Call.MATH and each.type.is_float:
+            return math_name(each, self._program.request.aliases) in _JUMPS
+        return each.type.is_int or each.opcode == "frem"
+
+    def _with_inputs(self, pending: list[Value]) -> set[Instruction]:
+        """Those of the values that are its own, and all that must run to make them."""
         writes: dict[Instance, list[Instruction]] = defaultdict(list)
-        pending: list[Value] = []
         for each in self.body:
-            pending += used_by(each, self._activity)
-            pending += [each] * self._always_runs(each)
             for instance in self._touched(each, is_read=False):
                 writes[instance].append(each)
         needed: set[Instruction] = set()
