@@ -151,6 +151,32 @@ def test_kinks_jumps_chaos_and_right_shortcuts_are_not_refused(f, arguments):
     np.testing.assert_allclose(rv.grad(f)(*arguments), unchecked, rtol=1e-12)
 
 
+def test_a_smooth_step_in_small_units_is_not_refused():
+    def f(x, w):
+        y = x - 1e-9 * math.tanh(x / 1e-9)
+        return y if x * w == 0 else y * (1 + w)
+
+    assert rv.grad(f)(1e-9, 0.0) == pytest.approx(math.tanh(1) ** 2)
+
+
+def test_a_count_from_a_small_input_stays_small_in_a_check(monkeypatch):
+    def f(p):
+        y = 1.0
+        for _ in range(int(p[0] / 1e-9)):
+            y -= 1e3 * p[0] * math.sin(y)
+        return y + (0.0 if abs(p[1]) < 1e-12 else p[1] ** 2)
+
+    shifts, run = [], verdicts.Probe._run
+
+    def noted(probe, shift, direction):
+        shifts.append(abs(shift[0]))
+        return run(probe, shift, direction)
+
+    monkeypatch.setattr(verdicts.Probe, "_run", noted)
+    assert rv.grad(f)(np.array([1.0005e-6, 0.0]))[1] == 0
+    assert 0 < max(shifts) < 1e-6
+
+
 def test_a_way_is_checked_a_bounded_number_of_times(checks):
     right = rv.grad(njit(lambda x: 1.0 if x == 0 else math.sin(x) / x))
     right(1.0)

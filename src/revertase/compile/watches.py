@@ -23,6 +23,7 @@ class Watch:
     can_probe: bool  # whether it is safe to run at other points
     is_exact: bool  # no rule or draw gives it a slope that is meant to differ from differences
     is_silent: bool
+    makes_integers: bool  # of floats
     has_inner_hazards: bool
     has_inner_solver: bool  # which may have left no trace in its derivative
 
@@ -55,6 +56,7 @@ def watch_for(facts: Facts, name: str, derivative: Derivative, is_nested: bool) 
         can_probe=not (within and found.makes_indices),
         is_exact=not draws and not any(rule.token or rule.is_inactive for rule in rules),
         is_silent=declared.isdisjoint(SHOWING),
+        makes_integers=found.makes_indices,
         has_inner_hazards=bool(kinds),
         has_inner_solver=has_solver,
     )

@@ -34,6 +34,7 @@ FIRST_CALL = 2 << HAZARD_BITS  # a way that every call meets
 _PATIENCE = 128  # checks of one way that find only slopes wrong which nobody asked for
 _DOUBT = 43  # counts as so many of those
 _TINY = 1e-3
+_TOLERANT = (HazardKind.SEARCH, HazardKind.EXIT, HazardKind.BAND)
 _MOST_HAZARDS = 3  # in a message
 _IMPLICIT = "give the solver its equation, with `revertase.define_implicit`"
 _LIMIT = "give the special case a formula with the right slopes, such as the start of a series"
@@ -105,8 +106,11 @@ def _examine(plan: Plan, record: _Record, arguments: Arguments, ways: int) -> in
     judge = Judge(probe, arguments.point.size, precision, has_search)
     sizes = np.where(np.isfinite(arguments.point), np.abs(arguments.point), 1)
     strikes = _PATIENCE
-    # A tiny input may be a quantity in small units, or a zero with a rounding error.
-    floors = [0.0, _TINY] if ((sizes > 0) & (sizes < _TINY)).any() else [0.0]
+    # A tiny input may be a quantity in small units, or a zero with a rounding error, or within a
+    # tolerance of zero. Taking the first for a zero could make a count or a length of it huge.
+    has_tolerance = any(each.kind in _TOLERANT for each in hazards)
+    tiny = _TINY if has_tolerance and not watch.makes_integers else precision
+    floors = [0.0, tiny] if ((sizes > 0) & (sizes < tiny)).any() else [0.0]
     for position, floor in enumerate([*floors, 0, 0]):
         if position >= len(floors) and not (has_search and judge.is_in_doubt):
             break  # a staircase may drown the gap along one direction, and not along another
