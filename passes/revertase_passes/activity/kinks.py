@@ -144,6 +144,7 @@ class _Forms:
             if product.opcode not in ("fmul", "fdiv") or len(factors) != 1:
                 break
             form, is_known = self._of(factors[0]), False
+        form = self._without_exponential(form)
         names = {v: self._holders(v) for v in form}
         if len(set(names.values())) < len(names):
             names = {v: v for v in form}
@@ -152,6 +153,15 @@ class _Forms:
         scaled = [(v, float(f"{form[v] / first:.12g}")) for v in order]
         turn = (1 if first > 0 else -1) * is_known
         return tuple(scaled), tuple((names[v], factor) for v, factor in scaled), turn
+
+    def _without_exponential(self, form: _Form) -> _Form:
+        """`exp(x) - 1` has the sign of `x`, so both kinks of an ELU are in one place."""
+        terms = [v for v in form if v is not None]
+        if len(terms) == 1 and isinstance(call := terms[0], Instruction):
+            name = math_name(call, self._varied.program.request.aliases)
+            if (name, form.get(None, 0)) in (("exp", -form[call]), ("expm1", 0)):
+                return {v: its * form[call] for v, its in self._of(call.operands[0]).items()}
+        return form
 
     def _holders(self, value: Value | None) -> Hashable:
         if isinstance(value, Instruction) and value.opcode == "load":
