@@ -255,8 +255,9 @@ def test_torch_refuses_unless_the_check_is_off():
     from revertase.torch import wrap
 
     z = torch.zeros((), dtype=torch.float64, requires_grad=True)
-    with refused():
+    with refused() as caught:
         wrap(kernels.guarded)(z).backward()
+    assert "in `z`" in str(caught.value)
     pickle.loads(pickle.dumps(wrap(kernels.guarded, check_hazards=False)))(z).backward()
     assert z.grad == 0
 

@@ -141,8 +141,9 @@ def form_of(
     source.add(f"return {tuple_of(expressions)}")
     made = [_output_type(name, part) for part in parts] + [leaf_types[i] for i in filled]
     nogil = bool(kernel.targetoptions.get("nogil"))
+    names = skeleton.leaf_names()
     return Form(
-        Pure(source, name, leaf_types, made, nogil, found.effects, check_hazards=check_hazards),
+        Pure(source, name, leaf_types, made, nogil, found.effects, None, check_hazards, names),
         found.effects,
         nodes[0] if len(nodes) == 1 else Group(tuple, tuple(nodes)),
         (*[None] * len(parts), *filled),

@@ -42,12 +42,14 @@ class Pure:
         effects: Effects,
         origin: Pure | None = None,
         check_hazards: bool = True,
+        names: Sequence[str] = (),
     ) -> None:
-        """`origin` is the kernel's own `Pure`, if this is a derivative."""
+        """`origin` is the kernel's own `Pure`, if this is a derivative. Errors use `names`."""
+        self._names: Sequence[str] = origin._names if origin else names
         self._effects, self._origin = effects, origin or self
         self._check_hazards: bool = origin._check_hazards if origin else check_hazards
         self.name, self.inputs, self.outputs = name, tuple(inputs), tuple(outputs)
-        self.function = source.function()
+        self.function = source.function(self._names)
         self.function.__qualname__ = name
         self.compiled: Any = numba.njit(self.function, nogil=nogil)
         self.float_inputs, self.float_outputs = _floats(inputs), _floats(outputs)
@@ -116,6 +118,7 @@ class Pure:
             self._nogil,
             effects,
             check_hazards=self._check_hazards,
+            names=self._names,
         )
         pure.check_repeatable = rerun_check(
             self.compiled, count, len(self.outputs), effects, floats
@@ -183,7 +186,7 @@ class Pure:
         if with_value:
             source.add(f"{source.parameters[-1]}[0] = {total}")
         source.add(f"return {'value' if with_value else total}")
-        function = source.function()
+        function = source.function(self._names)
         function.__qualname__ = self.name  # for errors
         return numba.njit(function, nogil=self._nogil)
 

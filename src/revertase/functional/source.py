@@ -73,17 +73,19 @@ class Source(GeneratedCode):
 
         return fold(Part(name, numba_type), leaf, join)
 
-    def function(self) -> Any:
+    def function(self, names: Sequence[str] = ()) -> Any:
+        """Errors call its first arguments by `names`."""
         exec(compile("\n".join(self._lines), f"<revertase {self._name}>", "exec"), self._globals)
-        return self._globals[self._name]
+        function = self._globals[self._name]
+        own = [f"{name}_of_kernel" for name in function.__code__.co_varnames[len(names) :]]
+        variables = (*(re.sub(r"\W", "_", name) for name in names), *own)
+        if names and len(set(variables)) == len(variables):
+            function.__code__ = function.__code__.replace(co_varnames=variables)
+        return function
 
     def wrapper_of(self, kernel: Dispatcher, names: Sequence[str]) -> Any:
         """As a dispatcher whose errors name the user's function, and its first arguments."""
-        function = self.function()
-        own = [f"{name}_of_kernel" for name in function.__code__.co_varnames[len(names) :]]
-        variables = (*(re.sub(r"\W", "_", name) for name in names), *own)
-        if len(set(variables)) == len(variables):
-            function.__code__ = function.__code__.replace(co_varnames=variables)
+        function = self.function(names)
         function.__qualname__ = kernel.py_func.__qualname__
         return numba.njit(function, nogil=bool(kernel.targetoptions.get("nogil")))
 
