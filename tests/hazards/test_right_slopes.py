@@ -45,6 +45,7 @@ def softplus_in_two_loops(z):
         (lambda z: max(0.0, z) - max(0.0, -z), 0.0, 1),
         (lambda v: max(v[0], v[1]) + math.log1p(math.exp(-abs(v[0] - v[1]))), np.ones(2), 0.5),
         (lambda z: max(z, 0.0) + min(0.0, math.exp(z) - 1) + z * abs(z), 0.0, 1),
+        (lambda z: max(z, 0.0) + min(0.0, math.tanh(z)) + z * abs(z), 0.0, 1),
         (lambda z: max(0.0, z) + min(0.0, 2 * math.expm1(z / 2)), 0.0, 1),
         (softplus_in_two_loops, np.zeros(3), 0.5),
         (softplus_in_two_loops, np.zeros(3, np.float32), 0.5),

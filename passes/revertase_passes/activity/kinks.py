@@ -97,12 +97,16 @@ def kinks_that_meet(varied: Varied) -> list[list[Kink]]:
 
 
 def split_ties(varied: Varied) -> bool:
-    """Where only `min`, `max` and `abs` meet, each takes the mean. Returns whether any did."""
+    """If only `min`, `max` and `abs` meet somewhere, each takes the mean. Returns whether any did.
+
+    All of them do: one that kept its side may be at that place too, by a way that we do not see.
+    """
     module, groups = varied.program.module, kinks_that_meet(varied)
-    plain = (group for group in groups if all(kink.extrema is not None for kink in group))
-    extrema = dict.fromkeys(e for group in plain for kink in group for e in kink.extrema or ())
+    if not any(all(kink.extrema is not None for kink in group) for group in groups):
+        return False
+    extrema = dict.fromkeys(each for kink in _kinks(varied) for each in kink.extrema or ())
     models = {each: with_slope(module, Builder.after(each), each, each) for each in extrema}
-    for each in varied.program.instructions if models else ():  # which has none of the models
+    for each in varied.program.instructions:  # which has none of the models
         each.operands = [models.get(v, v) for v in each.operands]  # type: ignore[call-overload]
     for each, model in models.items():
         builder, (left, right) = Builder.before(model, each.metadata), each.operands[-2:]
