@@ -167,6 +167,15 @@ def products_of_copies(w, rows):
     return np.sum(out * out) * w[2]
 
 
+def inner_products_until_a_break(w, rows):
+    total = 0.0
+    for row in np.cos(rows[:, :2] * w[2]):
+        if row[0].real > 2.0:
+            break
+        total += np.dot(row, w[:2]) * np.dot(row, row)
+    return total
+
+
 @register_jitable
 def slope(y, rate, out):
     for i in range(len(y)):
@@ -226,3 +235,4 @@ ITEMS = [
 ]
 STEPS = [steps_in_place, steps_of_whole_arrays]
 OTHERS = [rows_that_are_partly_older, outputs_that_later_items_read, products_of_copies]
+OTHERS += [inner_products_until_a_break]

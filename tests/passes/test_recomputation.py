@@ -45,6 +45,7 @@ def test_the_gradient_is_right_and_the_tape_small(kernel):
         # These keep some arrays of about that size: shadows, or a copy for each outer step.
         arrays = {kernels.outputs_and_a_sum: 4, kernels.rows_that_are_read_back: 4}
         arrays[kernels.items_within_a_sequence] = 1
+        rows = np.tile(rows, (4, 1))  # so that the tape of one group of items counts for little
         assert peak_of(gradient, WEIGHTS, rows) < (arrays.get(kernel, 0) + 0.75) * rows.nbytes
 
 

@@ -3,6 +3,7 @@
 from revertase_passes.activity.activity import Activity
 from revertase_passes.activity.linearity import refuse_nonlinear_rules
 from revertase_passes.activity.varied import OPAQUE
+from revertase_passes.analysis.adjoint_schedule import is_untaped
 from revertase_passes.analysis.aliases import Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.spans import length_of
@@ -72,7 +73,7 @@ def _check_custom_call(activity: Activity, call: Instruction) -> None:
     updated = [call.operands[position] for position, _ in rule.updates]
     if call in activity.custom_calls:
         cause = rule.refusal
-    elif any(map(activity.points_to_active, updated)):
+    elif not is_untaped(call) and any(map(activity.points_to_active, updated)):
         cause = "it is marked inactive, but overwrites an array of active data [inactive-write]"
     if cause:
         data = activity.varied.data_in(activity.program.calls.custom_inputs(call))
