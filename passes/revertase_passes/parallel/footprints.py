@@ -12,9 +12,11 @@ from revertase_passes.ir.patterns import base_of
 from revertase_passes.ir.types import I8, Type
 from revertase_passes.ir.values import Function, Instruction, Value, zero
 from revertase_passes.marks.parallel import Use
+from revertase_passes.marks.restarts import PAUSE, RESUME
 from revertase_passes.parallel.bodies import hidden, private_objects, rule_sweeps
 
 _HARMLESS = (Call.MATH, Call.PURE, Call.TAPE_TABLE, Call.DEFINED, Call.PAYLOAD)
+_HARMLESS_NAMES = ("llvm.", PAUSE, RESUME)  # a thread pauses no journal but its own
 # What a rerun does with its thread tape and its temporaries.
 _COUNTING = (Call.ALLOCATE, Call.RETAIN, Call.RELEASE, Call.TAPE_ALLOC, Call.TAPE_KEEP)
 
@@ -99,7 +101,7 @@ class Footprints:
                 raise SerialError("it uses a container that may grow")
             elif self._calls.written_operands(each) and not self._is_private_math(each):
                 raise SerialError("it calls code whose writes are unknown")
-            elif kind and kind not in _HARMLESS and not name.startswith("llvm."):
+            elif kind and kind not in _HARMLESS and not name.startswith(_HARMLESS_NAMES):
                 raise SerialError("it runs part of the kernel again")
 
     def _is_private(self, pointer: Value) -> bool:

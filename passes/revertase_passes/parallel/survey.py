@@ -31,6 +31,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.marks.parallel import FAR, Bound
+from revertase_passes.marks.restarts import PAUSE, RESUME
 from revertase_passes.parallel.copies import SweepCopy
 from revertase_passes.parallel.footprints import Footprints, SerialError
 from revertase_passes.parallel.ranges import Arithmetic, Range, Ranges
@@ -40,7 +41,7 @@ from revertase_passes.utils.dead_code import remove_dead_code
 from revertase_passes.utils.rewriter import rewrite
 
 _TOUCH = "revertase.touch"  # (footprint, address, bytes), until the loops are canonical
-_EFFECTS = ("llvm.mem", "llvm.lifetime", "llvm.assume")
+_EFFECTS = ("llvm.mem", "llvm.lifetime", "llvm.assume", PAUSE, RESUME)
 EMPTY = {Bound.LOW: FAR, Bound.HIGH: -FAR, Bound.ROW_LOW: FAR, Bound.ROW_HIGH: -FAR}
 EVERYWHERE = {Bound.HIGH: FAR, Bound.ROW_HIGH: FAR, Bound.MISALIGNED: 1}  # which makes it serial
 _DEPENDS = "its addresses may depend on what it writes"
