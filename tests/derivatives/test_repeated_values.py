@@ -66,7 +66,7 @@ def test_seeds_that_vanish_at_the_repeated_value_alone_are_refused():
 
 
 def test_repeated_singular_values_in_single_precision():
-    with refused():
+    with pytest.raises(rv.NotDifferentiableError, match=r"(?s)repeated.*revertase\.linalg"):
         rv.grad(rotation_by_svd)(np.eye(3, dtype=np.float32))
 
 

@@ -72,7 +72,10 @@ class Judge:
             is_open &= ~(gap <= same * np.abs(slopes))
             if not is_open.any():
                 return
-            is_wrong = is_open & (len(rows) >= 3) & (gap > 100 * self._precision * abs(base) / step)
+            noise, sizes = 100 * self._precision * abs(base) / step, np.abs(rows[-3:]).max(axis=1)
+            is_wrong = is_open & (len(rows) >= 3) & (gap > noise)
+            # Beside a pole, they climb towards a slope that no step is small enough to show.
+            is_wrong &= ~((np.maximum(2 * sizes[0], noise) < sizes[-1]) & (sizes[-1] < abs(slopes)))
             steady = np.where(np.all(has_value, axis=0), _STEADY, _ONE_SIDED)
             is_wrong &= np.ptp(means, axis=0) < steady * gap
             is_wrong &= np.ptp(np.concatenate(rows[-3:]), axis=0) < _SMOOTH * gap
