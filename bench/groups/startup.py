@@ -135,7 +135,7 @@ def warm_cache(options):
 def _call_cached(directory, case, differentiate):
     numba.config.CACHE_DIR = directory
     kernel, arguments = njit(cache=True)(case.module.primal.py_func), case.inputs(tiny=True)
-    grad = rv.grad  # importing is not timed here
+    grad = rv.value_and_grad  # importing is not timed here
     if differentiate:
         return timing.timed(lambda: grad(kernel, tuple(range(case.active)))(*arguments))
     return timing.timed(kernel, *arguments)
