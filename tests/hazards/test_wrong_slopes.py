@@ -49,6 +49,12 @@ def test_each_kind_is_refused_with_the_slope_of_its_function(kernel, arguments, 
         rv.grad(kernel)(*arguments)
 
 
+@pytest.mark.slow
+def test_the_rough_gradient_of_an_adaptive_solver_is_not_taken_for_a_pole():
+    with refused("has slope"):
+        rv.hessian(kernels.adaptive)(np.array([2.0, 1.0, 3.0]), 2.0)
+
+
 def test_the_message_has_the_line_both_slopes_and_the_cure():
     with refused() as caught:
         rv.grad(kernels.cube_root)(8.0)

@@ -61,6 +61,7 @@ class Judge:
         is_open = np.isfinite(base) & np.isfinite(slopes) & among
         same = max(_SAME, 1e3 * self._precision)
         rows: list[Array] = []
+        is_steep = np.zeros_like(is_open)
         for step in (each for each in _STEPS if each >= _COARSE or self._precision < 1e-10):
             pair = [
                 (self._f(s * step * direction, direction)[0] - base) / (s * step) for s in (1, -1)
@@ -72,10 +73,12 @@ class Judge:
             is_open &= ~(gap <= same * np.abs(slopes))
             if not is_open.any():
                 return
-            noise, sizes = 100 * self._precision * abs(base) / step, np.abs(rows[-3:]).max(axis=1)
-            is_wrong = is_open & (len(rows) >= 3) & (gap > noise)
-            # Beside a pole, they climb towards a slope that no step is small enough to show.
-            is_wrong &= ~((np.maximum(2 * sizes[0], noise) < sizes[-1]) & (sizes[-1] < abs(slopes)))
+            is_wrong = is_open & (len(rows) >= 3) & (gap > 100 * self._precision * abs(base) / step)
+            # Beside a pole the value leaps, so they climb towards a slope that no step can show.
+            first, last = (np.abs(each).max(axis=0) for each in (rows[-3:][0], rows[-1]))
+            leap = np.maximum(2 * first, _NEAR * abs(base) / step)
+            is_steep |= (leap < last) & (last < abs(slopes))
+            is_wrong &= ~is_steep
             steady = np.where(np.all(has_value, axis=0), _STEADY, _ONE_SIDED)
             is_wrong &= np.ptp(means, axis=0) < steady * gap
             is_wrong &= np.ptp(np.concatenate(rows[-3:]), axis=0) < _SMOOTH * gap
