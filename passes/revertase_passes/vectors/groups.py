@@ -7,7 +7,7 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.locations import LOCATION
 from revertase_passes.ir.patterns import made_in
-from revertase_passes.ir.types import I64, PTR
+from revertase_passes.ir.types import I1, I64, PTR
 from revertase_passes.ir.values import (
     Argument,
     Instruction,
@@ -46,7 +46,7 @@ def widen(module: Module, plan: Plan, is_safe: Value, request: Request) -> None:
 
 class _Groups:
     def __init__(self, module: Module, plan: Plan, request: Request) -> None:
-        self._tests_sums = drop_guards(plan)
+        self._tests_sums, self._outputs = drop_guards(plan)
         self._plan, self._fn, self._loop = plan, plan.draft.function, plan.loop
         self._start, self._bail = self._fn.add_block("group"), self._fn.add_block("bail")
         self._builder = builder = VectorBuilder(
@@ -57,6 +57,7 @@ class _Groups:
         self._memory = Memory(plan, self._forms, self._arena, register_width(request))
         self._arithmetic = Arithmetic(builder, self._forms, varying, plan.storage, request)
         self._done = builder.slot(I64, "done", i64(0))
+        self._stored_nan = builder.slot(builder.wide(I1), "stored.nan", zero(builder.wide(I1)))
         self._totals: dict[Value, Instruction] = {}
         self._lists: dict[Value, Buffer] = {}  # by the sum's phi, and by each call that appends
 
@@ -108,6 +109,7 @@ class _Groups:
 
     def _bail_at_nan(self) -> None:
         builder, has_nan = self._builder, self._memory.accumulators.has_nan()
+        has_nan = builder.binary("or", has_nan, builder.any(builder.read(self._stored_nan)))
         for total in (
             builder.read(slot) for slot in self._totals.values() if slot.element.scalar.is_float
         ):
@@ -127,7 +129,16 @@ class _Groups:
         remove_dead_code(fn)
         repair_ssa(fn)
 
+    def _test_output(self, value: Value) -> None:
+        builder, slot = self._builder, self._stored_nan
+        whole = self._forms.vector(value)
+        whole = builder.emit(Instruction("freeze", whole.type, (whole,)))
+        is_nan = builder.within_mask(builder.fcmp("uno", whole, whole))
+        builder.store(builder.binary("or", builder.read(slot), is_nan), slot)
+
     def _widen(self, each: Instruction) -> None:
+        if each in self._outputs:
+            self._test_output(each.operands[0])
         if each.calls(APPEND):
             self._append(each)
         elif not self._memory.widen(each):

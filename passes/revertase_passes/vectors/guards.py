@@ -1,10 +1,13 @@
 """Run groups without most guards against zero times infinity, and start again if that mattered.
 
 A plain product differs from a guarded one only where it is NaN. If that is sure to reach one of the
-sums that the groups leave, a test of those at the end shows whether all was well.
+sums or outputs that the groups leave, a test of those at the end shows whether all was well.
 """
 
-from revertase_passes.analysis.nests.accesses import Effect, accesses_of
+from collections import defaultdict
+from collections.abc import Callable
+
+from revertase_passes.analysis.nests.accesses import Access, Effect, accesses_of
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.patterns import operands_if
@@ -14,24 +17,45 @@ from revertase_passes.rules.expressions import is_ordinary
 from revertase_passes.vectors.plan import Pattern, Plan
 from revertase_passes.vectors.sums import APPEND
 
+_FEWEST_PER_OUTPUT = 4  # fewer guards do not pay for testing each value that is stored
 
-def drop_guards(plan: Plan) -> bool:
-    """Returns whether the sums must be tested."""
+
+def drop_guards(plan: Plan) -> tuple[bool, set[Instruction]]:
+    """Returns whether the sums must be tested, and the stores whose values must be."""
     guards = list(filter(intrinsics.guard_of, plan.body))
     for each in guards:
         if any(map(is_ordinary, each.operands)):
             make_plain(each)
     if not plan.restarts:
-        return False
-    needed = _hiding_nan(plan)
-    dropped = [g for g in guards if g.callee and g not in needed and not _follows_a_choice(g)]
-    for each in dropped:
+        return False, set()
+    guards = [each for each in guards if each.callee and not _follows_a_choice(each)]
+    sources, roots = _flow_of_nan(plan)
+    stores = {each.instruction for each in plan.patterns if _is_output(plan, each)}
+    needed = set(postorder((each for each in roots if each not in stores), sources))
+    stored = set(postorder((each for each in roots if each in stores), sources))
+    dropped = [each for each in guards if each not in needed and each not in stored]
+    more = [g for g in guards if g in stored and g not in needed and not _has_a_pole(g)]
+    users: dict[Value, list[Value]] = defaultdict(list)
+    for user in plan.body if more else ():
+        for source in sources(user):
+            users[source].append(user)
+    tested = stores.intersection(postorder(more, users.__getitem__))
+    if len(more) < _FEWEST_PER_OUTPUT * len(tested):
+        more, tested = [], set()
+    for each in (*dropped, *more):
         make_plain(each)
-    return bool(dropped)
+    return bool(dropped or more), tested
 
 
-def _hiding_nan(plan: Plan) -> set[Value]:
-    """The values from which a NaN may reach a decision, or memory that is not tested."""
+def _is_output(plan: Plan, access: Access) -> bool:
+    """Whether it stores a float that no iteration reads, as the scalar loop would again."""
+    each = access.instruction
+    is_float = each.opcode == "store" and each.operands[0].type.is_float
+    return is_float and not plan.storage.is_private(access.pointer) and plan.can_repeat(access)
+
+
+def _flow_of_nan(plan: Plan) -> tuple[Callable[[Value], list[Value]], list[Value]]:
+    """Where each value may have a NaN from, and the decisions and writes that would hide one."""
     storage, writes, tested = plan.storage, dict[object, list[Value]](), set()
     for access, pattern in plan.patterns.items():
         if access.effect is not Effect.READ and storage.is_private(access.pointer):
@@ -53,7 +77,14 @@ def _hiding_nan(plan: Plan) -> set[Value]:
         i for i in plan.body if i.opcode == "load" and i.type.is_int and storage.is_punned(i)
     ]
     roots: list[Value] = [*(each for each in plan.body if each not in harmless), *integers]
-    return set(postorder(roots, sources))
+    return sources, roots
+
+
+def _has_a_pole(guard: Instruction) -> bool:
+    """Whether ordinary data may make its slope infinite, as a distance of zero does."""
+    slope = guard.operands[1]
+    is_singular = isinstance(slope, Instruction) and slope.opcode in ("fdiv", "call")
+    return is_singular or intrinsics.guard_of(guard) == "quotient"
 
 
 def _follows_a_choice(guard: Instruction) -> bool:

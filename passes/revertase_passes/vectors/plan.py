@@ -74,7 +74,7 @@ class Plan:
         }
         writes = [a for a in storage.accesses if a.effect is not Effect.READ and a not in summed]
         writes = [each for each in writes if not storage.is_private(each.pointer)]
-        lasting = [each for each in writes if not self._can_repeat(each)]
+        lasting = [each for each in writes if not self.can_repeat(each)]
         counted = (each for each in summed if not each.instruction.calls(intrinsics.NOTED))
         self.restarts = not lasting or any(each.instruction in early for each in counted)
         self.logged = {a for a in lasting if self.restarts or a.instruction in early}
@@ -198,7 +198,7 @@ class Plan:
             found.update(point.block.instructions[: point.block.instructions.index(point)])
         return found
 
-    def _can_repeat(self, write: Access) -> bool:
+    def can_repeat(self, write: Access) -> bool:
         """Whether the scalar loop would write the same again, whatever it finds there."""
         uses = (self._uses[each] for each in self.storage.places(write.pointer))
         return all(each.effect is Effect.WRITE for use in uses for each in use.accesses)
