@@ -223,6 +223,9 @@ class Recomputation:
         for original, twin in twins.items():
             if original in self._rerun.unseen and isinstance(twin, Instruction):
                 twin.metadata[UNSEEN] = self._mark
+        for choice, position in self._rerun.borrowed:
+            if isinstance(copy := twins.get(choice), Instruction):
+                copy.operands[position] = zero(PTR)
         function.remove({twins[each] for each in self._rerun.dropped if each in twins})
 
     def _call(self, builder: Builder) -> None:

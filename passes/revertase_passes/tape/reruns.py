@@ -14,7 +14,7 @@ from revertase_passes.analysis.nests.accesses import Effect, accesses_of, is_pla
 from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.analysis.program import callees, defined_callee
 from revertase_passes.ir.graph import postorder
-from revertase_passes.ir.patterns import base_of, operands_if
+from revertase_passes.ir.patterns import base_of, choices_of, operands_if, users_among
 from revertase_passes.ir.values import Instruction, Value, zero
 from revertase_passes.marks.checkpoints import pool_key
 from revertase_passes.marks.parallel import is_body
@@ -57,6 +57,7 @@ class Rerun:
 
     `needed` is what must run, and `unseen` are the accesses that are there only for their adjoints.
     What is `dropped` has no part in it, and the checks that are `passed` cannot fail this time.
+    A choice between a new handle and an older one takes null at the operands in `borrowed`.
     `handed_on` has the payload of each allocation that outlives its iteration, and `handed_values`
     are the active phis through which values do.
     """
@@ -77,6 +78,7 @@ class Rerun:
         self.handed_on = self._handed_on()
         self.handed_values = {*loop.header.phis, *loop.exit.phis} & activity.values.keys()
         self.dropped = {each for each in self.body if self._is_dropped(each)}
+        self.borrowed = self._borrowed()
         self.passed = set(filter(self._is_passed, self.own))
         self.accesses = {
             each: accesses_of(each, self._calls) for each in self.body if not defined_callee(each)
@@ -158,11 +160,29 @@ class Rerun:
         kind = self._calls.kind(each)
         if kind not in (Call.RETAIN, Call.RELEASE):
             return kind is Call.INERT
-        handles = self._places(each.operands[0])
-        is_own = {o.site in self._inside and o not in self._older for o in handles}
-        if len(is_own) > 1:
-            raise NoRerunError("one of its variables may hold a new array or an older one")
-        return True not in is_own
+        return True not in self._is_own(each.operands[0])
+
+    def _is_own(self, handle: Value) -> set[bool]:
+        return {o.site in self._inside and o not in self._older for o in self._places(handle)}
+
+    def _borrowed(self) -> list[tuple[Instruction, int]]:
+        """As from `np.ascontiguousarray`. Null is not counted, so only a new array is released."""
+
+        def is_mixed(handle: Value) -> bool:
+            return len(self._is_own(handle)) > 1
+
+        counts = {i for i in self.body if self._calls.kind(i) in (Call.RETAIN, Call.RELEASE)}
+        handles = [i.operands[0] for i in self.body if i in counts and is_mixed(i.operands[0])]
+        users, found = users_among(self.body if handles else ()), []
+
+        def joined(handle: Value) -> list[Value]:
+            return [*filter(is_mixed, choices_of(handle)), *(set(users[handle]) - counts)]
+
+        for each in postorder(handles, joined):
+            if not (isinstance(each, Instruction) and each in self._inside and choices_of(each)):
+                raise NoRerunError("one of its variables may hold a new array or an older one")
+            found += [(each, n) for n, v in enumerate(each.operands) if self._is_own(v) == {False}]
+        return found
 
     def _is_passed(self, each: Instruction) -> bool:
         """Whether this is a check that guards no access to memory."""

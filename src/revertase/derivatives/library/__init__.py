@@ -15,6 +15,7 @@ from revertase.derivatives.library import (  # noqa: F401
     polynomials,
     random_draws,
     real_numbers,
+    reshapes,
     scipy_special,
     stencils,
     user_ufuncs,
