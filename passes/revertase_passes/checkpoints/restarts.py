@@ -1,6 +1,7 @@
 """Put a derivative inside a function that takes backups, and undoes a call whose tape runs out."""
 
 from revertase_passes.checkpoints.extents import Walk
+from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import I32, I64, PTR, array
 from revertase_passes.ir.values import (
@@ -16,22 +17,21 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks import checkpoints, restarts
 from revertase_passes.marks.restarts import Restart, call_runtime
-from revertase_passes.request import NOT_UNDONE, OUT_OF_MEMORY, Request
+from revertase_passes.request import NOT_UNDONE, OUT_OF_MEMORY, Mode, Request
 from revertase_passes.synthesis.entry_points import companion_positions
 
 
 def wrap_derivative(module: Module, request: Request, plan: Restart) -> None:
     """Afterwards it returns `OUT_OF_MEMORY` only if it has left no trace, or else `NOT_UNDONE`."""
     assert request.replay is not None
-    has_backups = bool(plan.backups or plan.held or plan.generators) and not plan.obstacle
-    if not (has_backups or plan.has_journal or plan.obstacle):
+    if not (plan.has_backups or plan.has_journal or plan.obstacle):
         return
     attempt = module.functions.pop(request.name)
     attempt.name, attempt.linkage = f"{request.name}.attempt", "internal"
     module.add(attempt)
     outer = module.add(Function(request.name, I32, [Argument(a.type) for a in attempt.arguments]))
     builder = Builder(outer.add_block("entry"))
-    backups = builder.alloca(array(I64, 2), "backups")
+    backups = builder.alloca(array(I64, 3), "backups")
     builder.store(zero(backups.element), backups)
     if plan.has_journal:
         has_replays = checkpoints.NEXT in module.functions
@@ -40,20 +40,55 @@ def wrap_derivative(module: Module, request: Request, plan: Restart) -> None:
         builder.branch(builder.icmp("eq", journal, zero(PTR)), failed, onward)
         Builder(failed).ret(constant(I32, NOT_UNDONE))
         builder = Builder(_watch(module, request, outer, onward, plan, journal))
-    if has_backups:
-        builder = Builder(_back_up(module, request, outer, builder.block, plan, backups))
+    if plan.demand:
+        size = builder.call(_added(module, plan.demand), outer.arguments)
+        fits = call_runtime(module, builder, restarts.PROMISE, backups, size)
+        unsure, onward = outer.add_block("back.up"), outer.add_block("attempt")
+        builder.branch(builder.icmp("eq", fits, i64(0)), unsure, onward)
+        Builder(_back_up(module, request, outer, unsure, plan, backups)).jump(onward)
+        builder = Builder(onward)
+        status = _call_exempt(module, request, builder, attempt, outer, fits)
+    else:
+        if plan.has_backups:
+            builder = Builder(_back_up(module, request, outer, builder.block, plan, backups))
+        status = builder.call(attempt, outer.arguments)
 
-    status = builder.call(attempt, outer.arguments)
     has_run_out = builder.icmp("eq", status, constant(I32, OUT_OF_MEMORY))
     undone = i64(0) if plan.obstacle else builder.cast("zext", has_run_out, I64)
     if plan.has_journal:
         is_whole = builder.icmp("eq", builder.load(I64, builder.offset(backups, i64(8))), i64(0))
         wanted = builder.select(is_whole, undone, i64(0))
         undone = call_runtime(module, builder, restarts.CLOSE, journal, wanted)
-    if has_backups:
+    if plan.has_backups:
         undone = call_runtime(module, builder, restarts.RESTORE, backups, undone)
     is_stuck = builder.binary("and", has_run_out, builder.icmp("eq", undone, i64(0)))
     builder.ret(builder.select(is_stuck, constant(I32, NOT_UNDONE), status))
+
+
+def _added(module: Module, function: Function) -> Function:
+    for each in function.instructions():
+        if isinstance(each.callee, Function):
+            each.callee = module.functions.setdefault(each.callee.name, each.callee)
+    return module.add(function)
+
+
+def _call_exempt(
+    module: Module,
+    request: Request,
+    builder: Builder,
+    attempt: Function,
+    outer: Function,
+    is_exempt: Value,
+) -> Value:
+    attempt.arguments.append(flag := Argument(I64, "is.exempt"))
+    for each in [each for each in attempt.instructions() if each.calls(intrinsics.TAPE_OPEN)]:
+        call_runtime(module, Builder.after(each), restarts.EXEMPT, each, flag)
+    status = builder.call(attempt, [*outer.arguments, is_exempt])
+    if request.mode is Mode.SPLIT:
+        tape = outer.arguments[-2]
+        call_runtime(module, builder, restarts.EXEMPT, tape, 0)
+        call_runtime(module, Builder.before(status), restarts.EXEMPT, tape, is_exempt)
+    return status
 
 
 def _watch(

@@ -1,9 +1,11 @@
 """The runtime that lets code run again unnoticed: in a replay, or after its tape has run out.
 
-*Backups* are copies of the caller's memory, in a list that starts at two zeroed words.
+*Backups* are copies of the caller's memory, in a list that starts at three zeroed words.
 
 | function         | does                                                                        |
 | ---------------- | --------------------------------------------------------------------------- |
+| `PROMISE`        | says whether that many bytes of tape are sure to fit, so that none is taken |
+| `EXEMPT`         | lets a tape pass the limit, or not: other threads must not break a promise  |
 | `BACK_UP`        | copies a block: an item, and (count, stride) for each axis                  |
 | `HOLD`           | keeps the handle in a field alive, to be put back there                     |
 | `RESTORE`        | frees the list, and first puts all back if asked; says whether it has all   |
@@ -31,13 +33,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from revertase_passes.ir.builder import Builder
-from revertase_passes.ir.types import I64, PTR, VOID, Type
-from revertase_passes.ir.values import Instruction, Module, Value, Variable, i64
+from revertase_passes.ir.types import DOUBLE, I64, PTR, VOID, Type
+from revertase_passes.ir.values import Function, Instruction, Module, Value, Variable, i64
 from revertase_passes.request import Extent, External, Request, Role
 
 BACKUPS, JOURNAL = "revertase_restart_", "revertase_journal_"
-BACK_UP, HOLD, RESTORE, GENERATOR_SIZE = (
-    BACKUPS + name for name in ("back_up", "hold", "restore", "generator_size")
+PROMISE, EXEMPT, BACK_UP, HOLD, RESTORE, GENERATOR_SIZE = (
+    BACKUPS + name for name in ("promise", "exempt", "back_up", "hold", "restore", "generator_size")
 )
 OPEN, WATCH, CLOSE, PAUSE, RESUME, IS_NEW, ASK, GIVE, KNOWS, KEEP, ANSWER = (
     JOURNAL + name
@@ -50,6 +52,8 @@ OPEN, WATCH, CLOSE, PAUSE, RESUME, IS_NEW, ASK, GIVE, KNOWS, KEEP, ANSWER = (
 RECORDED = ".recorded"  # ends the name of an external's version that uses the journal
 
 _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
+    PROMISE: (I64, (PTR, DOUBLE)),  # list, bytes
+    EXEMPT: (VOID, (PTR, I64)),
     BACK_UP: (VOID, (PTR, PTR, I64, I64, PTR)),  # list, data, size, axes, pairs
     HOLD: (VOID, (PTR, PTR)),  # list, field
     RESTORE: (I64, (PTR, I64)),  # list, whether to put back
@@ -91,6 +95,11 @@ class Restart:
     has_journal: bool = False
     watched: list[tuple[Extent | Variable, LateUse]] = field(default_factory=list)
     obstacle: str | None = None  # a change that no backup can undo
+    demand: Function | None = None  # see `checkpoints.demand`
+
+    @property
+    def has_backups(self) -> bool:
+        return bool(self.backups or self.held or self.generators) and not self.obstacle
 
     def describe(self, request: Request) -> str:
         names = [
@@ -101,7 +110,8 @@ class Restart:
         if self.obstacle:
             return f"It cannot start again: {self.obstacle}."
         journal = " It keeps a journal." * self.has_journal
-        return f"Backed up: {', '.join(dict.fromkeys(names)) or 'nothing'}.{journal}"
+        when = ", unless its tape is sure to fit" * bool(self.demand)
+        return f"Backed up: {', '.join(dict.fromkeys(names)) or 'nothing'}{when}.{journal}"
 
 
 def call_runtime(module: Module, builder: Builder, name: str, *given: Value | int) -> Instruction:

@@ -1,6 +1,7 @@
 """The passes that let a derivative start again, and replay, with nobody the wiser."""
 
 from revertase_passes.checkpoints.backups import has_growing_tape, plan_restart
+from revertase_passes.checkpoints.demand import demand_of
 from revertase_passes.checkpoints.journal import do_without_journal, mark_effects, use_journal
 from revertase_passes.checkpoints.restarts import wrap_derivative
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
@@ -17,6 +18,8 @@ def _backups(unit: Unit) -> Notes:
         aliases = unit.derivative_aliases or derivative_aliases(unit.module, unit.request)
         unit.derivative_aliases = aliases
         unit.restart = plan = plan_restart(aliases, unit.written)
+        if plan.has_backups:
+            plan.demand = demand_of(aliases.program, entry)
         if plan.has_journal:
             mark_effects(aliases.program)
     return lambda: unit.restart.describe(unit.request) if unit.restart else ""

@@ -1,11 +1,12 @@
 ; Backups of the caller's memory, and the place of each thread's journal: see `marks.restarts`.
 
-%list = type { ptr, i64 }  ; the newest backup, and whether one could not be made
+%list = type { ptr, i64, i64 }  ; the newest backup, whether one is missing, and the bytes promised
 ; The one before it, then the data, the size of an item and the number of axes, and where the pairs
 ; are. The copy follows. One of size 0 is for a handle: it has the field, and at the end the handle.
 %backup = type { ptr, ptr, i64, i64, ptr }
 
 @key = internal global [2 x i64] zeroinitializer
+@promised = internal global i64 0
 @numpys = internal constant [14 x i8] c"numpy.random._"
 
 declare ptr @PyMem_RawMalloc(i64)
@@ -15,6 +16,8 @@ declare ptr @PyThread_tss_get(ptr)
 declare i32 @PyThread_tss_set(ptr, ptr)
 declare void @NRT_incref(ptr)
 declare void @NRT_decref(ptr)
+declare i64 @revertase_tape_room()
+declare void @revertase_tape_ask_for_huge_pages(ptr, i64)
 declare i32 @strncmp(ptr, ptr, i64)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
@@ -55,6 +58,44 @@ entry:
   %size = sub i64 %whole, %offset
   %answer = select i1 %is_known, i64 %size, i64 -1
   ret i64 %answer
+}
+
+; All that is promised stays within a quarter of what the limit leaves. That covers what a demand
+; leaves out, and bounds how far the limit is passed if other threads take the room meanwhile.
+define i64 @revertase_restart_promise(ptr %list, double %demand) {
+entry:
+  %room = call i64 @revertase_tape_room()
+  %share = lshr i64 %room, 2
+  %most = uitofp i64 %share to double
+  %may_fit = fcmp olt double %demand, %most
+  br i1 %may_fit, label %claim, label %refuse
+claim:
+  %bytes = fptoui double %demand to i64
+  %before = atomicrmw add ptr @promised, i64 %bytes monotonic
+  %after = add i64 %before, %bytes
+  %fits = icmp ule i64 %after, %share
+  br i1 %fits, label %grant, label %withdraw
+grant:
+  %fields = insertvalue %list { ptr null, i64 1, i64 0 }, i64 %bytes, 2
+  store %list %fields, ptr %list
+  ret i64 1
+withdraw:
+  atomicrmw sub ptr @promised, i64 %bytes monotonic
+  br label %refuse
+refuse:
+  ret i64 0
+}
+
+define void @revertase_restart_exempt(ptr %tape, i64 %is_exempt) {
+entry:
+  %is_null = icmp eq ptr %tape, null
+  br i1 %is_null, label %done, label %set
+set:
+  %overdraws.at = getelementptr i64, ptr %tape, i64 20
+  store i64 %is_exempt, ptr %overdraws.at
+  br label %done
+done:
+  ret void
 }
 
 ; `pairs` must last as long as the list.
@@ -107,6 +148,8 @@ entry:
   %head = load %list, ptr %list
   %newest = extractvalue %list %head, 0
   %is_partial = extractvalue %list %head, 1
+  %bytes = extractvalue %list %head, 2
+  atomicrmw sub ptr @promised, i64 %bytes monotonic
   %is_whole = xor i64 %is_partial, 1
   %both = and i64 %is_asked, %is_whole
   %puts_back = icmp ne i64 %both, 0
@@ -158,6 +201,7 @@ allocate:
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %fail, label %link
 link:
+  call void @revertase_tape_ask_for_huge_pages(ptr %new, i64 %whole)
   %older = load ptr, ptr %list
   %one = insertvalue %backup poison, ptr %older, 0
   %two = insertvalue %backup %one, ptr %data, 1

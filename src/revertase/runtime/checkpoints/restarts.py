@@ -15,6 +15,7 @@ from revertase_passes.marks import restarts as marks
 @once
 def install_backups() -> object:
     """Afterwards any JIT in this process can resolve `revertase_restart_*`."""
+    install_tape_runtime()
     library = install_ir("revertase.backups", read_ir(__package__, "backups.ll"), links_nrt=True)
     if _function(f"{marks.BACKUPS}create_key", 0)() & 0xFFFFFFFF:
         raise MemoryError("the process has no room for a thread's own variable [out-of-memory]")
@@ -26,7 +27,6 @@ def install_journal() -> list[object]:
     """Afterwards any JIT in this process can resolve `revertase_journal_*`."""
     from revertase.runtime.checkpoints import journal  # slow to import
 
-    install_tape_runtime()
     install_backups()
     functions: dict[str, Callable[..., int]] = {
         marks.OPEN: journal.open_journal,

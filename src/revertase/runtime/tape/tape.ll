@@ -337,7 +337,7 @@ allocate:
   %failed = icmp eq ptr %new, null
   br i1 %failed, label %done, label %link_in
 link_in:
-  call void @ask_for_huge_pages(ptr %new, i64 %with_header)
+  call void @revertase_tape_ask_for_huge_pages(ptr %new, i64 %with_header)
   call void @take_receipt(ptr %tape)
   %size.at = getelementptr %chunk, ptr %new, i64 0, i32 1
   store i64 %size, ptr %size.at
@@ -350,7 +350,7 @@ done:
 }
 
 ; For the whole pages of 2 MiB in it. They take fewer faults, and fewer misses of the TLB.
-define internal void @ask_for_huge_pages(ptr %memory, i64 %bytes) {
+define void @revertase_tape_ask_for_huge_pages(ptr %memory, i64 %bytes) {
 entry:
   %address = ptrtoint ptr %memory to i64
   %negated = sub i64 0, %address

@@ -1,0 +1,54 @@
+"""A call whose tape is sure to fit takes no backups, and any other still can start again."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numba import njit
+
+import revertase as rv
+from revertase.runtime.tape.install import variable
+
+
+@njit
+def scaled(d, w, steps):
+    for i in range(len(d)):
+        d[i] /= w[i]
+    x = d[0]
+    for _ in range(steps // 2):
+        row = np.full(4, x)
+        for i in range(1, 4):
+            row[i] = np.sin(row[i - 1])
+        x += 1e-4 * row[3]
+    return x
+
+
+def combined(d, w, steps):
+    rv.autodiff(rv.Reverse, scaled, d, w, steps)
+
+
+def split(d, w, steps):
+    rv.autodiff(rv.ReverseSplit, scaled, d, w, steps).pullback(1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", [combined, split])
+def test_a_backup_is_taken_only_if_the_tape_may_run_out(mode):
+    def run(length, steps):
+        d, w = (rv.Duplicated(np.full(length, each), np.zeros(length)) for each in (1.0, 2.0))
+        tracemalloc.start()
+        mode(d, w, steps)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak, [d.val[0], d.dval[0], w.dval[0]]
+
+    mode(*(rv.Duplicated(np.ones(1), np.zeros(1)) for _ in range(2)), 0)
+    assert min(run(100_000, 10)[0] for _ in range(9)) < 200_000  # once its tape is in the pool
+    wanted = run(10, 40_000)[1]
+    rv.set_tape_limit(variable("held").value + 300_000)
+    try:
+        with rv.measure_tape() as usage:
+            assert run(10, 40_000)[1] == pytest.approx(wanted, rel=1e-10)
+    finally:
+        rv.set_tape_limit(None)
+    assert usage.checkpointed and usage.peak < 310_000
