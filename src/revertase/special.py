@@ -1,7 +1,8 @@
 """The functions of `scipy.special` that have derivatives, ready to be called from compiled code.
 
 Each has SciPy's name and arguments, and takes real numbers, or arrays of them that broadcast. In
-compiled code it computes and returns `float64`. From Python it is SciPy's own ufunc.
+compiled code it computes and returns `float64`, but `wofz` takes and returns complex numbers.
+From Python it is SciPy's own ufunc.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from revertase.derivatives.library.special_functions import ready_made
 from revertase.host.loading import extending
 from revertase_passes.rules.special import FUNCTIONS as _FUNCTIONS
 
-__all__ = sorted([*_FUNCTIONS, "digamma"])
+__all__ = sorted([*_FUNCTIONS, "digamma", "wofz"])
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

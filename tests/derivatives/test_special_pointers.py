@@ -66,6 +66,7 @@ def test_versions_for_single_precision_and_whole_orders():
     value, slope = rv.value_and_grad(lambda x: expit(x))(x)
     assert (value, slope) == (expit(x), pytest.approx(math.exp(-20), rel=1e-6))
     assert rv.grad(lambda x: kn(2, x))(1.5) == pytest.approx(sc.kvp(2, 1.5), rel=1e-14)
+    assert rv.grad(lambda n: special.kn(n, 1.5) + special.pdtr(n, 2.0))(2.0) == 0
 
 
 def test_constant_data_may_go_to_any_function_by_any_route():
@@ -79,17 +80,17 @@ def test_constant_data_may_go_to_any_function_by_any_route():
 
 
 def test_what_has_no_derivative_is_named():
-    struve, jv = pointer("struve"), pointer("jv")
+    struve, hyp0f1 = pointer("struve"), pointer("hyp0f1")
     complex_erf = ctypes.CFUNCTYPE(DOUBLE, DOUBLE)(address("__pyx_fuse_0erf"))
     for kernel, words in [
         (lambda x: struve(1.0, x, 0), r"`scipy.special.struve`.*no rule.*struve\(1.0.*define_jvp"),
-        (lambda v: jv(v, 1.0, 0), r"`scipy.special.jv`.*argument 1 is an order.*stop_gradient"),
+        (lambda v: hyp0f1(v, 1.0, 0), r"hyp0f1`.*argument 1 is a parameter.*stop_gradient"),
         (lambda x: complex_erf(x), r"other types than `__pyx_fuse_0erf` has.*double_complex"),
     ]:
         with pytest.raises(rv.NotDifferentiableError, match=f"(?s){words}"):
             rv.grad(kernel)(2.0)
-    slope = rv.grad(lambda x, v: jv(v, x, 0))
-    with pytest.raises(rv.NotDifferentiableError, match="argument 1 is an order"):
+    slope = rv.grad(lambda x, v: hyp0f1(v, x, 0))
+    with pytest.raises(rv.NotDifferentiableError, match="argument 1 is a parameter"):
         rv.grad(slope, 1)(2.0, 1.0)
 
 
@@ -119,9 +120,11 @@ def pointer(name):
     return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(address)
 
 bessel = pointer("j0")
+address = get_cython_function_address("scipy.special.cython_special", "__pyx_fuse_1kv")
+of_order = ctypes.CFUNCTYPE(*[ctypes.c_double] * 3)(address)
 
 def kernel(x):
-    return bessel(x)
+    return bessel(x) + 0 * of_order(x, 1.0)
 
 with warnings.catch_warnings(action="error"):
     print("slope", rv.grad(kernel, cache=True)(2.0))

@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 from numba import njit
 from numpy.testing import assert_allclose
+from test_special_parameters import CASES as IN_EVERY_ARGUMENT
 from test_special_pointers import pointer
 
 import revertase as rv
@@ -197,7 +198,8 @@ def derivatives():
 
 @pytest.mark.slow
 def test_every_rule_has_a_case():
-    assert sorted({parse(case)[0] for case in CASES}) == special.__all__
+    tested = {parse(case)[0] for case in CASES} | {*IN_EVERY_ARGUMENT, "wofz"}
+    assert sorted(tested) == special.__all__
 
 
 @pytest.mark.slow

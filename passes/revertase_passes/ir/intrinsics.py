@@ -47,6 +47,7 @@ SQUARED_SECH = "squared_sech"
 MARKERS = ("with_slope", "refused")
 REFUSED = "revertase.refused."
 SPECIAL = "scipy.special."  # not ours: starts the symbols that `rules/special.py` is for
+BESIDE_SPECIAL = f"{SPECIAL}beside."  # what those rules call that SciPy lacks
 ACCUMULATE = "revertase.accumulate."
 CARRIED = "revertase.accumulate.carried."
 NOTED = "revertase.accumulate.noted."

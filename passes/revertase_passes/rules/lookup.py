@@ -17,7 +17,7 @@ def function_rule(function: Function, aliases: Mapping[str, str]) -> Rule | None
     if name.startswith(SPECIAL):
         from revertase_passes.rules import special  # few kernels need its long table
 
-        return special.FUNCTIONS.get(name.removeprefix(SPECIAL))
+        return special.BY_SYMBOL.get(name)
     if name.startswith("llvm."):
         # Unlike libm's, LLVM's frexp returns a pair.
         return None if function.result.is_aggregate else libm.FUNCTIONS.get(name.split(".")[1])

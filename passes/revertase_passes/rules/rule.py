@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import Type
@@ -72,6 +72,15 @@ def smooth(*maps: LinearMap | None) -> Rule:
 
 def singular(*maps: LinearMap | None) -> Rule:
     return Rule(maps, singular=True)
+
+
+def of_slopes(*slopes: Callable[..., Primal]) -> Rule:
+    """Each is called with the result and the operands, and may be infinite."""
+    return singular(*(partial(_times_slope, each) for each in slopes))
+
+
+def _times_slope(slope: Callable[..., Primal], d: Linear, *primals: Primal) -> Linear:
+    return d * slope(*primals)
 
 
 def same(d: Linear, *_: Primal) -> Linear:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from functools import partial
 
 from revertase_passes.errors import InvalidIRError
-from revertase_passes.rules import libm
+from revertase_passes.ir.intrinsics import BESIDE_SPECIAL, SPECIAL
+from revertase_passes.rules import faddeeva, libm
+from revertase_passes.rules import special_parameters as shapes
 from revertase_passes.rules import special_slopes as slopes
 from revertase_passes.rules.expressions import Linear, Primal
 from revertase_passes.rules.rule import LinearMap, Rule
@@ -26,7 +28,7 @@ Slope = Callable[..., Primal]  # called with the result and the operands
 
 
 def parameter(d: Linear, *_: Primal) -> Linear:
-    """The map for an order or a shape, whose slope has no closed form."""
+    """The map for a parameter of a hypergeometric function, which has no rule."""
     raise InvalidIRError("a parameter of a special function is active, and not marked `refused`")
 
 
@@ -86,6 +88,38 @@ def _poisson(k: Primal, mean: Primal) -> Primal:
     return gamma_density(k.apply("floor") + 1.0, mean)
 
 
+def _flat(r: Primal, *_: Primal) -> Primal:
+    """For an order or a count that SciPy rounds to an integer."""
+    return r.like(0.0)
+
+
+def _distribution(sign: float, *by_operand: Slope) -> Rule:
+    """Each slope takes just the operands. A sign of -1 gives the upper tail."""
+
+    def signed(slope: Slope) -> Slope:
+        return lambda r, *operands: sign * slope(*operands)
+
+    return _rule(*map(signed, by_operand))
+
+
+def _quantile(sign: float, *by_operand: Slope) -> Rule:
+    """For the inverse of such a function, in its last operand."""
+    *by_shape, density = by_operand
+
+    def implicit(slope: Slope) -> Slope:
+        return lambda r, *given: -slope(*given[:-1], r).apply("quotient", density(*given[:-1], r))
+
+    return _rule(*map(implicit, by_shape), lambda r, *given: sign / density(*given[:-1], r))
+
+
+def _halved(slope: Slope) -> Slope:
+    return lambda df, x: 0.5 * slope(0.5 * df, 0.5 * x)
+
+
+_GAMMA = shapes.gammainc, gamma_density
+_CHI_SQUARED = tuple(map(_halved, _GAMMA))
+_BETA = shapes.betainc, shapes.betainc_in_b, beta_density
+_STUDENT = shapes.stdtr, student_density
 _LOG_GAMMA = _rule(lambda r, x: special("psi", x))
 _Y, _K = _bessel("yv", 0.5, -0.5), _bessel("kv", -0.5, -0.5)
 
@@ -109,6 +143,11 @@ FUNCTIONS: dict[str, Rule] = {
     "dawsn": _rule(slopes.dawsn),
     "erfinv": _rule(lambda r, x: (ROOT_PI / 2) * (r * r).apply("exp")),
     "erfcinv": _rule(lambda r, x: (-ROOT_PI / 2) * (r * r).apply("exp")),
+    "voigt_profile": _rule(
+        lambda r, *given: faddeeva.voigt(1, *given)[0],
+        lambda r, x, sigma, gamma: sigma * faddeeva.voigt(2, x, sigma, gamma)[0],
+        lambda r, *given: -faddeeva.voigt(1, *given)[1],
+    ),
     "ndtr": _rule(lambda r, x: normal_density(x)),
     "ndtri": _rule(lambda r, p: ROOT_TWO_PI * (0.5 * r * r).apply("exp")),
     "log_ndtr": _rule(lambda r, x: slopes.log_ndtr(x)),
@@ -146,30 +185,40 @@ FUNCTIONS: dict[str, Rule] = {
     "i1e": _rule(slopes.i1e),
     "k0e": _rule(slopes.k0e),
     "k1e": _rule(slopes.k1e),
-    "jv": _rule(None, _bessel("jv", 0.5, -0.5)),
-    "yv": _rule(None, _Y),
-    "yn": _rule(None, _of_whole_order(_Y)),
-    "iv": _rule(None, _bessel("iv", 0.5, 0.5)),
-    "kv": _rule(None, _K),
-    "kn": _rule(None, _of_whole_order(_K)),
-    "ive": _rule(None, _ive),
-    "kve": _rule(None, _kve),
+    "jv": _rule(shapes.in_order("jv"), _bessel("jv", 0.5, -0.5)),
+    "yv": _rule(shapes.in_order("yv"), _Y),
+    "yn": _rule(_flat, _of_whole_order(_Y)),
+    "iv": _rule(shapes.in_order("iv", 0.0), _bessel("iv", 0.5, 0.5)),
+    "kv": _rule(shapes.in_order("kv", 0.0), _K),
+    "kn": _rule(_flat, _of_whole_order(_K)),
+    "ive": _rule(shapes.in_order("iv", 1.0), _ive),
+    "kve": _rule(shapes.in_order("kv", 1.0), _kve),
     "ellipk": _rule(slopes.ellipk),
     "ellipe": _rule(slopes.ellipe),
     "hyp0f1": _rule(None, partial(slopes.hypergeometric, "hyp0f1")),
     "hyp1f1": _rule(None, None, partial(slopes.hypergeometric, "hyp1f1")),
     "hyp2f1": _rule(None, None, None, partial(slopes.hypergeometric, "hyp2f1")),
-    "gammainc": _rule(None, lambda r, a, x: gamma_density(a, x)),
-    "gammaincc": _rule(None, lambda r, a, x: -gamma_density(a, x)),
-    "gammaincinv": _rule(None, lambda r, a, p: 1.0 / gamma_density(a, r)),
-    "gammainccinv": _rule(None, lambda r, a, p: -1.0 / gamma_density(a, r)),
-    "chdtr": _rule(None, lambda r, df, x: 0.5 * gamma_density(0.5 * df, 0.5 * x)),
-    "chdtrc": _rule(None, lambda r, df, x: -0.5 * gamma_density(0.5 * df, 0.5 * x)),
-    "pdtr": _rule(None, lambda r, k, mean: -_poisson(k, mean)),
-    "pdtrc": _rule(None, lambda r, k, mean: _poisson(k, mean)),
-    "betainc": _rule(None, None, lambda r, a, b, x: beta_density(a, b, x)),
-    "betaincc": _rule(None, None, lambda r, a, b, x: -beta_density(a, b, x)),
-    "betaincinv": _rule(None, None, lambda r, a, b, p: 1.0 / beta_density(a, b, r)),
-    "stdtr": _rule(None, lambda r, df, t: student_density(df, t)),
-    "stdtrit": _rule(None, lambda r, df, p: 1.0 / student_density(df, r)),
+    "gammainc": _distribution(1.0, *_GAMMA),
+    "gammaincc": _distribution(-1.0, *_GAMMA),
+    "gammaincinv": _quantile(1.0, *_GAMMA),
+    "gammainccinv": _quantile(-1.0, *_GAMMA),
+    "chdtr": _distribution(1.0, *_CHI_SQUARED),
+    "chdtrc": _distribution(-1.0, *_CHI_SQUARED),
+    "chdtri": _quantile(-1.0, *_CHI_SQUARED),
+    "pdtr": _distribution(-1.0, _flat, _poisson),
+    "pdtrc": _distribution(1.0, _flat, _poisson),
+    "betainc": _distribution(1.0, *_BETA),
+    "betaincc": _distribution(-1.0, *_BETA),
+    "betaincinv": _quantile(1.0, *_BETA),
+    "betainccinv": _quantile(-1.0, *_BETA),
+    "stdtr": _distribution(1.0, *_STUDENT),
+    "stdtrit": _quantile(1.0, *_STUDENT),
+}
+
+BY_SYMBOL: dict[str, Rule] = {
+    **{SPECIAL + name: rule for name, rule in FUNCTIONS.items()},
+    # Only as Student's density calls it: with a positive operand, and a constant.
+    f"{SPECIAL}poch": _rule(lambda r, a, step: -r * slopes.digamma_difference(a, step)),
+    **{BESIDE_SPECIAL + name: rule for name, rule in shapes.FUNCTIONS.items()},
+    **{BESIDE_SPECIAL + name: rule for name, rule in faddeeva.FUNCTIONS.items()},
 }

@@ -7,7 +7,7 @@ the formula is poor, a series takes over, with terms to spare for those.
 import math
 from collections.abc import Callable, Sequence
 
-from revertase_passes.ir.intrinsics import PURE, SPECIAL
+from revertase_passes.ir.intrinsics import BESIDE_SPECIAL, PURE, SPECIAL
 from revertase_passes.ir.types import DOUBLE, I32
 from revertase_passes.ir.values import constant
 from revertase_passes.rules.expressions import Primal
@@ -28,7 +28,14 @@ def special(name: str, *operands: Primal) -> Primal:
     return Primal(emitter, emitter.builder.call(function, values))
 
 
-def _series(x: Primal, coefficients: Sequence[float]) -> Primal:
+def beside(name: str, *operands: Primal) -> Primal:
+    """Call a function of doubles that SciPy lacks, and the front end has."""
+    emitter, parameters = operands[0].emitter, [DOUBLE] * len(operands)
+    function = emitter.module.declare(BESIDE_SPECIAL + name, DOUBLE, parameters, PURE)
+    return Primal(emitter, emitter.builder.call(function, [each.value for each in operands]))
+
+
+def series(x: Primal, coefficients: Sequence[float]) -> Primal:
     """The constant term comes first."""
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -36,7 +43,7 @@ def _series(x: Primal, coefficients: Sequence[float]) -> Primal:
     return total
 
 
-def _split(x: Primal, bound: float, near: Formula, far: Formula) -> Primal:
+def split(x: Primal, bound: float, near: Formula, far: Formula) -> Primal:
     """`near` where `|x| < bound`. The other is evaluated at the bound, where it is finite."""
     is_near = x.apply("fabs").compare("olt", bound)
     edge = x.like(bound)
@@ -55,7 +62,7 @@ def trigamma(x: Primal) -> Primal:
     y = is_reflected.choose(1.0 - x, x)
     t = 1.0 / (y + DIGAMMA_SHIFT)
     bernoulli = [2 * k * each for k, each in enumerate(reversed(DIGAMMA_SERIES), 1)]
-    total = t + t * t * (0.5 + t * _series(t * t, bernoulli))
+    total = t + t * t * (0.5 + t * series(t * t, bernoulli))
     for step in reversed(range(DIGAMMA_SHIFT)):
         term = 1.0 / (y + step)
         total = total + term * term
@@ -78,15 +85,15 @@ def _sine(x: Primal) -> Primal:
     return parity * angle.apply("sin")
 
 
-def _digamma_difference(a: Primal, b: Primal) -> Primal:
+def digamma_difference(a: Primal, b: Primal) -> Primal:
     """`psi(a) - psi(a + b)`. If `b` is small, each term of their series is subtracted exactly."""
     is_close = b.apply("fabs").compare("olt", 0.5 * a)
     x, step = is_close.choose(a, 1.0), is_close.choose(b, 0.0)
     s, t = 1.0 / (x + DIGAMMA_SHIFT), 1.0 / (x + step + DIGAMMA_SHIFT)
-    series = divided = x.like(0.0)  # at `s * s`, and its divided difference from there to `t * t`
+    tail = divided = x.like(0.0)  # at `s * s`, and its divided difference from there to `t * t`
     for coefficient in DIGAMMA_SERIES:
-        divided = divided * (t * t) + (series + coefficient)
-        series = (series + coefficient) * (s * s)
+        divided = divided * (t * t) + (tail + coefficient)
+        tail = (tail + coefficient) * (s * s)
     total = (step * s).apply("log1p") + step * s * t * (0.5 + (s + t) * divided)
     for k in reversed(range(DIGAMMA_SHIFT)):
         total = total + step / (x + step + k) / (x + k)
@@ -96,7 +103,7 @@ def _digamma_difference(a: Primal, b: Primal) -> Primal:
 def betaln(a: Primal, b: Primal) -> Primal:
     """In `a`. By reflection where both digammas have poles, which cancel if `b` is whole."""
     is_left = a.compare("ole", 0.0).choose(a + b, 1.0).compare("olt", 0.5)
-    difference = _digamma_difference(is_left.choose(1.0 - a, a), is_left.choose(-b, b))
+    difference = digamma_difference(is_left.choose(1.0 - a, a), is_left.choose(-b, b))
     x, y = is_left.choose(a, 0.5), is_left.choose(b, 0.0)
     return difference - math.pi * _sine(y).apply("quotient", _sine(x) * _sine(x + y))
 
@@ -161,7 +168,7 @@ def _gaussian_tail(x: Primal, parity: int) -> Primal:
     """The sum of `parity ** k * (2k - 1)!! / (2 x ** 2) ** k`, from `k` = 1."""
     inverse = 1.0 / x
     t = (0.5 * parity) * inverse * inverse
-    return t * _series(t, [math.prod(range(1, 2 * k + 2, 2)) for k in _TERMS])
+    return t * series(t, [math.prod(range(1, 2 * k + 2, 2)) for k in _TERMS])
 
 
 def erfcx(r: Primal, x: Primal) -> Primal:
@@ -171,7 +178,7 @@ def erfcx(r: Primal, x: Primal) -> Primal:
 
 
 def dawsn(r: Primal, x: Primal) -> Primal:
-    return _split(x, 8.0, lambda y: 1.0 - 2.0 * y * r, lambda y: -_gaussian_tail(y, 1))
+    return split(x, 8.0, lambda y: 1.0 - 2.0 * y * r, lambda y: -_gaussian_tail(y, 1))
 
 
 def exprel(x: Primal) -> Primal:
@@ -180,17 +187,17 @@ def exprel(x: Primal) -> Primal:
     def far(y: Primal) -> Primal:
         return (y.apply("exp") * (y - 1.0) + 1.0) / y / y
 
-    return _split(x, 1.0, lambda y: _series(y, terms), far)
+    return split(x, 1.0, lambda y: series(y, terms), far)
 
 
 def _order_one_near_zero(x: Primal, parity: int) -> Primal:
     """The slope of `i1`, or with a parity of -1 that of `j1`."""
     terms = [(k + 0.5) / (math.factorial(k) * math.factorial(k + 1)) for k in range(12)]
-    return _series((0.25 * parity) * x * x, terms)
+    return series((0.25 * parity) * x * x, terms)
 
 
 def j1(r: Primal, x: Primal) -> Primal:
-    return _split(x, 1.0, lambda y: _order_one_near_zero(y, -1), lambda y: special("j0", y) - r / y)
+    return split(x, 1.0, lambda y: _order_one_near_zero(y, -1), lambda y: special("j0", y) - r / y)
 
 
 def i1(r: Primal, x: Primal) -> Primal:
@@ -198,7 +205,7 @@ def i1(r: Primal, x: Primal) -> Primal:
         i0 = special("i0", y)
         return i0.compare("oeq", math.inf).choose(i0, i0 - r / y)
 
-    return _split(x, 1.0, lambda y: _order_one_near_zero(y, 1), far)
+    return split(x, 1.0, lambda y: _order_one_near_zero(y, 1), far)
 
 
 def _scaled_bessel(x: Primal, order: int, parity: int, near: Formula) -> Primal:
@@ -210,10 +217,10 @@ def _scaled_bessel(x: Primal, order: int, parity: int, near: Formula) -> Primal:
 
     def far(y: Primal) -> Primal:
         size = y.apply("fabs") if parity < 0 else y
-        slope = size.apply("pow", -1.5) * _series(1.0 / size, terms)
+        slope = size.apply("pow", -1.5) * series(1.0 / size, terms)
         return slope * sign(y) if order == 0 else slope
 
-    return _split(x, 30.0, near, far)
+    return split(x, 30.0, near, far)
 
 
 def scaled_of_order(r: Primal, v: Primal, x: Primal, parity: int, near: Primal) -> Primal:
@@ -234,7 +241,7 @@ def i0e(r: Primal, x: Primal) -> Primal:
 
 def i1e(r: Primal, x: Primal) -> Primal:
     def unscaled(y: Primal) -> Primal:
-        return _split(
+        return split(
             y,
             1.0,
             lambda z: (-z.apply("fabs")).apply("exp") * _order_one_near_zero(z, 1),
@@ -255,7 +262,7 @@ def k1e(r: Primal, x: Primal) -> Primal:
 def _elliptic(m: Primal, divisor: Callable[[int], int], far: Formula) -> Primal:
     """Term `k` of `ellipe` is that of `ellipk` over `1 - 2k`."""
     terms = [math.pi / 2 * k * (math.comb(2 * k, k) / 4**k) ** 2 / divisor(k) for k in range(1, 25)]
-    return _split(m, 0.125, lambda y: _series(y, terms), far)
+    return split(m, 0.125, lambda y: series(y, terms), far)
 
 
 def ellipk(r: Primal, m: Primal) -> Primal:
@@ -273,7 +280,7 @@ def _stirling_error(a: Primal) -> Primal:
         return special("gammaln", y) - (y - 0.5) * y.apply("log") + y - math.log(ROOT_TWO_PI)
 
     terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680]
-    return _split(a, 30.0, near, lambda y: _series(1.0 / (y * y), terms) / y)
+    return split(a, 30.0, near, lambda y: series(1.0 / (y * y), terms) / y)
 
 
 def _saddle(a: Primal, x: Primal) -> Primal:
@@ -287,7 +294,7 @@ def _saddle(a: Primal, x: Primal) -> Primal:
 
 def gamma_density(a: Primal, x: Primal) -> Primal:
     """By logarithms, which cannot overflow; near 0 by a power, which keeps its slopes there."""
-    return _split(
+    return split(
         x,
         1.0,
         lambda y: y.apply("pow", a - 1.0) * (-y).apply("exp") * special("rgamma", a),
@@ -296,7 +303,7 @@ def gamma_density(a: Primal, x: Primal) -> Primal:
 
 
 def _gamma_density_far(a: Primal, x: Primal) -> Primal:
-    logarithm = _split(
+    logarithm = split(
         a,
         _LARGE_SHAPE,
         lambda shape: (shape - 1.0) * x.apply("log") - x - special("gammaln", shape),

@@ -1,5 +1,6 @@
 """The JIT, from a derivative's text to machine code or a library to differentiate again."""
 
+import re
 from collections.abc import Iterable
 
 import llvmlite.binding as llvm
@@ -7,6 +8,7 @@ from numba.core.runtime import rtsys
 
 from revertase.host.aliases import Library, ParsedModule
 from revertase.host.disk.portable import PortableLibrary
+from revertase.host.disk.symbols import provide
 from revertase.host.patches import tuned_vectoriser
 from revertase.host.processor import optimising_codegen
 from revertase.runtime.install import read_ir
@@ -14,7 +16,7 @@ from revertase.runtime.tape.install import install_tape_runtime
 from revertase.target.context import Twin
 from revertase_passes import pipeline
 from revertase_passes.errors import InvalidIRError
-from revertase_passes.ir.intrinsics import CARRIES
+from revertase_passes.ir.intrinsics import BESIDE_SPECIAL, CARRIES
 
 
 class _DerivativeLibrary(PortableLibrary):
@@ -44,6 +46,8 @@ def compile_module(
     """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
     if "@revertase_tape_" in text:
         install_tape_runtime()
+    for symbol in sorted(set(re.findall(rf"@({re.escape(BESIDE_SPECIAL)}\w+)\(", text))):
+        provide(symbol)
     library = _DerivativeLibrary(name)
     library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
     library.add_llvm_module(_verified(text))

@@ -10,6 +10,7 @@ from numba import types
 from numba.core.ccallback import CFunc
 
 from revertase.host import abi
+from revertase.host.aliases import NumbaType
 from revertase.host.disk.errors import NotCacheableError
 from revertase.host.disk.own_source import source_digest
 from revertase.target.context import default_flags
@@ -20,17 +21,20 @@ from revertase_passes import marks
 _SOURCES = (os.path.dirname(__file__), os.path.dirname(abi.__file__), *marks.__path__)
 
 
-def export(functions: Mapping[str, Callable[..., int]]) -> list[object]:
-    """Give the JIT functions on words. Hold the compiler's lock, and keep the result alive."""
+def export(functions: Mapping[str, Callable[..., float]], number: type = int) -> list[object]:
+    """Give the JIT functions on words or doubles. Hold the compiler's lock; keep the result."""
+    element = types.intp if number is int else types.float64
     stamp = None
     with suppress(NotCacheableError):
         stamp = source_digest(*_SOURCES)
     with default_flags(), on_cpu():
-        return [_export(name, function, stamp) for name, function in functions.items()]
+        return [_export(name, each, element, stamp) for name, each in functions.items()]
 
 
-def _export(name: str, function: Callable[..., int], stamp: str | None) -> object:
-    signature = (types.intp,) * function.__code__.co_argcount, types.intp
+def _export(
+    name: str, function: Callable[..., float], element: NumbaType, stamp: str | None
+) -> object:
+    signature = (element,) * function.__code__.co_argcount, element
     compiled: Any = CFunc(function, signature, locals={}, options={"error_model": "numpy"})
     if stamp is not None:
         with suppress(RuntimeError):  # no directory is writable

@@ -51,7 +51,7 @@ _NO_RULE = (
     "revertase.inactive on that if its result is meant to be constant [special-function]"
 )
 _PARAMETER = (
-    "argument {} is an order or a shape, and has no ready-made derivative\n  Fix: pass it through "
+    "argument {} is a parameter that has no ready-made derivative\n  Fix: pass it through "
     "revertase.stop_gradient, or give the pointer a rule with define_jvp [special-function]"
 )
 _MISDECLARED = (

@@ -27,6 +27,7 @@ _PROVIDERS = {
     r"revertase_([sdcz](?:g[be]tr[fs]|trmm|trsm))": "revertase.derivatives.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.derivatives.linalg.runtime:install_for",
     r"revertase_parallel_\w+": "revertase.runtime.threads.install:install_thread_runtime",
+    r"scipy\.special\.beside\.(\w+)": "revertase.runtime.special.install:install_beside_special",
     r"scipy\.special\.\w+": "revertase.host.scipy_exports:install",
     r"_ZGV\w+": "revertase.host.vector_math:load_vector_math",
     r"numba_parallel_for|do_scheduling_\w+|\w+_num_threads|get_thread_id|\w+_parallel_chunksize"
