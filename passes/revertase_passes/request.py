@@ -28,13 +28,14 @@ NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocat
 DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
 UNREPEATED = -103  # such a replay lacked an answer, or some state, that its first run had
 TOO_DEEP = -104  # a recursive function could have no more stack
-OVERFLOWED = -105  # a hash overflowed where what the kernel then does cannot be followed
+OVERFLOWED = -105  # the front end's, for a hash that overflowed where it cannot check the outcome
 NOT_UNDONE = -106  # as `OUT_OF_MEMORY`, where the call has had an effect that still stands
 
 FAIL = "revertase.fail"  # `void (i32 status)`: unless that is 0, the derivative returns it at once
 LIVE_GLOBAL = "revertase.global."  # prefixes a variable that only code outside the entry writes
 PROBE_STEPS = "revertase_probe_steps"  # an `i64` of the front end's: see `Request.silenced`
-HAZARD_BITS = 61
+HAZARD_BITS = 60
+OVERFLOW_BIT = 2 << HAZARD_BITS  # beside those: see `prepare.overflow`
 
 
 class Mode(StrEnum):
@@ -289,7 +290,7 @@ class Derivative:
     written: frozenset[int]  # regions that the entry may write
     rearranged: frozenset[int]  # those of them in which it may replace a pointer, or add a slot
     needs_shadow: frozenset[int]  # CONST regions that must be given a zeroed shadow
-    overflows: tuple[str, ...] = ()  # the lines at which it may fail with `OVERFLOWED`
+    overflows: tuple[str, ...] = ()  # the lines whose overflow sets `OVERFLOW_BIT`
     restart: Restartable | None = None
     chosen: tuple[Line, ...] = ()  # the loops that `Replay.heavy_lines` has checkpointed
     unfit: tuple[str, ...] = ()  # why it has passed others over

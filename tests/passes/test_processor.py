@@ -58,4 +58,5 @@ def test_a_hash_is_unrolled_for_numbas_processor_and_the_host_is_not_asked(monke
 
     monkeypatch.setattr(pipeline, "differentiate", watched)
     assert rv.grad(tosses)(np.ones(2), 21).tolist() == [tosses(each, 21) for each in np.eye(2)]
-    assert asked == [llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME]
+    name = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME
+    assert asked == [name, name]  # the derivative, and the primal that is compared with the kernel

@@ -218,7 +218,7 @@ def check(program, run=lambda checker, trial: checker(trial)):
 
     Where the program's own rule is at fault, a refusal is right too. So is that of a write before
     a caught exception: a rule that raises returns no tangent, and may not have updated one yet.
-    And so is that of a square that overflows, which LLVM takes to be positive.
+    And so is that of a hash which LLVM has had overflow in another way in the kernel.
     """
     rng, passed, checker = np.random.default_rng(0), [], _checker(program)
     refusals = (rv.RuleError, ZeroDivisionError) if program.may_refuse else ()
@@ -235,7 +235,7 @@ def check(program, run=lambda checker, trial: checker(trial)):
                     if not (program.loses_write and "raise before the first write" in str(refusal)):
                         raise
                 except rv.NotDifferentiableError as refusal:
-                    if not ("h * h" in program.source and "[int-overflow]" in str(refusal)):
+                    if not (is_compiled and "[int-overflow]" in str(refusal)):
                         raise
                 except AssertionError:
                     trial.check_oracle()

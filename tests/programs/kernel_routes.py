@@ -8,6 +8,7 @@ array. It updates both, and returns the result (or None) and in forward mode its
 """
 
 import cmath
+import copy
 import ctypes
 import functools
 import math
@@ -34,7 +35,7 @@ from revertase.target import extraction
 from revertase_passes import passes
 from revertase_passes.ir.parser import parse_module
 from revertase_passes.ir.printer import print_module
-from revertase_passes.request import OVERFLOWED
+from revertase_passes.request import OVERFLOW_BIT
 
 GLOBALS = {
     **{name: getattr(math, name) for name in FUNCTIONS},
@@ -135,6 +136,7 @@ class Direct(Public):
         if mode not in self._versions:
             self._versions[mode] = self._compile(mode, self.arguments(mode, values, shadows))
         version, width = self._versions[mode]
+        before = copy.deepcopy((values, shadows)) if version.derivative.overflows else ()
         result, exception = np.zeros(1, self._dtype), np.zeros(1)
         results = np.full((width, 1), float(not mode.is_forward), self._dtype)
         arguments = [_address(result), _address(exception)]
@@ -155,9 +157,9 @@ class Direct(Public):
                     arguments.append(_address(shadow))
         run = ctypes.CFUNCTYPE(ctypes.c_int32, *map(type, arguments))(version.address)
         status = run(*arguments)
-        if status == OVERFLOWED:
-            raise rv.NotDifferentiableError("[int-overflow]")
         assert status == 0, f"{mode} returned status {status}"
+        if exception.view(np.int64)[0] & OVERFLOW_BIT:  # only `autodiff` can check such a call
+            super().__call__(mode, *before)
         return result[0] if mode.returns_primal else None, results[:, 0]
 
 

@@ -300,20 +300,6 @@ def test_a_hash_overflows_as_in_the_kernel_for_that_layout(step):
     np.testing.assert_array_equal(rv.hessian(kernel)(x), np.zeros((6, 6)))
 
 
-def test_the_sign_of_a_product_in_an_outer_loop_must_not_change():
-    @njit
-    def kernel(x):
-        total, h = 0.0, 5
-        for i in range(len(x) - 1):
-            h = (h ^ i) * 1099511628211
-            total += x[1 if h < 0 else 0] * 10.0**i
-        return total
-
-    assert list(rv.grad(kernel)(np.ones(2))) == [1, 0]
-    with pytest.raises(rv.NotDifferentiableError, match="int-overflow"):
-        rv.grad(kernel)(np.ones(37))
-
-
 def with_a_hash(step, weight):
     step, weight = njit(step), njit(weight)
 
@@ -326,23 +312,6 @@ def with_a_hash(step, weight):
         return total
 
     return kernel
-
-
-@pytest.mark.parametrize(
-    ("step", "weight"),
-    [
-        (lambda h: h * h + 2654435761, lambda h: h >> 62),
-        (lambda h: (h * 636413622384679303 + 1) & (2**63 - 1), lambda h: h / 2.0**63),
-    ],
-    ids=["square", "mask"],
-)
-def test_a_hash_that_llvm_takes_to_be_positive_must_be(step, weight):
-    kernel, x = with_a_hash(step, weight), np.ones(37)
-    assert rv.grad(kernel)(x[:1]) == weight(step(5))
-    line = step.__code__.co_firstlineno
-    for derivative in rv.grad(kernel), lambda x: rv.jvp(kernel, (x,), (x,)):
-        with pytest.raises(rv.NotDifferentiableError, match=rf"(?s)py:{line} .*int-overflow"):
-            derivative(x)
 
 
 @pytest.mark.parametrize(

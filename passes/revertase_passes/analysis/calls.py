@@ -7,6 +7,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.values import Function, Instruction, Value
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.marks import views
+from revertase_passes.marks.hashes import HASH
 from revertase_passes.request import FAIL, CustomRule, External, Request, Role
 from revertase_passes.rules.lookup import function_rule, rule_for
 from revertase_passes.rules.rule import Rule
@@ -49,6 +50,7 @@ _BY_PREFIX = {
     STAND_IN: Call.INERT,
     FAIL: Call.INERT,
     intrinsics.HAZARD: Call.INERT,
+    HASH: Call.INERT,
     intrinsics.ACCUMULATE: Call.ACCUMULATE,
     intrinsics.TAPE_OPEN: Call.TAPE_OPEN,
     intrinsics.TAPE_ALLOC: Call.TAPE_ALLOC,

@@ -23,6 +23,7 @@ from revertase_passes.gpu.strategy import Strategy
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.types import PTR, VOID
 from revertase_passes.ir.values import Block, Module, Value, zero
+from revertase_passes.marks.hashes import drop_hash_marks
 from revertase_passes.pipeline import pass_order, run_on
 from revertase_passes.prepare.optimise import reoptimise
 from revertase_passes.request import Mode
@@ -49,7 +50,9 @@ def differentiate(source: Source, launch: Launch | None) -> Derivative:
     is_reverse = source.request.mode is not Mode.FORWARD
     unit = Unit(intake.request.ir, intake.request, Recomputable)
     order = pass_order(intake.request, is_gpu=True)
-    run_on(unit, [*order.preparation, *order.analysis])
+    run_on(unit, order.preparation)
+    drop_hash_marks(unit.module)
+    run_on(unit, order.analysis)
     cooperation = _cooperation(unit, intake, is_kernel)
     token = unit.entry.arguments[intake.positions[TOKEN]]
     if is_reverse:

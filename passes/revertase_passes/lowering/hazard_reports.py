@@ -5,6 +5,7 @@ much more than the one before that the sum shows the last way that was met.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from revertase_passes.activity.hazards import NARROW, Site
 from revertase_passes.ir import intrinsics
@@ -23,13 +24,16 @@ from revertase_passes.ir.values import (
     number_of,
     zero,
 )
-from revertase_passes.request import HAZARD_BITS, PROBE_STEPS, HazardKind, Request
+from revertase_passes.marks.hashes import HASH
+from revertase_passes.request import HAZARD_BITS, OVERFLOW_BIT, PROBE_STEPS, HazardKind, Request
 from revertase_passes.rules.expressions import Emitter
 from revertase_passes.utils.rewriter import rewrite
 
 _STEP = 2.0**40
 _EARLY = (8, 3, 2, 1)  # an exit in fewer iterations than each of these is another way
 _NEGLIGIBLE = 1e-3
+_WORD = 2.0**63 - 2.0**12  # less what three roundings may lose
+_OVERFLOW = f"{intrinsics.HAZARD}overflow"
 _ATTRIBUTES = "nounwind willreturn memory(inaccessiblemem: readwrite)"
 
 
@@ -75,13 +79,14 @@ def note_site(module: Module, site: Site, first: int) -> None:
 
 
 def has_notes(module: Module) -> bool:
-    return any(name.startswith(intrinsics.HAZARD) for name in module.functions)
+    return any(name.startswith((intrinsics.HAZARD, HASH)) for name in module.functions)
 
 
 def sum_notes(module: Module, request: Request) -> None:
     """Each function has sums of its own. All but the entry report through a variable."""
     entry, shared = module.functions[request.name], None
     for function in module.definitions():
+        rewrite(function, partial(_note_overflow, module))
         if function is not entry and (sums := _sums_in(module, function)):
             if shared is None:
                 shared = Variable(module.unused_name("revertase.hazards"), I64, i64(0))
@@ -104,6 +109,19 @@ def sum_notes(module: Module, request: Request) -> None:
             status = builder.block.terminator.operands[0]
             stored = builder.select(builder.icmp("eq", status, constant(I32, code)), word, stored)
         builder.store(stored, slot)
+
+
+def _note_overflow(module: Module, builder: Builder, mark: Instruction) -> Value | None:
+    """The step is done again in floats, which vectors have, and which LLVM assumes nothing of."""
+    if not mark.calls(HASH):
+        return None
+    opcode = (mark.callee_name or "").removeprefix(HASH)
+    left, right = (builder.cast("sitofp", each, DOUBLE) for each in mark.operands)
+    fabs = Emitter(module, builder).math_function("fabs", DOUBLE, 1)
+    size = builder.call(fabs, [builder.binary(f"f{opcode}", left, right)])
+    overflows = builder.fcmp("oge", size, constant(DOUBLE, _WORD))
+    weight = builder.select(overflows, constant(DOUBLE, 1), zero(DOUBLE))
+    return builder.call(module.declare(_OVERFLOW, VOID, (DOUBLE,), _ATTRIBUTES), [weight])
 
 
 def _sums_in(module: Module, function: Function) -> dict[str, Instruction]:
@@ -134,7 +152,8 @@ def _bits_met(builder: Builder, sums: dict[str, Instruction], bits: Value) -> Va
     for name, address in sums.items():
         total = builder.load(DOUBLE, address)
         chosen: Value = i64(0)
-        for way, bit in enumerate(bits_of(*map(int, name.split(".")[-2:]))):
+        ways = [OVERFLOW_BIT] if name == _OVERFLOW else bits_of(*map(int, name.split(".")[-2:]))
+        for way, bit in enumerate(ways):
             is_met = builder.fcmp("oge", total, constant(DOUBLE, _STEP**way))
             chosen = builder.select(is_met, i64(bit), chosen)
         bits = builder.binary("or", bits, chosen)

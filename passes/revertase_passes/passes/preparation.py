@@ -8,6 +8,7 @@ from revertase_passes.loops.zero_checks import lift_zero_checks
 from revertase_passes.lowering.pure_math import mark_math_pure
 from revertase_passes.lowering.vector_math import calls_to, mark_exact_calls
 from revertase_passes.marks.checkpoints import has_marks
+from revertase_passes.marks.hashes import drop_hash_marks
 from revertase_passes.passes.registry import edit_each, named, rule_functions
 from revertase_passes.prepare.dead_arguments import remove_dead_arguments
 from revertase_passes.prepare.isolate import isolate, remove_rewinds
@@ -39,6 +40,8 @@ def _overflow(unit: Unit) -> None:
     """Have a hash overflow as it does in the kernel, whatever is optimised later."""
     if settled := settle_overflow(unit.module, unit.request.entry, unit.request.processor):
         unit.module = settled
+        if unit.request.hazard_slot is None:
+            drop_hash_marks(settled)
         unit.forget()
 
 

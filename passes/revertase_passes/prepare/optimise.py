@@ -22,6 +22,7 @@ from revertase_passes.prepare.comparisons import (
     hide_comparisons,
     restore_comparisons,
 )
+from revertase_passes.prepare.hashes import mark_hashes
 from revertase_passes.prepare.inlining import internalise, plan_inlining
 from revertase_passes.prepare.stack_checks import fail_by_status
 from revertase_passes.prepare.unrolling import unroll_bit_loops
@@ -49,6 +50,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     remove_dead_globals(module)
     for fn in module.definitions():
         recover_addresses(fn)
+    mark_hashes(module)
     fail_by_status(module, keep)
     plan_inlining(module)
     _keep_replays_apart(module)

@@ -244,12 +244,24 @@ class Frame:
             python.decref(returned)
 
 
+def overflow_refusal(plan: Plan, *, differs: bool = False) -> NotDifferentiableError:
+    outcome = (
+        "and its derivative takes another path"
+        if differs
+        else "and cannot be run again to see whether its derivative takes the same path"
+    )
+    return NotDifferentiableError(
+        f"an int64 overflows at {' or '.join(plan.separate.derivative.overflows)}. Numba assumes "
+        f"that none does, so `{plan.call.kernel_name}` need not wrap there, {outcome}.\n"
+        "  Fix: compute it in `np.uint64`, which wraps. [int-overflow]"
+    )
+
+
 class Outcome:
     """The status of a call so far. After a failure the later steps are skipped."""
 
     def __init__(self, builder: Builder, plan: Plan) -> None:
         self._builder = builder
-        lines = " or ".join(plan.separate.derivative.overflows) or "a line of the kernel"
         self._status = cgutils.alloca_once(builder, STATUS)
         self._errors: dict[int, Exception] = {
             OUT_OF_MEMORY: TapeMemoryError.unexplained(),
@@ -260,11 +272,7 @@ class Outcome:
                 "the derivative's recursion needs more stack than it can have, which is 1 GiB at "
                 "most.\n  Fix: check that it ends, or write it as a loop. [deep-recursion]"
             ),
-            OVERFLOWED: NotDifferentiableError(
-                f"an int64 overflows at {lines}, where Numba assumes that it stays positive. The "
-                "kernel then neither wraps nor takes a path that its derivative can follow.\n"
-                "  Fix: compute it in `np.uint64`, which wraps. [int-overflow]"
-            ),
+            OVERFLOWED: overflow_refusal(plan),
         }
         self.set(STATUS(0))
 

@@ -26,6 +26,7 @@ class Watch:
     makes_integers: bool  # of floats
     has_inner_hazards: bool
     has_inner_solver: bool  # which may have left no trace in its derivative
+    can_compare: bool  # with Numba's own kernel, if a hash overflows
 
 
 def with_watch(request: Request, facts: Facts) -> Request:
@@ -45,18 +46,20 @@ def watch_for(facts: Facts, name: str, derivative: Derivative, is_nested: bool) 
     if is_nested:
         _inner_kinds[name] = kinds | {each.kind for each in found.sites}
     has_solver, declared = not kinds.isdisjoint(_SOLVERS), set(facts.program.declarations)
-    if is_nested or not found.is_repeatable or not (found.sites or has_solver):
-        return None
     draws = bool(facts.objects) or not declared.isdisjoint(GENERATORS)
-    if within and draws and not declared.isdisjoint(parallel.MARKERS):
-        return None  # a probe has an inner derivative as it is: on threads, with no bounds checks
+    draws_in_threads = draws and not declared.isdisjoint(parallel.MARKERS)
+    # A probe has an inner derivative as it is: on threads, with no bounds checks.
+    is_probed = found.is_repeatable and not (within and draws_in_threads)
+    if is_nested or not (derivative.overflows or (is_probed and (found.sites or has_solver))):
+        return None
     rules = (SITES[each].rule for each in declared if each in SITES)
     return Watch(
         found.sites,
-        can_probe=not (within and found.makes_indices),
+        can_probe=is_probed and not (within and found.makes_indices),
         is_exact=not draws and not any(rule.token or rule.is_inactive for rule in rules),
         is_silent=declared.isdisjoint(SHOWING),
         makes_integers=found.makes_indices,
-        has_inner_hazards=bool(kinds),
+        has_inner_hazards=is_probed and bool(kinds),
         has_inner_solver=has_solver,
+        can_compare=found.is_repeatable and not draws_in_threads,
     )

@@ -5,6 +5,7 @@ from enum import Enum
 
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.ir.values import Instruction, Value, i64, int_of, zero
+from revertase_passes.marks.hashes import HASH
 
 _BOOKKEEPING = frozenset(
     {Call.PURE, Call.ALLOCATE, Call.PAYLOAD, Call.RETAIN, Call.RELEASE, Call.TAPE_TABLE}
@@ -86,5 +87,5 @@ def is_plain(each: Instruction, calls: Calls) -> bool:
         is_ordered = each.opcode in ("load", "store") and bool(each.flags)
         return not is_ordered and each.opcode not in ("atomicrmw", "cmpxchg", "fence")
     if kind is Call.INERT:
-        return each.calls("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.")
+        return each.calls("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.", HASH)
     return kind in _BOOKKEEPING or kind in (Call.MATH, Call.COPY, Call.FILL, Call.ACCUMULATE)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from revertase.call.hazards.differences import Gap, Judge
+from revertase.call.hazards.overflow import comparison_for
 from revertase.call.hazards.probe import (
     RESULT,
     Arguments,
@@ -26,10 +27,10 @@ from revertase.memory import Array
 from revertase.modes import Mode
 from revertase.runtime.generators import replaying, save_state
 from revertase_passes.errors import Location
-from revertase_passes.request import HAZARD_BITS, Hazard, HazardKind
+from revertase_passes.request import OVERFLOW_BIT, Hazard, HazardKind
 
 ALLOWANCE = 64 << 20  # bytes of backups, which is the most that the first calls pay
-FIRST_CALL = 2 << HAZARD_BITS  # a way that every call meets
+FIRST_CALL = 2 * OVERFLOW_BIT  # a way that every call meets
 
 _PATIENCE = 128  # checks of one way that find only slopes wrong which nobody asked for
 _DOUBT = 43  # counts as so many of those
@@ -79,6 +80,9 @@ def judge_call(plan: Plan, compiler: Compiler, ways: int, address: int, *boxed: 
     With nothing `boxed` the call has overwritten its arguments, so the next is to keep them.
     """
     record, state = _record_of(plan, compiler), (ctypes.c_ssize_t * 2).from_address(address)
+    if ways & OVERFLOW_BIT:  # which is never cleared
+        state[1], ways = max(state[1], 1), ways & ~OVERFLOW_BIT
+        comparison_for(plan, compiler).check(boxed)
     if new := ways & ~record.cleared:
         if boxed:
             with np.errstate(all="ignore"):
