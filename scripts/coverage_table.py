@@ -67,7 +67,7 @@ def registered() -> Iterator[list[str]]:
     for prefix, module in _MODULES.items():
         spellings: dict[int, list[str]] = {}
         for name, value in sorted(vars(module).items()):
-            if name[0] != "_" and callable(value) and context._lookup_global(value) is not None:
+            if name[0] != "_" and callable(value) and _is_numbas(context._lookup_global(value)):
                 spellings.setdefault(id(value), []).append(f"{prefix}.{name}")
         yield from spellings.values()
     for prefix, kind in _CLASSES.items():
@@ -76,6 +76,12 @@ def registered() -> Iterator[list[str]]:
             resolved = (name[8:] for name in dir(template) if name.startswith("resolve_"))
             names.update([template._attr] if hasattr(template, "_attr") else resolved)
         yield from ([f"{prefix}.{name}"] for name in sorted(names) if name[0] != "_")
+
+
+def _is_numbas(function: types.Type | None) -> bool:
+    """Not if only rocket-fft has it, so that the page is the same with and without that."""
+    homes = {each.__module__.partition(".")[0] for each in getattr(function, "templates", ())}
+    return function is not None and homes != {"rocket_fft"}
 
 
 def _entry_name(names: Sequence[str]) -> str | None:

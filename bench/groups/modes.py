@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
-from bench import comparisons, linalg, problems, solvers, timing
+from bench import comparisons, fourier, linalg, problems, solvers, timing
 from bench.results import Ratio
 
 
@@ -49,6 +50,13 @@ BATCH = Mode("batch", comparisons.batched_forward, f"{comparisons.BATCH_WIDTH} s
 IMPLICIT = Mode("implicit", comparisons.reverse, "solve", 1.5)
 HVP = Mode("hvp", comparisons.hessian_vector, "gradient", 3.0)
 
+FFT = replace(REVERSE, target=2.5)
+
+_TRANSFORMS = (
+    Benchmark(FFT, "rfft", fourier.filtering),
+    Benchmark(FFT, "fft2", fourier.diffraction),
+    Benchmark(FFT, "dctn", fourier.cosines),
+)
 BENCHMARKS = (
     Benchmark(REVERSE, "mixture", problems.mixture),
     Benchmark(REVERSE, "dot", problems.dot),
@@ -61,6 +69,7 @@ BENCHMARKS = (
     Benchmark(replace(REVERSE, target=3.5), "gemv_wide", linalg.wide_layer),
     Benchmark(replace(REVERSE, target=3.0), "solve", linalg.solve),
     Benchmark(replace(REVERSE, target=6.0), "cholesky", linalg.cholesky),
+    *(_TRANSFORMS if find_spec("rocket_fft") else ()),
     Benchmark(IMPLICIT, "newton_lu", partial(solvers.newton, solvers.DENSE)),
     Benchmark(IMPLICIT, "newton_cg", partial(solvers.newton, solvers.CONJUGATE_GRADIENTS)),
     Benchmark(IMPLICIT, "newton_tridiagonal", partial(solvers.newton, solvers.TRIDIAGONAL)),

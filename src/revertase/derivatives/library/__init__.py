@@ -4,6 +4,11 @@ That is some of its NumPy, `math` and `random` functions, and the callees that a
 Importing a module registers its substitutes with the private target.
 """
 
+import sys
+from importlib import import_module
+
+from numba.core import entrypoints
+
 from revertase.derivatives import linalg  # noqa: F401
 from revertase.derivatives.library import (  # noqa: F401
     complex_numbers,
@@ -20,3 +25,7 @@ from revertase.derivatives.library import (  # noqa: F401
     stencils,
     user_ufuncs,
 )
+
+entrypoints.init_all()  # which imports rocket-fft, if that is installed
+if getattr(sys.modules.get("rocket_fft._native"), "ABI_VERSION", None) == 1:
+    import_module("revertase.derivatives.fft")

@@ -38,9 +38,11 @@ from revertase_passes.request import OUT_OF_MEMORY, Mode, Request
 from revertase_passes.rules.finite import GIVEN, TAKEN
 
 _ADD = BYTE(int(Action.ADD))
+TAPE = POINTER, POINTER.as_pointer()  # what the first half of a split derivative takes last
+_INTACT = *TAPE, WORD  # the same, for a rule that `asks_intact`
 
 _Block = tuple[IRValue, ...]  # a shadow, which may be null, and factors of its number of reals
-_Mark = Callable[[Builder, Sequence[_Block], Sequence[_Block]], AbstractContextManager[None]]
+Mark = Callable[[Builder, Sequence[_Block], Sequence[_Block]], AbstractContextManager[None]]
 
 
 def _with_derivatives(request: Request) -> Request:
@@ -50,9 +52,9 @@ def _with_derivatives(request: Request) -> Request:
     adaptors = ir.Module()
     adaptors.triple, adaptors.data_layout = module.triple, module.data_layout
     is_forward = request.mode is Mode.FORWARD
-    mark = _marking if request.check_finite else _not_marking
+    mark = marking_for(request)
     for kind in KINDS:
-        emitters: dict[str, Callable[[IRModule, str, Kind, int, _Mark], None]] = {
+        emitters: dict[str, Callable[[IRModule, str, Kind, int, Mark], None]] = {
             kind.product: _product_tangent if is_forward else _product_adjoint,
             kind.norm: _norm_tangent if is_forward else _norm_adjoint,
         }
@@ -67,23 +69,23 @@ def _with_derivatives(request: Request) -> Request:
     return replace(request, ir=str(module), externals=externals)
 
 
-def _product_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: _Mark) -> None:
-    builder, primals, lanes, _ = _begin(module, name, kind.product_parameters, width)
+def _product_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    builder, primals, lanes, _ = begin(module, name, kind.product_parameters, width)
     product = Product(*primals)
     call_primitive(builder, kind.product, *product)
     for da, db, dc in lanes:
         blocks = _blocks(kind, product._replace(a=da, b=db, c=dc))
-        with _if_present(builder, dc), mark(builder, blocks, blocks[2:]):
+        with if_present(builder, dc), mark(builder, blocks, blocks[2:]):
             _clear_overwritten(builder, kind, product._replace(c=dc))
-            with _if_present(builder, da):
+            with if_present(builder, da):
                 call_primitive(builder, kind.product, *product._replace(a=da, c=dc, action=_ADD))
-            with _if_present(builder, db):
+            with if_present(builder, db):
                 call_primitive(builder, kind.product, *product._replace(b=db, c=dc, action=_ADD))
     builder.ret(STATUS(0))
 
 
-def _product_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: _Mark) -> None:
-    builder, primals, lanes, tape = _begin(module, name, kind.product_parameters, width, True)
+def _product_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    builder, primals, lanes, tape = begin(module, name, kind.product_parameters, width, _INTACT)
     product = Product(*primals)
     m, n, k = product[:3]
     a = tape.save(kind, 0, product.a, builder.mul(m, k), lanes[0][1], conjugate=kind.is_complex)
@@ -96,11 +98,11 @@ def _product_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: 
     plain = cgutils.false_bit
     for da, db, dc in lanes:
         blocks = _blocks(kind, product._replace(a=da, b=db, c=dc))
-        with _if_present(builder, dc), mark(builder, blocks, blocks[:2]):
-            with _if_present(builder, da):
+        with if_present(builder, dc), mark(builder, blocks, blocks[:2]):
+            with if_present(builder, da):
                 update = Product(m, k, n, dc, plain, b, builder.not_(b_is_transposed), da, _ADD)
                 add_product(builder, kind, _turned(builder, update, a_is_transposed))
-            with _if_present(builder, db):
+            with if_present(builder, db):
                 update = Product(k, n, m, a, builder.not_(a_is_transposed), dc, plain, db, _ADD)
                 add_product(builder, kind, _turned(builder, update, b_is_transposed))
             _clear_overwritten(builder, kind, product._replace(c=dc))
@@ -121,13 +123,13 @@ def _clear_overwritten(builder: Builder, kind: Kind, product: Product) -> None:
         cgutils.memset(builder, product.c, size, 0)
 
 
-def _norm_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: _Mark) -> None:
-    builder, (n, x, out), lanes, _ = _begin(module, name, kind.norm_parameters, width)
+def _norm_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    builder, (n, x, out), lanes, _ = begin(module, name, kind.norm_parameters, width)
     call_primitive(builder, kind.norm, n, x, out)
     norm = builder.load(out)
     for dx, dout in lanes:
         taken = dx, n, _reals_per_number(kind)
-        with _if_present(builder, dout), mark(builder, [taken], [(dout,)]):
+        with if_present(builder, dout), mark(builder, [taken], [(dout,)]):
             total = cgutils.alloca_once_value(builder, kind.real(0))
             with _slopes(builder, kind, n, x, dx, norm) as (slope, shadow):
                 term = builder.fmul(slope, builder.load(shadow, align=1))
@@ -136,15 +138,15 @@ def _norm_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: _Ma
     builder.ret(STATUS(0))
 
 
-def _norm_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: _Mark) -> None:
-    builder, (n, x, out), lanes, tape = _begin(module, name, kind.norm_parameters, width, True)
+def _norm_adjoint(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    builder, (n, x, out), lanes, tape = begin(module, name, kind.norm_parameters, width, _INTACT)
     saved = tape.save(kind, 0, x, n, lanes[0][0], conjugate=False)
     call_primitive(builder, kind.norm, n, x, out)
 
     builder, ((n, x, norm), *lanes) = tape.cross(name, [(n, saved, builder.load(out)), *lanes])
     for dx, dout in lanes:
         given = dx, n, _reals_per_number(kind)
-        with _if_present(builder, dout), mark(builder, [given, (dout,)], [given]):
+        with if_present(builder, dout), mark(builder, [given, (dout,)], [given]):
             seed = builder.load(dout)
             builder.store(kind.real(0), dout)
             with _slopes(builder, kind, n, x, dx, norm) as (slope, shadow):
@@ -158,7 +160,7 @@ def _slopes(
 ) -> Iterator[tuple[IRValue, IRValue]]:
     """A loop over each real's slope and shadow. It is empty at 0, where the derivative is 0."""
     with (
-        _if_present(builder, dx),
+        if_present(builder, dx),
         builder.if_then(builder.fcmp_unordered("!=", norm, kind.real(0))),
         cgutils.for_range(builder, kind.reals(builder, n)) as loop,
     ):
@@ -175,6 +177,10 @@ def _blocks(kind: Kind, product: Product) -> list[_Block]:
     return [(product.a, m, k, reals), (product.b, k, n, reals), (product.c, m, n, reals)]
 
 
+def marking_for(request: Request) -> Mark:
+    return _marking if request.check_finite else _not_marking
+
+
 @contextmanager
 def _marking(builder: Builder, taken: Sequence[_Block], given: Sequence[_Block]) -> Iterator[None]:
     """For `check_finite`: marks the shadows that the code within takes, and those that it gives."""
@@ -182,7 +188,7 @@ def _marking(builder: Builder, taken: Sequence[_Block], given: Sequence[_Block])
     def mark(blocks: Sequence[_Block], origin: int) -> None:
         for shadow, *factors in blocks:
             count = functools.reduce(builder.mul, factors, WORD(1))
-            with _if_present(builder, shadow), cgutils.for_range(builder, count) as loop:
+            with if_present(builder, shadow), cgutils.for_range(builder, count) as loop:
                 mark_in_place(builder, builder.gep(shadow, [loop.index]), origin)
 
     mark(taken, TAKEN)
@@ -195,11 +201,11 @@ def _not_marking(*_: object) -> AbstractContextManager[None]:
 
 
 class _Tape:
-    """The last three parameters of the first half of a split derivative."""
+    """The last parameters of the first half of a split derivative."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, parameters: Sequence[IRValue]) -> None:
         self._builder = builder
-        self._tape, self._record_out, self._intact = builder.function.args[-3:]
+        self._tape, self._record_out, self._intact = [*parameters, WORD(0)][:3]
 
     def save(
         self, kind: Kind, bit: int, data: IRValue, count: IRValue, user: IRValue, conjugate: bool
@@ -213,7 +219,7 @@ class _Tape:
             is_copied = builder.and_(is_copied, cgutils.is_null(builder, is_intact))
         with builder.if_then(is_copied):
             size = kind.bytes(builder, count)
-            copy = builder.bitcast(self._allocate(size), kind.data)
+            copy = builder.bitcast(self.allocate(size), kind.data)
             cgutils.raw_memcpy(builder, copy, data, size, 1)
             if conjugate:
                 with cgutils.for_range(builder, count) as loop:
@@ -229,7 +235,7 @@ class _Tape:
         """End this half and begin the reverse one. Gives its builder, and the groups there."""
         builder, values = self._builder, [value for group in groups for value in group]
         record_type = ir.LiteralStructType([value.type for value in values]).as_pointer()
-        record = self._allocate(WORD(8 * len(values)))  # no field is larger
+        record = self.allocate(WORD(8 * len(values)))  # no field is larger
         for index, value in enumerate(values):
             field = cgutils.gep_inbounds(builder, builder.bitcast(record, record_type), 0, index)
             builder.store(value, field)
@@ -242,7 +248,7 @@ class _Tape:
         fields = (cgutils.gep_inbounds(builder, record, 0, i) for i in range(len(values)))
         return builder, [[builder.load(next(fields)) for _ in group] for group in groups]
 
-    def _allocate(self, size: IRValue) -> IRValue:
+    def allocate(self, size: IRValue) -> IRValue:
         builder = self._builder
         memory = call_external(builder, TAPE_ALLOC, POINTER, self._tape, size)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, memory)):
@@ -250,12 +256,11 @@ class _Tape:
         return memory
 
 
-def _begin(
-    module: IRModule, name: str, parameters: list[IRType], width: int, is_split: bool = False
+def begin(
+    module: IRModule, name: str, parameters: list[IRType], width: int, last: Sequence[IRType] = ()
 ) -> tuple[Builder, list[IRValue], list[list[IRValue]], Any]:
     """A builder, the operands, each lane's shadows of them, and the tape if there is one."""
     pointers = [each for each in parameters if each.is_pointer]
-    last = [POINTER, POINTER.as_pointer(), WORD] if is_split else []
     builder, values = define(module, name, [*parameters, *pointers * width, *last])
     starts = (len(parameters) + lane * len(pointers) for lane in range(width))
     lanes = [values[start + FIRST_PARAMETER : start + len(pointers)] for start in starts]
@@ -263,11 +268,11 @@ def _begin(
         builder,
         values[FIRST_PARAMETER : len(parameters)],
         lanes,
-        _Tape(builder) if is_split else None,
+        _Tape(builder, values[-len(last) :]) if last else None,
     )
 
 
-def _if_present(builder: Builder, shadow: IRValue) -> Any:
+def if_present(builder: Builder, shadow: IRValue) -> Any:
     return builder.if_then(cgutils.is_not_null(builder, shadow))
 
 

@@ -22,14 +22,16 @@ from revertase.host.kernels import captured, home_of, package_of
 
 # Every key holds their versions. The rest of the standard library may read files or the clock.
 # PyTensor overloads some builtins, and reading those would lead through all of it and of SciPy.
+# Numba loads rocket-fft in every process, and every key would take time to read it.
 _PACKAGES = frozenset(
     """
-    numba llvmlite numpy pytensor revertase revertase_passes
+    numba llvmlite numpy pytensor revertase revertase_passes rocket_fft
     abc builtins cmath collections _collections contextlib copy copyreg dataclasses enum functools
     _functools heapq _heapq inspect itertools logging math numbers operator _operator random _random
     re reprlib textwrap types typing warnings _warnings
     """.split()  # noqa: SIM905
 )
+_OF_SCIPY = ("scipy.fft.", "scipy.sparse.")  # whose names compiled code may call
 _DESCRIPTORS = (
     ClassMethodDescriptorType,
     GetSetDescriptorType,
@@ -42,7 +44,7 @@ _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 
 @functools.cache
 def is_library(module: object) -> bool:
-    return package_of(module) in _PACKAGES
+    return package_of(module) in _PACKAGES or f"{module}.".startswith(_OF_SCIPY)
 
 
 def is_standard(module: object) -> bool:

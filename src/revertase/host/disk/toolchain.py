@@ -23,8 +23,9 @@ _INCIDENTAL = (
 def toolchain() -> str:
     """Raises `NotCacheableError` if our source is no longer what was imported."""
     settings = [item for item in vars(config).items() if item[0].isupper() and _matters(item[0])]
-    pytensor = getattr(sys.modules.get("pytensor"), "__version__", "")  # may be imported later
-    return f"{_fixed()}{sorted(settings)}{pytensor}"
+    optional = (sys.modules.get(name) for name in ("pytensor", "rocket_fft"))  # may come later
+    versions = "".join(getattr(each, "__version__", "") for each in optional)
+    return f"{_fixed()}{sorted(settings)}{versions}"
 
 
 def settings_among(names: Set[str]) -> list[tuple[str, object]]:
