@@ -23,7 +23,7 @@ from revertase.call.wrappers import compile_wrapper
 from revertase.compile.direct_calls import call_directly
 from revertase.host.aliases import Builder, IRValue, NumbaType, TargetContext
 from revertase.host.disk.anchors import load_address
-from revertase.host.emission import Typed, call_external
+from revertase.host.emission import Typed, call_external, own_variables
 from revertase.host.large_integers import refuse_rounded
 from revertase.host.patches import compiling
 from revertase.host.structure import Part, tuple_like
@@ -34,6 +34,8 @@ from revertase_passes.request import NO_SHADOW_MEMORY, NOT_UNDONE, OUT_OF_MEMORY
 
 # A split derivative's frame, in the form that Python passes back fastest.
 FRAME_HANDLE = types.Array(types.uint8, 1, "C")
+
+_Caller = Callable[[list[IRValue]], IRValue]  # emits a call to a sweep, and gives its status
 
 
 def return_type(plan: Plan) -> NumbaType:
@@ -148,12 +150,11 @@ class _Invocation:
         elif frame.is_crowded:
             self._choose_sweeps()
             self._run()
+            self._restart()
         else:
             self._run_plain_or_slow()
-        if not frame.is_nested:
-            self._restart()
-            if self.plan.facts.arrays or self.plan.facts.access_paths.roots:
-                frame.store(outcome)
+        if not frame.is_nested and (self.plan.facts.arrays or self.plan.facts.access_paths.roots):
+            frame.store(outcome)
         if check:
             check.finish(outcome)
         if mode.is_forward:
@@ -229,7 +230,7 @@ class _Invocation:
         self.frame.set(tape, "tape")
         self.outcome.fail_if(cgutils.is_null(self.builder, tape), NO_SHADOW_MEMORY)
 
-    def _restart(self) -> None:
+    def _restart(self, call: _Caller | None = None) -> None:
         """For as long as the tape runs out, and the plan has a version with more checkpoints."""
         frame, builder, outcome = self.frame, self.builder, self.outcome
         if not self.plan.separate.may_run_out:
@@ -249,7 +250,7 @@ class _Invocation:
                 self._seed()
                 if frame.is_split:
                     self._open_tape()
-                self._run()
+                self._run(call)
                 builder.branch(test)
 
     def _check_nested(self) -> nested.Shadows:
@@ -308,7 +309,10 @@ class _Invocation:
                 guards.allocate_private_shadows(frame, outcome)
 
     def _run_plain_or_slow(self) -> None:
-        """Each path has its own call, so that the plain one leaves its arguments in registers."""
+        """Each path has its own call, so that the plain one leaves its arguments in registers.
+
+        A body that can be inlined has no tape, so they need not even be kept for a restart.
+        """
         frame, builder, outcome = self.frame, self.builder, self.outcome
         version = self.plan.separate
         body = None if self.from_python else version.inlinable
@@ -319,18 +323,37 @@ class _Invocation:
             self._run(call)
 
         if not self.plan.facts.arrays and not self.plan.facts.access_paths.roots:
-            return plain()
+            plain()
+            return self._restart()
         self.parameters.for_sweep()  # makes the adjoints' slots, which both paths share
         is_doubtful = guards.needs_slow_path(frame, self.from_python)
         with builder.if_else(is_doubtful, likely=False) as (doubtful, certain):
-            with doubtful:
+            with doubtful, own_variables(builder):
                 with frame.gathered() as whole:
                     guards.take_slow_path(whole, outcome, self.from_python)
-                self._run()
+                self._run(self._call_on_copies if body else None)
+                if body:
+                    self._restart(self._call_on_copies)
             with certain:
                 plain()
+        if not body:
+            self._restart()
 
-    def _run(self, call: Callable[[list[IRValue]], IRValue] | None = None) -> None:
+    def _call_on_copies(self, arguments: list[IRValue]) -> IRValue:
+        """The addresses of our variables do not escape, so the plain path has them in registers."""
+        builder, given = self.builder, set(map(id, self.values.values()))
+        copies = {
+            place: cgutils.alloca_once_value(builder, builder.load(each))
+            for place, each in enumerate(arguments)
+            if isinstance(each, ir.AllocaInstr) and id(each) not in given
+        }
+        passed = [copies.get(place, each) for place, each in enumerate(arguments)]
+        status = call_sweep(self.frame, 0, passed)
+        for place, copy in copies.items():
+            builder.store(builder.load(copy), arguments[place])
+        return status
+
+    def _run(self, call: _Caller | None = None) -> None:
         frame, arguments = self.frame, self.parameters.for_sweep()
         with self.outcome.if_ok():
             self.outcome.set(call(arguments) if call else call_sweep(frame, 0, arguments))

@@ -51,7 +51,7 @@ class DeviceRanges:
 
 
 class PairwiseRanges:
-    """`Ranges` that compares each exclusive range with all the others at once, in vectors."""
+    """`Ranges` that compares each range with all the exclusive ones at once, in vectors."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
@@ -63,26 +63,30 @@ class PairwiseRanges:
 
     def any_meet(self) -> IRValue:
         builder = self._builder
-        count = len(self._shared) + len(self._exclusive) - 1
-        if not self._exclusive or not count:
+        count = len(self._exclusive) - (not self._shared)
+        if count <= 0:
             return cgutils.false_bit
         vector, first = ir.VectorType(WORD, count), ir.VectorType(cgutils.int32_t, count)(None)
+        flags = ir.VectorType(cgutils.bool_t, count)
 
         def splat(word: IRValue) -> IRValue:
             lone = builder.insert_element(vector(None), word, WORD(0))
             return builder.shuffle_vector(lone, lone, first)
 
-        lows = highs = signs = vector(None)  # a range at zero meets nothing
-        for index, (low, high) in enumerate([*self._shared, *self._exclusive]):
-            if index >= len(self._shared):
-                # Both differences are negative if two ranges meet.
-                gaps = builder.sub(lows, splat(high)), builder.sub(splat(low), highs)
-                signs = builder.or_(signs, builder.and_(*gaps))
-            if index < count:
-                lows = builder.insert_element(lows, low, WORD(index))
-                highs = builder.insert_element(highs, high, WORD(index))
-        meet = builder.bitcast(builder.icmp_signed("<", signs, vector(None)), ir.IntType(count))
-        return cgutils.is_not_null(builder, meet)
+        lasts = lengths = vector(None)
+        for index, (low, high) in enumerate(self._exclusive[:count]):
+            lasts = builder.insert_element(lasts, builder.sub(high, WORD(1)), WORD(index))
+            lengths = builder.insert_element(lengths, builder.sub(high, low), WORD(index))
+        meet = flags(None)
+        for index, (low, high) in enumerate([*self._exclusive, *self._shared][1:], 1):
+            # One comparison, with a limit that seldom changes from call to call in a loop.
+            both = builder.add(lengths, splat(builder.sub(high, low)))
+            is_some = builder.icmp_unsigned("!=", both, vector(None))
+            limit = builder.add(both, builder.sext(is_some, vector))
+            limit = builder.select(flags([i < index for i in range(count)]), limit, vector(None))
+            is_near = builder.icmp_unsigned("<", builder.sub(lasts, splat(low)), limit)
+            meet = builder.or_(meet, is_near)
+        return cgutils.is_not_null(builder, builder.bitcast(meet, ir.IntType(count)))
 
 
 def check_array(

@@ -1,6 +1,7 @@
 """Helpers for emitting LLVM IR in Numba's calling convention."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from llvmlite import ir
 from numba import types
@@ -21,6 +22,25 @@ def call_external(
     for attribute in attributes:
         function.attributes.add(attribute)
     return builder.call(function, arguments)
+
+
+@contextmanager
+def own_variables(builder: Builder) -> Iterator[None]:
+    """For a rare path whose variables nothing else uses. It must start at the top of a block.
+
+    Numba zeroes each variable on entry to its function, which a small one that is inlined in a loop
+    would do in every iteration. These are zeroed only on this path.
+    """
+    first, entry = builder.block, builder.function.entry_basic_block
+    earlier = set(map(id, entry.instructions))
+    yield
+    added = (each for each in entry.instructions if id(each) not in earlier)
+    stores = [each for each in added if isinstance(each, ir.StoreInstr)]
+    for store in stores:
+        entry.instructions.remove(store)
+        store.parent = first
+    first.instructions[:0] = stores
+    builder.position_at_end(builder.block)
 
 
 def is_real(llvm_type: IRType) -> bool:

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from revertase.call.frame import HANDLE, WORD, Frame, Outcome, extract
+from revertase.call.frame import HANDLE, POINTER, WORD, Frame, Outcome, extract
 from revertase.call.guards import reallocate
 from revertase.call.hazards.probe import Compiler, given_parts, is_static, written_places
 from revertase.call.hazards.verdicts import ALLOWANCE, FIRST_CALL, judge_call
@@ -14,7 +14,7 @@ from revertase.call.plan import Plan
 from revertase.host.abi import PYTHON_ERROR
 from revertase.host.aliases import Builder, IRValue, Proxy
 from revertase.host.disk.anchors import load_address
-from revertase.host.emission import Typed
+from revertase.host.emission import Typed, own_variables
 from revertase.host.layouts import family_of
 from revertase.host.structure import reachable_types
 from revertase.request.facts import OBJECTS
@@ -58,12 +58,13 @@ class Check:
         self._state.linkage, self._state.initializer = "internal", shape([1, ALLOWANCE])
         self._backups: list[tuple[types.Array, Proxy]] = []
         self._is_intact = cgutils.alloca_once_value(builder, cgutils.true_bit)
+        self._has_backups = cgutils.alloca_once_value(builder, cgutils.false_bit)
         slots = written_places(plan)
-        for place, _ in slots:
-            array_type = plan.array_types[place]
-            self._backups.append(
-                (array_type, frame.context.make_array(array_type)(frame.context, builder))
-            )
+        for array_type in (plan.array_types[place] for place, _ in slots):
+            with builder.goto_entry_block():  # not zeroed, which every call would pay for
+                slot = builder.alloca(frame.context.get_value_type(array_type))
+            structure = frame.context.make_array(array_type)
+            self._backups.append((array_type, structure(frame.context, builder, ref=slot)))
         if slots:
             self._back_up([frame.array(*each) for each in slots])
 
@@ -75,7 +76,9 @@ class Check:
         allowance, outcome = builder.load(self._word(1)), Outcome(builder, frame.plan)
         builder.store(cgutils.false_bit, self._is_intact)
         with cgutils.if_unlikely(builder, builder.icmp_signed(">", allowance, WORD(0))):
+            builder.store(cgutils.true_bit, self._has_backups)
             for (_, backup), array in zip(self._backups, arrays, strict=True):
+                backup.meminfo = POINTER(None)
                 with outcome.if_ok():
                     backup._setvalue(array._getvalue())
                     old, new, size = reallocate(frame, outcome, backup)
@@ -97,10 +100,10 @@ class Check:
             ways = builder.or_(ways, WORD(FIRST_CALL))
         new = builder.and_(ways, builder.not_(builder.load(self._word(0))))
         is_due = builder.and_(outcome.is_ok(), cgutils.is_not_null(builder, new))
-        with cgutils.if_unlikely(builder, is_due):
+        with cgutils.if_unlikely(builder, is_due), own_variables(builder):
             outcome.fail_if(self._call_python(ways), PYTHON_ERROR)
-        for _, backup in self._backups:
-            with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, backup.meminfo)):
+        with cgutils.if_unlikely(builder, builder.load(self._has_backups)):
+            for _, backup in self._backups:
                 frame.context.nrt.decref(builder, HANDLE, backup.meminfo)
 
     def _call_python(self, ways: IRValue) -> IRValue:
