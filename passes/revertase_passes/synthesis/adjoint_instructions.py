@@ -75,7 +75,8 @@ class BlockAdjoint:
         return [self._recall(lane) for lane in self._shadows.of(pointer)]
 
     def _apply_rule(self, primal: Instruction) -> None:
-        rule, types = self._calls.rule(primal), self._activity.values
+        rule = self._shadows.rules.get(primal) or self._calls.rule(primal)
+        types = self._activity.values
         assert rule is not None
         emitter = Emitter(self._module, self._builder, self._recall)
         if FLOAT in self._shadows.carried and primal.opcode in _WITHOUT_SLOPE:

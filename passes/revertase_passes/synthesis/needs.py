@@ -3,7 +3,9 @@
 from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, schedule_of
 from revertase_passes.analysis.calls import Call
 from revertase_passes.ir.values import Instruction, Value
+from revertase_passes.rules.rule import Rule
 from revertase_passes.synthesis.control_flow_records import ControlFlowRecords
+from revertase_passes.synthesis.partners import partners_among
 from revertase_passes.synthesis.shadows import Shadows
 from revertase_passes.tape.plan import Need
 
@@ -15,7 +17,10 @@ def needs_of(shadows: Shadows, flow: ControlFlowRecords) -> dict[Value, Need]:
         for value in values:
             needs.setdefault(value, Need(purpose, user))
 
+    program, paired = shadows.program, dict[Instruction, tuple[Instruction, Rule]]()
     for block in reverse_cfg.stops:
+        math = (each for each in block.instructions if program.calls.kind(each) is Call.MATH)
+        partners = partners_among(math, program.request.aliases)
         for instruction in filter(shadows.shadowed.has_adjoint, block.instructions):
             if record := flow.records.get(instruction) or flow.rule_records.get(instruction):
                 need([record], "the reverse sweep of", instruction)
@@ -23,8 +28,15 @@ def needs_of(shadows: Shadows, flow: ControlFlowRecords) -> dict[Value, Need]:
                 failure = shadows.frames[shadows.program.owner[block]].failure
                 operands = [each for each in instruction.operands if each is not failure]
                 need(operands, "the recomputation of", instruction)
+            elif instruction in partners:
+                paired[instruction] = partners[instruction]
             elif instruction.opcode != "phi":
                 need(_used_by_adjoint(instruction, shadows), "the adjoint of", instruction)
+    for call, (partner, rule) in paired.items():
+        if partner in needs:  # or it would add to the tape
+            shadows.rules[call] = rule
+        else:
+            need(_used_by_adjoint(call, shadows), "the adjoint of", call)
     for total in flow.totals.values():
         need(total, "the adjoint found early by", next(iter(flow.at_once)))
     for fork, (selector, _) in flow.paths.items():

@@ -33,6 +33,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.request import Mode
+from revertase_passes.rules.rule import Rule
 from revertase_passes.synthesis.checkpoint_tangents import (
     NAMING,
     spacing_of,
@@ -57,6 +58,7 @@ class Shadows:
         self.is_forward = program.request.mode is Mode.FORWARD
         self.frames = {each: Frame(program.module, each) for each in program.functions}
         self.primal_of: dict[Value, Value] = {}
+        self.rules: dict[Instruction, Rule] = {}  # that the reverse sweep prefers to the usual ones
         self._lanes: dict[Value, list[Value]] = {}
         self._payloads: dict[Value, list[Value]] = {}  # of the shadows of pooled allocations
         self._globals = ShadowGlobals(program.module, self.width)
