@@ -10,6 +10,7 @@ from revertase_passes.lowering.derivative_aliases import derivative_aliases
 from revertase_passes.lowering.expand import expand_intrinsics
 from revertase_passes.lowering.finite_marks import spell_out_marks
 from revertase_passes.lowering.first_touches import spare_first_touches
+from revertase_passes.lowering.hazard_shortcuts import skip_idle_notes
 from revertase_passes.lowering.long_blocks import cut_long_blocks
 from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
@@ -154,6 +155,7 @@ def _expand(unit: Unit) -> None:
     """Lowering: spell out stretched accesses, guards, accumulations and tape allocation."""
     for function in unit.module.definitions():
         branch_on_stretches(unit.module, function)
+        skip_idle_notes(unit.module, function)
     expand_intrinsics(unit.module)
     remove_dead_globals(unit.module)
 
