@@ -12,24 +12,17 @@ from dataclasses import dataclass, field
 
 from revertase_passes.analysis.calls import Call, Calls
 from revertase_passes.analysis.loops import Loop, LoopForest
+from revertase_passes.analysis.program import Program
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import strong_components
 from revertase_passes.ir.patterns import operands_if, users_among
 from revertase_passes.ir.types import DOUBLE, FLOAT, struct
-from revertase_passes.ir.values import (
-    Block,
-    Constant,
-    Function,
-    Instruction,
-    Module,
-    Value,
-    constant,
-    undef,
-)
+from revertase_passes.ir.values import Block, Constant, Function, Instruction, Module, Value, undef
 from revertase_passes.lowering.long_blocks import LONGEST
 from revertase_passes.lowering.loop_copies import is_fallback
-from revertase_passes.lowering.unguarded import keeps_nan, make_plain
+from revertase_passes.lowering.plain_runs import PlainRun, any_not_finite
+from revertase_passes.lowering.unguarded import keeps_nan
 from revertase_passes.utils.alias_tags import TAG
 from revertase_passes.utils.cfg_edits import split_block
 from revertase_passes.utils.outlining import take_as_arguments
@@ -50,7 +43,7 @@ class _Run:
     tags: set[str | None] = field(default_factory=set)  # of the memory that is written
 
 
-def drop_guards_in_blocks(module: Module, function: Function, calls: Calls) -> None:
+def drop_guards_in_blocks(program: Program, function: Function) -> None:
     blocks = [each for each in function.blocks if _may_gain(each)]
     if not blocks:
         return
@@ -58,10 +51,10 @@ def drop_guards_in_blocks(module: Module, function: Function, calls: Calls) -> N
     vectorisable = _vectorisable_blocks(function, users)
     joined: dict[Value, Value] = {}
     for block in (each for each in blocks if each not in vectorisable):
-        for run, end in list(_runs(block, calls)):
+        for run, end in list(_runs(block, program.calls)):
             results = [v for v in run.arithmetic if not run.arithmetic.keys() >= {*users[v]}]
             if results and run.guards >= max(_FEWEST_GUARDS, len(results)):
-                joined |= _try_plainly(module, function, run, end, results)
+                joined |= _try_plainly(program, function, run, end, results)
     function.replace_uses(joined)
 
 
@@ -138,29 +131,39 @@ def _is_barrier(each: Instruction, run: _Run, calls: Calls) -> bool:
 
 
 def _try_plainly(
-    module: Module, function: Function, run: _Run, end: Instruction, results: Sequence[Instruction]
+    program: Program,
+    function: Function,
+    run: _Run,
+    end: Instruction,
+    results: Sequence[Instruction],
 ) -> dict[Value, Value]:
-    """Returns the phi that takes the place of each result."""
-    head = end.block
+    """Returns what takes the place of each result."""
+    module, head = program.module, end.block
     tail = split_block(function, head, head.instructions.index(end))
     head.remove({*run.arithmetic, *run.writes, head.terminator})
     first, again = Builder(head), Builder(function.add_block("guarded"))
-    plain: dict[Value, Value] = {}
-    first.repeat(run.arithmetic, plain)
-    reciprocals = _make_plain(list(plain.values()))
+    version = PlainRun(first, run.arithmetic)
+    plain = {each: version.result(each) for each in results}
     guarded = _call_out_of_line(module, function, again, run, results)
+    guarded |= {each: _negated(again, guarded[each]) for each in results if plain[each][1]}
     again.jump(tail)
 
-    is_doubtful = _any_not_finite(first, [*reciprocals, *(plain[each] for each in results)])
+    witnesses = version.witnesses(results)
+    is_doubtful = any_not_finite(first, witnesses, program.request.width)
     branch = first.branch(is_doubtful, again.block, tail)
     branch.metadata["prof"] = module.add_metadata('!{!"branch_weights", i32 1, i32 2000}')
     after = Builder(tail, 0)
+    joined: dict[Value, Value] = {}
+    for each, (value, is_negated) in plain.items():
+        phi = after.phi(each.type, each.name, (value, head), (guarded[each], again.block))
+        joined[each] = _negated(after, phi) if is_negated else phi
     for write in run.writes:
         after.emit(write)
-    return {
-        each: after.phi(each.type, each.name, (plain[each], head), (guarded[each], again.block))
-        for each in results
-    }
+    return joined
+
+
+def _negated(builder: Builder, value: Value) -> Value:
+    return builder.emit(Instruction("fneg", value.type, (value,)))
 
 
 def _call_out_of_line(
@@ -179,28 +182,3 @@ def _call_out_of_line(
     inside.ret(whole)
     call = builder.call(callee, take_as_arguments(callee))
     return {each: builder.extract(call, index) for index, each in enumerate(results)}
-
-
-def _make_plain(run: list[Value]) -> list[Value]:
-    """Returns the reciprocals that take divisions off the run's chain of dependences."""
-    members, reciprocals = set(run), dict[Value, Value]()
-    for each in run:
-        if isinstance(each, Instruction) and intrinsics.guard_of(each):
-            make_plain(each)
-            left, right = each.operands
-            if each.opcode == "fdiv" and left in members:
-                if right not in reciprocals:
-                    one = constant(each.type, 1.0)
-                    reciprocals[right] = Builder.before(each).binary("fdiv", one, right)
-                each.opcode, each.operands = "fmul", [left, reciprocals[right]]
-    return list(reciprocals.values())
-
-
-def _any_not_finite(builder: Builder, values: list[Value]) -> Value:
-    """By their sum, as a balanced tree. One may be poison, on a path that does not use it."""
-    frozen = (builder.emit(Instruction("freeze", each.type, (each,))) for each in values)
-    terms = [builder.cast("fpext", each, DOUBLE) for each in frozen]
-    while len(terms) > 1:
-        terms = [*terms[2:], builder.binary("fadd", terms[0], terms[1])]
-    nothing = builder.binary("fsub", terms[0], terms[0])
-    return builder.fcmp("uno", nothing, nothing)

@@ -38,7 +38,7 @@ def drop_guards_optimistically(aliases: Aliases) -> None:
                 if checkable:
                     _test_results_afterwards(inner, checkable)
         fold_zeros(function)
-        drop_guards_in_blocks(aliases.program.module, function, aliases.program.calls)
+        drop_guards_in_blocks(aliases.program, function)
 
 
 def _test_factors_first(inner: InnerLoop, guards: list[Instruction]) -> None:
