@@ -71,6 +71,7 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
         reordering=[
             *when(is_gpu, "ties"),  # only now, as an atomic sum has become one
             *when(not is_gpu, "refills"),  # only now, as its stores change no argument
+            *when(not checks and not is_gpu, "winners"),
             *when(is_reverse and not checks, "sink-adjoints"),
             *when(is_reverse and not checks and not is_gpu, "independent-loops"),
         ],

@@ -122,9 +122,10 @@ def test_rows_that_depend_on_each_other_keep_their_order():
 def test_the_loops_behind_all_but_the_least_distance_are_skipped():
     @njit
     def cost(centres, point):
-        nearest = np.inf
+        nearest, handicap = np.inf, 0.0
         for c in range(len(centres)):
-            distance = 0.0
+            handicap += 0.01 * point[0]  # so no iteration can be repeated alone
+            distance = handicap
             for j in range(len(point)):
                 distance += (point[j] - centres[c, j]) ** 2
             nearest = min(nearest, distance)

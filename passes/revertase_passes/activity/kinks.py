@@ -20,6 +20,7 @@ from revertase_passes.ir.values import Block, Instruction, Value, constant, numb
 from revertase_passes.rules.expressions import is_ordinary
 from revertase_passes.rules.lookup import math_name
 
+WINNER = "revertase.winner"  # on a choice that only notes which iteration an extremum is from
 _ABOVE, _BELOW, _MEAN = 1, -1, 0
 # Whether a tie goes as if the first operand were the larger.
 _SIDES = {"ge": _ABOVE, "lt": _ABOVE, "gt": _BELOW, "le": _BELOW}
@@ -39,7 +40,7 @@ class Kink(NamedTuple):
 def extrema_of(test: Instruction, program: Program) -> list[Instruction] | None:
     """The selects by which a comparison picks one of its operands, if that is all that it does."""
     found = postorder([test], lambda each: program.users[each] if each.type is I1 else ())
-    uses = [each for each in found if each.type is not I1]
+    uses = [each for each in found if each.type is not I1 and WINNER not in each.metadata]
     others = {v for each in found if each.type is I1 and each is not test for v in each.operands}
     is_alone = all(map(_only_looks_for_nan, others.difference(found)))
     return uses if is_alone and all(picks_an_operand(each, test) for each in uses) else None

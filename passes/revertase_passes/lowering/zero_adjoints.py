@@ -1,6 +1,6 @@
 """Skip a reverse loop when the adjoints that it would spread are all zero.
 
-After `nearest = min(nearest, distance)`, that is so for the loop behind every distance but one.
+After `max(np.sum(w * x), 0.0)`, that is so for the loop behind each sum that is negative.
 """
 
 from functools import partial, reduce
@@ -12,7 +12,6 @@ from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.types import VOID
 from revertase_passes.ir.values import Instruction, Value, number_of, zero
 from revertase_passes.lowering.inner_loops import InnerLoop, inner_loops
-from revertase_passes.lowering.winners import search_for_winner
 from revertase_passes.lowering.zeros import zeros_from
 from revertase_passes.utils.cfg_edits import split_edge
 from revertase_passes.utils.outlining import copy_blocks, take_as_arguments
@@ -24,21 +23,17 @@ _MOST_STEPS_BACK = 64
 def skip_zero_adjoints(aliases: Aliases) -> bool:
     """Returns whether any function changed."""
     skipped: list[InnerLoop] = []
-    has_search = False
     for function in aliases.program.functions:
         for inner in inner_loops(function, aliases, Dominators(function)):
             effects = [each for each in inner.accesses if each.instruction.opcode != "load"]
             amounts = [each.instruction.operands[1] for each in effects if each.is_accumulation]
             is_plain = inner.body is inner.loop.latch and inner.induction
-            if is_plain and 0 < len(amounts) == len(effects):
-                if search_for_winner(inner):
-                    has_search = True
-                elif _skip_if_zero(inner, amounts):
-                    skipped.append(inner)
+            if is_plain and 0 < len(amounts) == len(effects) and _skip_if_zero(inner, amounts):
+                skipped.append(inner)
     for inner in skipped:
         if not any(map(inner.users_outside, inner.body.instructions)):
             _move_out_of_line(inner)
-    return has_search or bool(skipped)
+    return bool(skipped)
 
 
 def _move_out_of_line(inner: InnerLoop) -> None:

@@ -2,6 +2,7 @@
 
 from revertase_passes import notes
 from revertase_passes.activity.precision import carried_types, tell_rules
+from revertase_passes.analysis.program import callees
 from revertase_passes.errors import PassError
 from revertase_passes.loops.swapped_buffers import reset_swapped_buffers
 from revertase_passes.lowering.carries import mark_carried
@@ -19,9 +20,12 @@ from revertase_passes.synthesis.sinking import sink_active_values
 from revertase_passes.synthesis.tangent import synthesise_tangents
 from revertase_passes.synthesis.unread_stores import remove_unread_stores
 from revertase_passes.synthesis.unwinding import spare_arguments, unwind_rule
+from revertase_passes.synthesis.winners import repeat_winners
 from revertase_passes.tape.independent_loops import schedule_loops
 from revertase_passes.tape.plan import plan_tape
 from revertase_passes.unit import Notes, Unit
+
+_DEEPEST_CONTEST = 3  # as in the largest of the smallest of the largest
 
 
 @named("aliases")
@@ -50,6 +54,18 @@ def _activity(unit: Unit) -> Notes:
 def _parallel_obstacles(unit: Unit) -> None:
     """Mark the parallel loops that must run serially for a reason that synthesis will hide."""
     bodies.note_obstacles(unit.activity)
+
+
+@named("winners", "isolate", "canonicalise")
+def _winners(unit: Unit) -> None:
+    """Take the slope of a running maximum or minimum from the iteration that wins alone."""
+    # A chunk's footprint could not be bounded beforehand by an index that a search finds.
+    threaded = callees(bodies.bodies_of(unit.module))
+    for _ in range(_DEEPEST_CONTEST):
+        activity = unit.activity
+        edit_each(unit, lambda each: each not in threaded and repeat_winners(each, unit.activity))
+        if unit.activity is activity:
+            break
 
 
 @named("sink-adjoints", "isolate", "canonicalise")

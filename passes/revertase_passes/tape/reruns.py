@@ -45,7 +45,7 @@ def addressed_from(pointer: Value) -> list[Value]:
     return operands_if(pointer, "getelementptr")[:1] or choices
 
 
-def _may_round_otherwise(each: Instruction) -> bool:
+def may_round_otherwise(each: Instruction) -> bool:
     """On a call, `arcp` is only the mark of one that must be exact."""
     is_reciprocal = each.opcode == "fdiv" and "arcp" in each.flags
     is_arithmetic = each.type.is_float and each.opcode not in ("phi", "select", "fneg")
@@ -196,7 +196,7 @@ class Rerun:
 
     def _refuse_loose_decisions(self) -> None:
         """LLVM compiles each run by itself, so under `fastmath` they could take different paths."""
-        loose = set(filter(_may_round_otherwise, self.needed))
+        loose = set(filter(may_round_otherwise, self.needed))
         decisions: list[Value] = [each for each in self.needed if loose and self._decides(each)]
         # Inputs are not followed into calls or out of them.
         if decisions and (self.called or loose & self._with_inputs(decisions)):
