@@ -6,6 +6,7 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.intrinsics import TAPE_MARK, TAPE_REWIND
 from revertase_passes.ir.types import PTR, VOID
 from revertase_passes.ir.values import Argument, Function, Instruction, Module
+from revertase_passes.prepare.iterators import thread_loop_tests
 from revertase_passes.prepare.raising import mark_raising_returns
 from revertase_passes.prepare.raising_bodies import is_body_that_raises_through
 from revertase_passes.utils.clone import clone_function
@@ -35,6 +36,7 @@ def isolate(module: Module, entry: Function, success: tuple[int, ...]) -> None:
     pending = [entry]
     while pending:
         function = pending.pop()
+        thread_loop_tests(function)
         raising = raising_blocks(function)
         for call in [i for i in function.instructions() if i.block not in raising]:
             callee = defined_callee(call)
