@@ -289,9 +289,13 @@ class Loops:
     def may_overlap(self, first: Load, second: Load, part: Range | None = None) -> IRValue:
         """`part` takes the place of the whole of `first`."""
         builder, ranges = self.builder, (*(part or self._range(first)), *self._range(second))
-        origins = (builder.ptrtoint(each.origin, WORD) for each in (first, second))
-        may_share = call_external(builder, MAY_SHARE, cgutils.bool_t, *origins, attributes=_PURE)
+        may_share = self.may_share(first, second)
         return builder.and_(may_share, arrayobj.extents_may_overlap(self.context, builder, *ranges))
+
+    def may_share(self, first: Load, second: Load) -> IRValue:
+        """The passes answer this before they differentiate."""
+        origins = (self.builder.ptrtoint(each.origin, WORD) for each in (first, second))
+        return call_external(self.builder, MAY_SHARE, cgutils.bool_t, *origins, attributes=_PURE)
 
     def _range(self, load: Load) -> Range:
         builder = self.builder

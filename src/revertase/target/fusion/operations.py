@@ -330,8 +330,11 @@ def assign(site: Site, array: Var, index: Var, given: Var, signature: NumbaType)
     target, source, layout = site.target(part), _source(site, given, source_type), array_type.layout
     _check_assignment(site, source.shape, part.shape)
     if source.shape and site.is_in_memory(given):
-        is_same = site.is_same_view(replace(target, is_dense=True), site.target(source), part.shape)
-        is_unsafe = _numba_copies(site, site.array(array), array_type, place, site.target(source))
+        stored = site.target(source)
+        is_same = site.is_same_view(replace(target, is_dense=True), stored, part.shape)
+        if stored.origin is not target.origin:  # or scratch might seem to keep what it held
+            is_same = site.builder.and_(is_same, site.may_share(target, stored))
+        is_unsafe = _numba_copies(site, site.array(array), array_type, place, stored)
         scope, layout = site.builder.if_then(site.builder.not_(is_same)), "C"
     else:
         is_unsafe, scope = site.may_clobber(target, part.shape, source), nullcontext()
