@@ -88,7 +88,8 @@ def _in_group(
     if access:
         pattern, logging = plan.patterns[access], _LOGGING * (access in plan.logged)
         if pattern is Pattern.EACH:
-            return _EACH[access.effect] + logging
+            is_transposed = each.opcode == "load" and each.type.is_float and plan.rereading(access)
+            return _EACH[access.effect] / (width if is_transposed else 1) + logging
         return alone * (2 if pattern is Pattern.WINDOW else 1.3) / width + logging
     if each not in plan.divergence.varying:
         return alone / width

@@ -23,8 +23,10 @@ from revertase_passes.utils.dead_code import remove_dead_code
 from revertase_passes.utils.folding import fold
 from revertase_passes.utils.outlining import take_as_arguments
 from revertase_passes.vectors.bookkeeping import Bookkeeping
+from revertase_passes.vectors.ends import bail_unless, tests_for_the_end
 from revertase_passes.vectors.exits import Exit, early_exit
 from revertase_passes.vectors.prologue import add_prologue, inner_guards, whole_blocks
+from revertase_passes.vectors.records import gather_records
 from revertase_passes.vectors.unfit import UnfitError
 
 _UNCOUNTED = "its length is not known beforehand"
@@ -47,6 +49,8 @@ class Draft:
         assumed = dict(inner_guards(loop, dominators))
         copies, bails = self._copy(dominators)
         fn.replace_uses({test: constant(I1, holds) for test, holds in assumed.items()})
+        for test, holds in tests_for_the_end(loop, _last_edge(loop, dominators)[0].terminator):
+            bail_unless(fn, copies[test], holds=holds)
         # A call keeps values in sight through the rewrites.
         phis, header = loop.header.phis, fn.entry.successors[0]
         kept = Builder.after_phis(header).call(
@@ -79,6 +83,7 @@ class Draft:
         roots = LoopForest(fn).roots
         if [each.header for each in roots] != [kept.block] or roots[0].trips is None:
             raise UnfitError(_UNCOUNTED)
+        self.records = gather_records(fn, roots[0])
 
     def outlives_a_raise(self, target: Object, aliases: Aliases) -> bool:
         """Whether the loop may raise, and someone could then see what the object holds."""
@@ -110,7 +115,7 @@ class Draft:
             for position, target in enumerate(source.successors):
                 edge, exit = (source, target), None
                 if len(source.successors) > 1 and edge != last:
-                    exit = early_exit(loop, edge, last, request.success)
+                    exit = early_exit(loop, edge, last, request.success, dominators)
                 if exit:
                     block.successors[position] = bails[exit]
                     for phi in blocks[target].phis if target in blocks else ():

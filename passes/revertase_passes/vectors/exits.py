@@ -7,7 +7,7 @@ So each edge is followed, with the constants that it implies.
 from enum import Enum, auto
 
 from revertase_passes.analysis.loops import Loop
-from revertase_passes.ir.graph import postorder
+from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.integers import evaluate
 from revertase_passes.ir.intrinsics import TAPE_ALLOC, TAPE_REUSE
 from revertase_passes.ir.patterns import choices_of, operands_if
@@ -16,6 +16,7 @@ from revertase_passes.ir.values import Block, Instruction, Value, int_of, zero
 
 _MOST_STEPS, _MOST_STEPS_OUTSIDE = 48, 1000  # blocks, for one edge
 
+_Edge = tuple[Block, Block]
 _Step = tuple[Block, Block, dict[Value, int | None]]  # an edge, and what is known on it
 
 
@@ -25,9 +26,13 @@ class Exit(Enum):
 
 
 def early_exit(
-    loop: Loop, edge: tuple[Block, Block], last: tuple[Block, Block], success: tuple[int, ...]
+    loop: Loop, edge: _Edge, last: _Edge, success: tuple[int, ...], dominators: Dominators
 ) -> Exit | None:
     """What must follow `edge`. None if that may be another iteration, or the `last` edge."""
+
+    def is_on_side(block: Block) -> bool:
+        return loop.contains(block) and dominators.dominates(target, block)
+
     source, target = edge
     branch = source.terminator
     known: dict[Value, int | None] = {}
@@ -35,7 +40,13 @@ def early_exit(
         known[branch.operands[0]] = int(branch.targets[0] is target)
         known |= _status(branch.operands[0], branch.targets[0] is target)
     pending, outside = [(source, target, known)], list[_Step]()
-    for _ in range(_MOST_STEPS):
+    is_side = loop.contains(target) and len(dominators.predecessors[target]) == 1
+    if is_side and not dominators.dominates(target, last[0]):
+        side = postorder([target], lambda b: [s for s in b.successors if is_on_side(s)])
+        if len(side) > _MOST_STEPS // 2:  # as when it spells out a message
+            ends = ((b, s) for b in side for s in b.successors if not is_on_side(s))
+            pending = [(*each, dict(known)) for each in ends] or pending
+    for _ in range(_MOST_STEPS + len(pending)):
         step = source, block, _ = pending.pop()
         if block is loop.header or (source, block) == last:
             return None

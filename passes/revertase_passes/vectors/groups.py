@@ -32,9 +32,11 @@ from revertase_passes.vectors.forms import Forms, VectorBuilder
 from revertase_passes.vectors.guards import drop_guards
 from revertase_passes.vectors.memory import Memory
 from revertase_passes.vectors.plan import Plan
+from revertase_passes.vectors.records import settle
 from revertase_passes.vectors.sums import APPEND, Order, Sum
 
 _FEWEST_FOR_OVERLAP = 3  # iterations, for which one more group is quicker than the scalar loop
+_GROUPS_FOR_RECORDS = 8  # in an innermost loop; the first few are likely to set one
 
 
 def widen(module: Module, plan: Plan, is_safe: Value, request: Request) -> None:
@@ -58,7 +60,8 @@ class _Groups:
         self._arithmetic = Arithmetic(builder, self._forms, varying, plan.storage, request)
         self._done = builder.slot(I64, "done", i64(0))
         self._stored_nan = builder.slot(builder.wide(I1), "stored.nan", zero(builder.wide(I1)))
-        self._totals: dict[Value, Instruction] = {}
+        self._records = plan.draft.records
+        self._totals: dict[Value, Instruction] = {}  # a slot for each sum and each record
         self._lists: dict[Value, Buffer] = {}  # by the sum's phi, and by each call that appends
 
     def write(self, is_safe: Value) -> None:
@@ -96,9 +99,9 @@ class _Groups:
         builder.block = loop.preheader
         builder.block.instructions.pop()
         builder.go_on_if(is_safe, refuse := fn.add_block("refuse"))
-        builder.branch(
-            builder.icmp("sgt", trips, i64(builder.width)), enter := fn.add_block("enter"), refuse
-        )
+        is_search = self._records.tail and not loop.children
+        fewest = i64(builder.width * (_GROUPS_FOR_RECORDS if is_search else 1))
+        builder.branch(builder.icmp("sgt", trips, fewest), enter := fn.add_block("enter"), refuse)
         Builder(refuse).ret()
         builder.block = enter
         self._begin_sums()
@@ -168,6 +171,9 @@ class _Groups:
             else:
                 forms.scalars[phi] = i64(0)
                 self._lists |= dict.fromkeys([phi, *total.appends], Buffer(self._arena, "terms"))
+        for phi in self._records.following:
+            self._totals[phi] = builder.slot(phi.type, phi.name)
+            forms.scalars[phi] = builder.read(self._totals[phi])
         return first
 
     def _begin_sums(self) -> None:
@@ -176,6 +182,9 @@ class _Groups:
             self._builder.store(
                 zero(slot.element) if total.order is Order.ANY else total.start, slot
             )
+        for phi in self._records.following:
+            start = Instruction("freeze", phi.type, [phi.incoming(self._loop.preheader)])
+            self._builder.store(self._builder.emit(start), self._totals[phi])
 
     def _append(self, call: Instruction) -> None:
         builder, forms, (count, term) = self._builder, self._forms, call.operands
@@ -209,6 +218,8 @@ class _Groups:
                 builder.store(builder.reduced("fadd", builder.read(slot), found), slot)
             else:
                 self._add_listed(total, found)
+        if self._records.tail:
+            settle(self._records, forms, builder, self._totals, self._memory.fresh)
         self._memory.leave_scratch()
         if self._memory.log and not self._plan.restarts:
             self._memory.log.forget()
@@ -226,6 +237,7 @@ class _Groups:
     def _hand_back(self) -> None:
         builder, draft, header = self._builder, self._plan.draft, self._loop.header
         values: dict[Value, Value] = {self._loop.counter: builder.read(self._done)}
+        values |= {phi: builder.read(self._totals[phi]) for phi in self._records.following}
         for total in self._plan.sums:
             found = builder.read(self._totals[total.phi])
             if total.is_maximum:

@@ -128,14 +128,23 @@ class Memory:
                 type, forms.scalar(access.pointer), load.name, load.align
             )
         elif pattern is Pattern.VECTOR:
-            first = forms.elements(access.pointer)[0]
-            whole = builder.load(builder.wide(type), first, load.name, align=1)
-            forms.vectors[load] = self._zeros_elsewhere(whole)
+            whole = builder.load(builder.wide(type), self._lowest(access), load.name, align=1)
+            forms.vectors[load] = self._zeros_elsewhere(self._turned(access, whole))
         elif type.is_float and (rereading := self._plan.rereading(access)):
             forms.vectors[load] = self._load_again(access, *rereading)
         else:
             forms.lists[load] = self._gather(access)
             forms.vectors[load] = self._zeros_elsewhere(builder.packed(forms.lists[load]))
+
+    def _lowest(self, access: Access) -> Value:
+        return self._forms.elements(access.pointer)[-1 if access in self._plan.falling else 0]
+
+    def _turned(self, access: Access, whole: Value) -> Value:
+        """From the order of the elements to that of their addresses, or back."""
+        order = range(self._builder.width)[::-1]
+        return (
+            self._builder.shuffled(whole, whole, order) if access in self._plan.falling else whole
+        )
 
     def _zeros_elsewhere(self, loaded: Value) -> Value:
         """Stale bytes may be subnormal numbers, which some processors are slow with."""
@@ -180,11 +189,11 @@ class Memory:
             shadow, address = self._storage.class_of(access.pointer), forms.scalar(access.pointer)
             self.accumulators.add_in_window(write, shadow, address, forms.vector(value))
         elif pattern is Pattern.VECTOR:
-            addresses, new = forms.elements(access.pointer), forms.vector(value)
-            self._note(access, addresses, value.type)
-            old = builder.load(new.type, addresses[0], align=1)
+            lowest, new = self._lowest(access), self._turned(access, forms.vector(value))
+            self._note(access, forms.elements(access.pointer), value.type)
+            old = builder.load(new.type, lowest, align=1)
             new = builder.binary("fadd", old, new, flags=SUM_FLAGS) if is_sum else new
-            builder.store(builder.if_running(new, old), addresses[0], align=1)
+            builder.store(builder.if_running(new, old), lowest, align=1)
         else:
             addresses = self._addresses(access, value.type)
             self._note(access, addresses, value.type)

@@ -17,7 +17,7 @@ from revertase_passes.analysis.nests.iterations import Independence, Sharing, na
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.types import DOUBLE
-from revertase_passes.ir.values import Block, Instruction, int_of
+from revertase_passes.ir.values import Block, Instruction
 from revertase_passes.vectors.alignment import Alignment
 from revertase_passes.vectors.divergence import Divergence
 from revertase_passes.vectors.drafts import Draft
@@ -31,7 +31,7 @@ class Pattern(Enum):
     """How the elements of a group make one access."""
 
     ONCE = auto()  # they agree in address and value
-    VECTOR = auto()  # their addresses follow one another
+    VECTOR = auto()  # their addresses follow one another, upwards or, if it is `falling`, down
     EACH = auto()  # one at a time
     REGISTER = auto()  # an accumulation to one address throughout: a vector of sums stands in
     WINDOW = auto()  # one to a uniform address: a vector of sums for each address in a range
@@ -66,9 +66,12 @@ class Plan:
         self.body = [each for block in self.order for each in block.instructions]
         self._forms = AffineForms()
         self.patterns = {each: self._pattern(each) for each in storage.accesses}
+        in_vectors = (a for a, how in self.patterns.items() if how is Pattern.VECTOR)
+        shared = (each for each in in_vectors if not storage.is_interleaved(each.pointer))
+        self.falling = {each for each in shared if self._direction(each) < 0}
         self._check_scratch()
 
-        early = self._before_a_bail(dominators)
+        early = self._before(list(filter(self._may_bail, self.body)))
         summed = {
             a for a, how in self.patterns.items() if how in (Pattern.REGISTER, Pattern.WINDOW)
         }
@@ -79,6 +82,7 @@ class Plan:
         self.restarts = not lasting or any(each.instruction in early for each in counted)
         self.logged = {a for a in lasting if self.restarts or a.instruction in early}
         self.logged |= {a for a in writes if a.instruction in early and self._would_show(a)}
+        self._final = {a.instruction for a in (*writes, *summed)} - early  # no bail may follow
         if any(each.instruction.calls("llvm.mem") for each in self.logged):
             raise UnfitError("it copies or fills part of an array, and may raise afterwards")
 
@@ -94,7 +98,7 @@ class Plan:
         """
         load, loops = access.instruction, self.loops_around(access.instruction)
         uses = (self._uses[each].sharing for each in self.storage.places(access.pointer))
-        if not self.restarts or load.block in self.divergence.masked or {*uses} != {Sharing.READ}:
+        if load.block in self.divergence.masked or {*uses} != {Sharing.READ}:
             return None
         atoms = set(self._forms.of(access.pointer).atoms)
         along = loops[0] if loops and loops[0].counter in atoms else None
@@ -108,7 +112,9 @@ class Plan:
                 break
             again += [] if loop is along else [loop]
             block = loop.preheader
-        return (again, along) if again else None
+        # There may be no room for the row.
+        is_undoable = again and (self.restarts or self._final.isdisjoint(self._before([load])))
+        return (again, along) if is_undoable else None
 
     def loops_around(self, each: Instruction) -> list[Loop]:
         """The inner loops that hold it, from the innermost out."""
@@ -134,7 +140,7 @@ class Plan:
             return Pattern.EACH
         if pointer in divergence.varying:
             is_whole = each.block not in divergence.masked and not intrinsics.is_carried(each)
-            return Pattern.VECTOR if is_whole and self._is_consecutive(access) else Pattern.EACH
+            return Pattern.VECTOR if is_whole and self._direction(access) else Pattern.EACH
         if access.effect is Effect.READ:
             return Pattern.ONCE
         if any(
@@ -143,10 +149,12 @@ class Plan:
             return Pattern.EACH
         return Pattern.WINDOW if self.loop.defines(pointer) else Pattern.REGISTER
 
-    def _is_consecutive(self, access: Access) -> bool:
+    def _direction(self, access: Access) -> int:
+        """1 if each iteration takes the next scalar, -1 if the one before, and otherwise 0."""
         form, counter = self._forms.of(access.pointer), self.loop.counter
-        is_step = access.size and form.coefficient(counter).constant == int_of(access.size)
-        return bool(is_step) and self.divergence.varying.isdisjoint(form.without(counter).atoms)
+        step = form.coefficient(counter).constant
+        is_even = self.divergence.varying.isdisjoint(form.without(counter).atoms)
+        return step // access.width if step and is_even and abs(step) == access.width else 0
 
     def _check_scratch(self) -> None:
         """The last iteration, which is scalar, leaves scratch right if all write one part."""
@@ -172,15 +180,14 @@ class Plan:
                             f"what it leaves in {name_of(target)} may be read afterwards"
                         )
 
-    def _before_a_bail(self, dominators: Dominators) -> set[Instruction]:
-        """The instructions after which their own group may bail."""
+    def _may_bail(self, each: Instruction) -> bool:
+        if each.opcode == "br":
+            is_last = each.block is self.loop.latch
+            return not is_last and not all(map(self.loop.contains, each.targets))
+        return each.calls(APPEND, intrinsics.TAPE_ALLOC)
 
-        def may_bail(each: Instruction) -> bool:
-            if each.opcode == "br":
-                is_last = each.block is self.loop.latch
-                return not is_last and not all(map(self.loop.contains, each.targets))
-            return each.calls(APPEND, intrinsics.TAPE_ALLOC)
-
+    def _before(self, points: list[Instruction]) -> set[Instruction]:
+        """The instructions after which their own group may come to one of `points`."""
         # The sides of a varying branch run in turn, so one comes before the other.
         orders = (level.order for level in self.divergence.levels.values())
         pairs = (pair for order in orders for pair in pairwise(order))
@@ -189,9 +196,8 @@ class Plan:
         def sources(block: Block) -> list[Block]:
             if block is self.loop.header:
                 return []
-            return [*dominators.predecessors[block], *before.get(block, ())]
+            return [*self._dominators.predecessors[block], *before.get(block, ())]
 
-        points = list(filter(may_bail, self.body))
         blocks = postorder((source for each in points for source in sources(each.block)), sources)
         found = {each for block in blocks for each in block.instructions}
         for point in points:

@@ -1,5 +1,6 @@
 """The sums that a loop carries, and how a group of iterations adds to each in the right order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -13,7 +14,6 @@ from revertase_passes.vectors.unfit import UnfitError
 
 APPEND = "revertase.append"  # (position, term): puts a term in a list, which starts empty
 _ADDITIONS = ("fadd", "fsub", "add", "sub")
-_NO_SUM = "each iteration needs a value from the one before"
 
 
 class Order(Enum):
@@ -33,36 +33,45 @@ class Sum:
     @property
     def is_maximum(self) -> bool:
         """Of unsigned integers, which like a sum may start from zero in each element."""
-        return any(each.calls("llvm.umax.") for each in self.chain)
+        return _is_maximum(self.chain)
 
 
 def sums_of(fn: Function, loop: Loop) -> list[Sum]:
-    """Needs canonical form, and that the loop carries nothing else."""
+    """Needs canonical form."""
     users = users_among(each for block in loop.blocks for each in block.instructions)
-    found = []
-    for phi in loop.header.phis[1:]:
-        chain = postorder([phi], users.__getitem__)[::-1]
-        members = set(chain)
-        if phi.incoming(loop.latch) not in members or phi.type.is_pointer:
-            raise UnfitError(_NO_SUM)
-        total = Sum(phi, Order.ANY, chain, phi.incoming(loop.preheader), [])
-        is_maximum = total.is_maximum
-        for each in chain[1:]:
-            inside = [value in members for value in each.operands]
-            if choices := choices_of(each):
-                is_link = each.block is not loop.header or each.opcode == "select"
-                is_link &= all(v in members or is_undefined(v) for v in choices)
-                is_link &= each.opcode == "phi" or not inside[0]
-            elif is_maximum:
-                is_link = each.calls("llvm.umax.")
-            else:
-                is_link = each.opcode in _ADDITIONS and sum(inside) == 1
-                is_link &= inside[0] or each.opcode.endswith("add")
-            if not is_link:
-                raise UnfitError(_NO_SUM)
-        total.order = _order(fn, loop, chain)
-        found.append(total)
-    return found
+    chains = {phi: chain for phi in loop.header.phis[1:] if (chain := chain_of(phi, loop, users))}
+    return [
+        Sum(phi, _order(fn, loop, chain), chain, phi.incoming(loop.preheader), [])
+        for phi, chain in chains.items()
+    ]
+
+
+def chain_of(
+    phi: Instruction, loop: Loop, users: Mapping[Value, list[Instruction]]
+) -> list[Instruction] | None:
+    """That of one of the header's phis, if it is a sum."""
+    chain = postorder([phi], users.__getitem__)[::-1]
+    members, is_maximum = set(chain), _is_maximum(chain)
+    if phi.incoming(loop.latch) not in members or phi.type.is_pointer:
+        return None
+    for each in chain[1:]:
+        inside = [value in members for value in each.operands]
+        if choices := choices_of(each):
+            is_link = each.block is not loop.header or each.opcode == "select"
+            is_link &= all(v in members or is_undefined(v) for v in choices)
+            is_link &= each.opcode == "phi" or not inside[0]
+        elif is_maximum:
+            is_link = each.calls("llvm.umax.")
+        else:
+            is_link = each.opcode in _ADDITIONS and sum(inside) == 1
+            is_link &= inside[0] or each.opcode.endswith("add")
+        if not is_link:
+            return None
+    return chain
+
+
+def _is_maximum(chain: list[Instruction]) -> bool:
+    return any(each.calls("llvm.umax.") for each in chain)
 
 
 def _order(fn: Function, loop: Loop, chain: list[Instruction]) -> Order:

@@ -13,6 +13,7 @@ from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.locations import location_of
+from revertase_passes.ir.patterns import operands_if
 from revertase_passes.ir.values import Function, Instruction, Module, int_of
 from revertase_passes.loops.run_time_tests import RunTimeTests
 from revertase_passes.lowering.derivative_aliases import derivative_aliases
@@ -26,6 +27,7 @@ from revertase_passes.vectors.drafts import Draft
 from revertase_passes.vectors.exact_math import has_exact_version
 from revertase_passes.vectors.groups import widen
 from revertase_passes.vectors.plan import Plan
+from revertase_passes.vectors.records import may_stay
 from revertase_passes.vectors.storage import Scratch
 from revertase_passes.vectors.sums import sums_of
 from revertase_passes.vectors.unfit import UnfitError
@@ -68,11 +70,13 @@ class Vectoriser:
             yield Remark(next(filter(None, found), None), "vectors", verdict)
 
     def _is_candidate(self, loop: Loop) -> bool:
-        """LLVM does as well with an innermost loop that has one exit and no exact math."""
+        """LLVM does as well with an innermost loop of one exit, no exact math and no record."""
         exits = [s for block in loop.own_blocks for s in block.successors if not loop.contains(s)]
         calls = (each for each in loop.own_instructions() if is_exact(each))
         has_math = any(has_exact_version(each, self._request) for each in calls)
-        return bool(loop.children) or len(exits) > 1 or has_math
+        floats = (each for each in loop.header.phis if each.type.is_float)
+        has_record = any(_is_compared(each, loop) and may_stay(each, loop) for each in floats)
+        return bool(loop.children) or len(exits) > 1 or has_math or has_record
 
     def _draft(self, loop: Loop, dominators: Dominators) -> Draft:
         if (
@@ -132,6 +136,10 @@ class Vectoriser:
             raise UnfitError(f"that would be only about {expected:.1f} times as fast")
         widen(self._module, plan, is_safe, self._request)
         return width_for(plan, self._request)
+
+
+def _is_compared(phi: Instruction, loop: Loop) -> bool:
+    return any(phi in operands_if(each, "fcmp") for each in loop.own_instructions())
 
 
 def _keep_small(module: Module, loop: Loop) -> None:
