@@ -65,6 +65,7 @@ def pass_order(request: Request, *, is_watched: bool = False, is_gpu: bool = Fal
             *when(not is_gpu, "views", "overflow", "promote-memory"),
             *("locations", "squares", "dead-arguments", "isolate", "canonicalise", "index-wraps"),
             *when(not is_gpu, "merged-accesses", "zero-checks", "exact-math"),
+            *when(not is_gpu, "provenance"),
             *when(not is_gpu, "heavy-loops" if is_forced else "checkpoints"),
             *when(not is_gpu, "aliases", "types", "ties", "activity", "parallel-obstacles"),
         ],

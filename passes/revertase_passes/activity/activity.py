@@ -16,6 +16,7 @@ from revertase_passes.analysis.spans import length_of
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Instruction, Value
+from revertase_passes.marks.messages import communication_of
 from revertase_passes.request import Activity as Annotation
 
 
@@ -118,7 +119,8 @@ class Activity:
         ]
         for each in outputs:
             self._work.watch(each, call)
-        if call in self.varied.custom_calls and any(map(self._is_active, outputs)):
+        sends = communication_of(call) and self.program.calls.custom_rule(call).reads
+        if call in self.varied.custom_calls and (sends or any(map(self._is_active, outputs))):
             self.custom_calls[call] = None
             for operand in self.program.calls.custom_inputs(call):
                 self._use([operand])

@@ -16,6 +16,7 @@ from revertase_passes.analysis.program import Worklist, defined_callee
 from revertase_passes.analysis.spans import START, Cells, Span, length_of
 from revertase_passes.ir.types import FLOATS, Type, vector
 from revertase_passes.ir.values import INTEGER_ARITHMETIC, Instruction, Value
+from revertase_passes.marks.messages import MESSAGE, Communication, communication_of
 from revertase_passes.request import Activity
 
 OPAQUE = Type("other", "opaque")
@@ -140,10 +141,12 @@ class Varied:
         rule, inputs = self.program.calls.custom_rule(call), self.program.calls.custom_inputs(call)
         for holder in (each for value in inputs for each in self.aliases.places(value)):
             self._work.watch(holder, call)
-        data = self.data_in(inputs)
-        if not data or not (rule.derivative or rule.refusal):
+        sources = [self.source[each] for each in self.data_in(inputs)]
+        if rule.updates and communication_of(call) not in (None, Communication.RESULT):
+            sources.append(MESSAGE)
+        if not sources or not (rule.derivative or rule.refusal):
             return
-        source = self.custom_calls.setdefault(call, self.source[data[0]])
+        source = self.custom_calls.setdefault(call, sources[0])
         results = [{each: START} for each in self.aliases.returned[call][1:]]
         for places, region in zip(
             [self.aliases.places(call.operands[0]), *results], rule.result, strict=False

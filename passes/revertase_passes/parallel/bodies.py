@@ -7,6 +7,7 @@ from revertase_passes.analysis.program import called_in, callees
 from revertase_passes.ir.spelling import metadata_string, unescape
 from revertase_passes.ir.values import Argument, Function, Instruction, Module, int_of
 from revertase_passes.marks import parallel as marks
+from revertase_passes.marks.messages import communication_of
 from revertase_passes.request import Mode, Request
 
 SERIAL, SERIAL_REVERSE = "revertase.serial", "revertase.serial.reverse"  # metadata: the reason
@@ -60,9 +61,11 @@ def note_obstacles(activity: Activity) -> None:
     """Mark each body that must run serially for a reason that synthesis will hide."""
     program, aliases = activity.program, activity.aliases
     module = program.module
-    if program.request.mode is Mode.FORWARD:
-        return
     for body in filter(marks.is_body, program.functions):
+        if any(communication_of(i) for each in callees([body]) for i in each.instructions()):
+            set_reason(module, body, SERIAL, "it calls MPI, whose messages must keep their order")
+        if program.request.mode is Mode.FORWARD:
+            continue
         if hidden(body, "record"):
             set_reason(module, body, SERIAL, "it is differentiated twice in reverse mode")
         if _may_be_caught(body):

@@ -4,7 +4,7 @@ It may return notes on what it found. The first paragraph of its docstring is it
 """
 
 # In the order in which they run, which is how they are listed.
-from revertase_passes.passes import preparation, views, synthesis, hazards  # isort: skip
+from revertase_passes.passes import preparation, views, messages, synthesis, hazards  # isort: skip
 from revertase_passes.passes import lowering, restarts
 from revertase_passes.passes.registry import CONDITIONS, PASSES, PREREQUISITES
 
@@ -14,6 +14,7 @@ __all__ = [
     "PREREQUISITES",
     "hazards",
     "lowering",
+    "messages",
     "preparation",
     "restarts",
     "synthesis",

@@ -19,6 +19,7 @@ from numba.core import cgutils
 
 from revertase.annotations import Shadowed
 from revertase.arguments.binding import count_values
+from revertase.call.collective import forget_tape
 from revertase.call.plan import FUNCTION_WORDS, Plan
 from revertase.errors import NotDifferentiableError
 from revertase.host import abi
@@ -217,6 +218,7 @@ class Frame:
         frame.place_at(function.args[0])
         frame.release()
         frame.release_session()
+        forget_tape(builder, self.plan, frame.pointer)
         builder.ret_void()
         return function
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from revertase.annotations import Active
 from revertase.arguments.binding import Call
 from revertase.arguments.call_shapes import BoundCall
-from revertase.call import finite, guards, nested, outputs
+from revertase.call import collective, finite, guards, nested, outputs
 from revertase.call.frame import HANDLE, POINTER, STATUS, WORD, Frame, Outcome, leave_raising
 from revertase.call.hazards.emission import Check, is_checked
 from revertase.call.parameters import Parameters
@@ -134,6 +134,7 @@ class _Invocation:
 
     def combined(self) -> IRValue:
         frame, builder, outcome, mode = self.frame, self.builder, self.outcome, self.plan.call.mode
+        collective.open_call(builder, self.plan)
         if frame.is_crowded:
             frame.place_on_stack()
             frame.zero()
@@ -155,6 +156,7 @@ class _Invocation:
             self._run_plain_or_slow()
         if not frame.is_nested and (self.plan.facts.arrays or self.plan.facts.access_paths.roots):
             frame.store(outcome)
+        outcome.set(collective.close_call(builder, self.plan, outcome.get()))
         if check:
             check.finish(outcome)
         if mode.is_forward:
@@ -182,6 +184,7 @@ class _Invocation:
     def split(self) -> IRValue:
         frame, builder, outcome, nrt = self.frame, self.builder, self.outcome, self.context.nrt
         install_tape_runtime()
+        collective.open_call(builder, self.plan)
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
         check = self._start_check()
@@ -191,6 +194,7 @@ class _Invocation:
             self._open_tape()
         self._run()
         self._restart()
+        outcome.set(collective.close_call(builder, self.plan, outcome.get(), frame.pointer))
         if check:
             check.finish(outcome)
         return self._finish_split(meminfo, frame.get("exception", None))

@@ -6,7 +6,7 @@ from numba import types
 from numba.core import cgutils
 from numba.np.arrayobj import load_item
 
-from revertase.call import finite, guards, nested, outputs
+from revertase.call import collective, finite, guards, nested, outputs
 from revertase.call.frame import POINTER, WORD, Frame, Outcome, extract
 from revertase.call.invocation import FRAME_HANDLE, call_sweep
 from revertase.call.plan import Plan
@@ -85,6 +85,7 @@ def emit_pullback(
 ) -> IRValue:
     frame, outcome = Frame(context, builder, plan), Outcome(builder, plan)
     frame.place_at(context.make_array(FRAME_HANDLE)(context, builder, handle).data)
+    collective.open_call(builder, plan, frame.pointer)
     returned_type = outputs.gradients_type(plan)
     returned = cgutils.alloca_once_value(builder, context.get_constant_null(returned_type))
     turns = None if frame.is_nested else turns_of(context, builder, plan, handle)
@@ -113,6 +114,7 @@ def emit_pullback(
         outcome.set(call_sweep(frame, 1, _arguments(frame, adjoints)))
         builder.store(builder.not_(outcome.is_ok()), is_spoilt)
     temporaries.store(outcome)
+    outcome.set(collective.close_call(builder, plan, outcome.get()))
     with outcome.if_ok():
         gradients = adjoints.gradients(kept)
         finite.emit_check(frame, outcome, kept, gradients)

@@ -30,7 +30,7 @@ from revertase.runtime.checkpoints.restarts import install_backups, install_jour
 from revertase.target.size_limits import check_code
 from revertase_passes import pipeline
 from revertase_passes.errors import PassError
-from revertase_passes.marks import checkpoints, restarts
+from revertase_passes.marks import checkpoints, messages, restarts
 from revertase_passes.request import Derivative, HeavyLines, Replay
 
 _numbers = itertools.count()
@@ -54,6 +54,7 @@ class Version:
     may_run_out: bool = False  # whether it, or a version for another overlap, may have a tape
     watch: Watch | None = None  # of its hazards
     has_gaps: bool = False  # whether a call must look for the NaN of a repeated eigenvalue
+    communicates: bool = False  # whether it passes MPI messages
 
     @functools.cached_property
     def addresses(self) -> list[int]:
@@ -126,7 +127,10 @@ def _compile(
     request = replace(request, vector_bits=vector_bits(), libm_errors=libm_errors())
     request = replace(request, is_last_order=not is_nested, replay=replay, processor=processor())
     request = with_rules(request, facts.program.declarations)
-    request = with_replay(request if groups else with_watch(request, facts), facts, groups)
+    communicates = any(map(messages.is_message, request.externals))
+    if not (groups or communicates):  # a probe would run on one rank alone
+        request = with_watch(request, facts)
+    request = with_replay(request, facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         admit = functools.partial(check_code, call.kernel_name, call.width)
         derivative = pipeline.differentiate(request, observation.observer, admit)
@@ -149,7 +153,7 @@ def _compile(
     may_run_out = bool(derivative.restart or (replay and (written or usage.written)))
     watch = watch_for(facts, name, derivative, is_nested)
     has_gaps = not is_nested and bool(sources_of_nan(request.externals))
-    more = groups, replay.heavy_lines if replay else (), may_run_out, watch, has_gaps
+    more = groups, replay.heavy_lines if replay else (), may_run_out, watch, has_gaps, communicates
     return Version(
         name, derivative, written, private, usage, sweeps, observation.report, body, *more
     )

@@ -4,10 +4,12 @@ Every run is on fresh copies, so the caller's data is only ever read.
 """
 
 import copy
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 
 from revertase.annotations import (
@@ -26,12 +28,14 @@ from revertase.arguments.shadows import deep_copy, held_floats, make_zero
 from revertase.call.closures import with_function_resolved
 from revertase.differentiation import autodiff
 from revertase.errors import NotDifferentiableError
-from revertase.host.aliases import UserValue
+from revertase.functional.specialisation.behaviour import behaviour_of
+from revertase.host.aliases import Dispatcher, UserValue
 from revertase.host.kernels import as_dispatcher
 from revertase.memory import Array
 from revertase.modes import Mode
 from revertase.testing.differences import Tolerance
 from revertase.testing.floats import Floats, Named, Vector, element_name, leaves_of
+from revertase_passes.marks.messages import IS_JOINED
 
 RESULT = "the result"
 
@@ -81,6 +85,8 @@ class Subject:
             if activity is Active
         }
         self.result = self._kernel(*self._fresh_values().values())
+        if self._kernel is function:
+            _refuse_several_ranks(function, self._fresh_values)
 
     def first_run(self, mode: Mode, rtol: float | None, atol: float | None) -> Tolerance:
         """Run with the shadows as given, so that `autodiff` can refuse them. Check the primal."""
@@ -207,6 +213,17 @@ def _is_opaque(value: object) -> bool:
     except NotDifferentiableError:
         return True
     return False
+
+
+def _refuse_several_ranks(kernel: Dispatcher, values: Callable[[], dict[str, Any]]) -> None:
+    """Each would move its own inputs, and run the kernel as often as it saw fit."""
+    if "numba_mpi" in sys.modules and sys.modules["numba_mpi"].size() > 1:
+        numba_types = [numba.typeof(each) for each in values().values()]
+        if IS_JOINED in behaviour_of(kernel, numba_types, is_pure=True).program.declarations:
+            raise NotDifferentiableError(
+                f"`{kernel.py_func.__qualname__}` passes MPI messages, and cannot be checked on "
+                "several ranks.\n  Fix: check it on one, and compare with that. [mpi-call]"
+            )
 
 
 def _arrays_in(roots: Named) -> dict[str, Array]:

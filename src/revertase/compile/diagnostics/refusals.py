@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import NamedTuple
 
 from revertase.errors import NotDifferentiableError, RuleError
 from revertase.host.source_lines import describe_chain
 from revertase_passes.errors import NoRuleError
+from revertase_passes.marks.messages import MESSAGE
 from revertase_passes.request import Request
 
 _FIX = "\n  Fix: "  # a cause may bring its own
@@ -50,6 +52,11 @@ _IN_A_SET = _Words(
     "an active float is stored in it, and a set has no shadow [float-key]",
     "use a list or an array",
 )
+_ALONE = _Words(
+    "this call to numba-mpi",
+    "a message has no derivative in a Jacobian, a higher derivative or a rule [mpi-order]",
+    "use grad, jvp or vjp, and call numba-mpi from the kernel itself",
+)
 # Calls that the user did not write, by the start of their symbols.
 _HIDDEN_CALLS = {
     "objmode block": _Words(
@@ -77,7 +84,10 @@ def not_differentiable(
     fix = fix or ("" if is_of_rule else _FIXES.get(error_name, _ANY_FIX))
     lines = [f"cannot differentiate {operation} in `{kernel}`: {cause}"]
     lines += describe_chain(error.location)
-    if names := [name for source in error.sources for name in source.split(", ")]:  # shared regions
+    if MESSAGE in error.sources:
+        lines.append("  Its data is active because it has come in a message, as all floats are.")
+    sources = (each for each in error.sources if each != MESSAGE)
+    if names := [name for source in sources for name in source.split(", ")]:  # shared regions
         described = ", ".join(
             f"`{name}` ({annotations[name]})" if name in annotations else f"`{name}`"
             for name in names
@@ -97,5 +107,7 @@ def _in_words(error: NoRuleError) -> _Words:
             return words
     if _FIX in error.cause:
         return _Words(error.operation, *error.cause.rsplit(_FIX, 1))
+    if error.location and "numba_mpi" in PurePath(error.location.file).parts:
+        return _ALONE
     operation = "this step" if error.operation.startswith("this `") else error.operation  # opcodes
     return _Words(operation, error.cause, "")

@@ -24,12 +24,13 @@ from revertase.functional.codegen.deferred import deferred_call
 from revertase.functional.codegen.replay import Generators
 from revertase.functional.codegen.sweeps import by_argnums
 from revertase.functional.codegen.writer import Writer
-from revertase.functional.source import item, parts_of, tuple_of
+from revertase.functional.source import Source, item, parts_of, tuple_of
 from revertase.functional.specialisation.typed_transform import TypedTransform
 from revertase.functional.transform import Derive, Operation
-from revertase.host.aliases import NumbaType
+from revertase.host.aliases import Dispatcher, NumbaType
 from revertase.host.structure import Part, has_floats, is_inexact, numpy_dtype
 from revertase.modes import Mode
+from revertase_passes.marks.messages import IS_JOINED
 
 _REVERSE_COST = 2  # of a reverse sweep and its share of the tape, in forward sweeps
 
@@ -89,6 +90,16 @@ def _can_replay(typed: TypedTransform, is_nested: bool) -> bool:
     return typed.effects.can_replay and not (is_nested and typed.effects.is_random)
 
 
+def _alone(typed: TypedTransform) -> Dispatcher:
+    """The kernel, with no derivative in its MPI messages: the ranks' seeds would mix in them."""
+    from revertase.derivatives.mpi.primitives import stay_alone  # which imports mpi4py
+
+    source = Source("alone", len(typed.operands.types))
+    source.add(source.call(stay_alone))
+    source.add(f"return {source.call(typed.kernel, *source.parameters)}")
+    return source.wrapper_of(typed.kernel, typed.operands.names)
+
+
 def _cannot_repeat(typed: TypedTransform) -> NotDifferentiableError:
     return NotDifferentiableError(
         f"the Jacobian of `{typed.transform.kernel.py_func.__qualname__}` needs several runs, and "
@@ -119,7 +130,7 @@ class _Jacobian:
         dtype = np.result_type(*(numpy_dtype(_element(part.type)) for part in parts))
         self.matrix_type = types.Array(numba.from_dtype(dtype), 2, "C")
         self.dtype = self.source.constant(dtype.type)
-        self.kernel = typed.kernel
+        self.kernel = _alone(typed) if IS_JOINED in typed.program.declarations else typed.kernel
 
     def write(self, sweeps: Sweeps, can_replay: bool) -> None:
         given = {key: self.typed.operands.expression(key) for key in self.inputs}

@@ -24,6 +24,7 @@ from revertase.host.structure import (
     reachable_types,
 )
 from revertase.modes import Mode
+from revertase_passes.marks.messages import IS_JOINED
 
 
 def write_gradient(typed: TypedTransform, writer: Writer) -> None:
@@ -142,7 +143,12 @@ def _storing_value(typed: TypedTransform) -> Any:
     source = Source("with_aux", len(typed.operands.types) + 1)
     *arguments, slot = source.parameters
     source.add(f"result = {source.call(typed.kernel, *arguments)}")
-    source.add(f"{slot}[0] = result[0]")
+    value = "result[0]"
+    if IS_JOINED in typed.program.declarations:
+        from revertase.derivatives.mpi.primitives import as_result  # which imports mpi4py
+
+        value = source.call(as_result, value)
+    source.add(f"{slot}[0] = {value}")
     source.add("return result[1]")
     return source.wrapper_of(typed.kernel, typed.operands.names)
 
