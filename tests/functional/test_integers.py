@@ -1,6 +1,8 @@
 """Integers among the arguments: none is rounded, is its own gradient, or loses its tangent."""
 
 import dataclasses
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -95,10 +97,42 @@ def test_a_tangent_of_integers_counts_unless_make_zero_left_it():
         assert rv.jvp(weighted, ((2.0, n),), ((1.0, rv.make_zero(n)),))[1] == 2
         assert rv.jvp(weighted, ((2.0, n),), ((1.0, n.copy()),))[1] == 6
         assert rv.jvp(weighted, ((2.0, n),), ((1.0, x),))[1] == 6
-        assert rv.jvp(residue, ((1.0, 2),), ((1.0, 2),))[1] == 4
+        assert rv.jvp(residue, ((1.0, 2),), ((1.0, 0),))[1] == 4
         assert rv.jvp(residue, ((1.0, 2),), ((1.0, 1),))[1] == 5
     with pytest.raises(rv.ActivityError, match="`b` is used as an integer"):
         njit(lambda x, n: rv.jvp(dot, (x, n), (x, n.copy())))(x, n)
+
+
+def test_an_integer_that_equals_its_tangent_is_a_constant_only_if_make_zero_says_so():
+    product, point = njit(lambda p: p[0] * p[1]), (2.0, 1)
+    for _ in range(2):
+        with pytest.raises(rv.ActivityError, match=r"tangent of `p\[1\]` equals it"):
+            rv.jvp(product, (point,), ((0.0, 1),))
+        assert rv.jvp(product, (point,), ((0.0, 1.0),))[1] == 2
+        direction = rv.rand_tangent(point, 0)
+        assert rv.jvp(product, (point,), (direction,))[1] == direction[0]
+    assert rv.jvp(product, ((3, 4),), (rv.make_zero((3, 4)),))[1] == rv.make_zero(3) == 0
+
+
+@pytest.mark.slow
+def test_tangents_of_integers_in_lists_and_of_indices():
+    second, x = njit(lambda k, n: k * n[1]), np.arange(2.0)
+    assert rv.jvp(second, (2.0, [1, 1]), (0.0, [1, 1]))[1] == 2
+    assert rv.jvp(second, (2.0, [1, 1]), (0.0, rv.make_zero([1, 1])))[1] == 0
+    first_row, rows = njit(lambda rows: rows[0][0] * rows[0][1]), [(2.0, 3)]
+    assert rv.jvp(first_row, (rows,), ([(0.0, 1)],))[1] == 2
+    assert rv.jvp(first_row, (rows,), (rv.make_zero(rows),))[1] == 0
+    assert rv.jvp(lambda p: p[0][p[1]], ((x, 1),), ((3 * x, 1),))[1] == 3
+    with pytest.raises(rv.ActivityError, match="`n` is used as an integer"):
+        rv.jvp(second, (2.0, typed.List([1, 2])), (0.0, typed.List([0, 1])))
+
+
+def test_a_shadow_that_carries_integers_is_not_kept():
+    shadow = rv.make_zero([(np.ones(3), 7)])
+    array = weakref.ref(shadow[0][0])
+    del shadow
+    gc.collect()
+    assert array() is None
 
 
 def test_make_zero_is_no_tangent_of_integers_that_count_as_floats():

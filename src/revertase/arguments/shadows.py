@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from revertase.arguments import device_arrays as cuda_arrays
 from revertase.arguments import trees
+from revertase.arguments.carriers import is_integers, note_arrays, note_sequences
 from revertase.arguments.closures import (
     captured_values,
     store_captured_values,
@@ -29,26 +29,21 @@ _CLOSURE = trees.Kind(lambda f: enumerate(captured_values(f)), with_captured_val
 _CLOSURE_IN_PLACE = trees.Kind(_CLOSURE.entries, store_captured_values)
 _CARRIED = int | str | bytes | range | slice | Enum | np.generic | np.dtype | None
 
-_carried: WeakValueDictionary[int, Array] = WeakValueDictionary()
-
-
-def was_carried(integers: Array) -> bool:
-    """Whether `make_zero` has given this very array in place of a zero."""
-    return id(integers) in _carried
-
 
 @with_room
 def make_zero(value: T) -> T:
     """A zero shadow of `value`. Parts that are shared, or overlap, are so in the shadow too.
 
-    Integers, strings and functions that capture no data are carried along. But an integer in a
-    `dict` or a mixed `list` counts as a float, and gives 0. An array's shadow has its strides. That
-    of a device array, from any library, is a Numba device array.
+    Integers, strings and functions that capture no data are carried along. But an integer alone,
+    or in a `dict` or a mixed `list`, counts as a float, and gives 0. An array's shadow has its
+    strides. That of a device array, from any library, is a Numba device array.
     """
+    if np.isscalar(value) and is_integers(value):
+        return cast(T, type(value)(0))
     structure = _Structure(value)
     arrays = [array for array in structure.arrays if float_views(array)]
     made = _zeros_by_id(arrays) | cuda_arrays.zero_shadows(structure.device_arrays)
-    _carried.update((id(each), each) for each in structure.arrays if each.dtype.kind in "iu")
+    note_arrays(structure.arrays)
     for array in arrays:
         if array.dtype.fields is not None:  # a record keeps its integers
             made[id(array)][...] = array
@@ -61,7 +56,10 @@ def make_zero(value: T) -> T:
     for container in containers.values():
         _clear_by_value(container)
     leaves = made | structure.zero_scalars()
-    return cast(T, structure.rebuild(leaves, containers, structure.converted_integers()))
+    shadow = structure.rebuild(leaves, containers, structure.converted_integers())
+    if any(map(is_integers, structure.parts)):
+        note_sequences(shadow)
+    return cast(T, shadow)
 
 
 @with_room

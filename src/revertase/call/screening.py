@@ -34,7 +34,7 @@ class Integers(NamedTuple):
     """Those whose values matter, each by its argument's position and the indices into that."""
 
     promoted: tuple[Path, ...] = ()  # must be small
-    constant: tuple[tuple[Path, Path], ...] = ()  # each with a tangent, which must be 0 or itself
+    tangents: tuple[Path, ...] = ()  # of those that stay integers; must be 0
 
 
 def add_python_entry(
@@ -107,9 +107,7 @@ class _Screen(callwrapper.PyCallWrapper):
         for value in map(read, self.integers.promoted):
             doubts.append(builder.fcmp_ordered(">=", value, real(LARGE)))
             doubts.append(builder.fcmp_ordered("<=", value, real(-LARGE)))
-        for value, tangent in (map(read, pair) for pair in self.integers.constant):
-            differs = (builder.fcmp_unordered("!=", tangent, each) for each in (value, real(0)))
-            doubts.append(builder.and_(*differs))
+        doubts += (builder.fcmp_unordered("!=", read(at), real(0)) for at in self.integers.tangents)
         if doubts:
             with cgutils.if_unlikely(builder, any_of(builder, doubts)):
                 builder.branch(diverted)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from revertase.arguments.carriers import with_zeros
 from revertase.errors import ActivityError
 from revertase.functional.conversion.choices import run_vjp
 from revertase.functional.dispatch.dispatcher import derive
@@ -110,7 +111,10 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ActivityError("`jvp` takes tuples, as in `jvp(f, (x,), (v,))`. [bad-tangent]")
     transform, closure = _as_it_is_now(Operation.JVP, f, check_finite, cache, check_hazards)
-    pair: tuple[Any, Any] = derive(transform)(closure, tuple(primals), tuple(tangents))
+    primals = tuple(primals)
+    pair: tuple[Any, Any] = derive(transform)(
+        closure, primals, with_zeros(primals, tuple(tangents))
+    )
     return pair
 
 

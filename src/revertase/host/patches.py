@@ -36,7 +36,8 @@ Each entry says what is changed and why, and then what to check in the new Numba
 **Additions,** which change nothing that was there, and are made where they are needed: types and
 overloads by Numba's extension API (`host.loading` has a compilation under way look for them), the
 JIT's symbols by `add_symbol`, the bridges' registrations with their libraries, and an attribute on
-a checkpointed function. `host.stack` moves a thread to a larger stack for a call.
+a checkpointed function. `arguments.carriers` adds a callback of the garbage collector. `host.stack`
+moves a thread to a larger stack for a call.
 
 **Subclasses** override Numba's private methods for our own objects only. Check them in
 `target.context`, `target.raw_library`, `target.scratch`, `host.disk.portable`, `host.disk.glue` and

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from revertase.arguments.carriers import note_sequences
 from revertase.arguments.leaves import SCALAR, map_leaves, named_leaves, real_views
 from revertase.arguments.shadows import make_zero, on_device, on_host
 from revertase.host.aliases import UserValue
@@ -27,7 +28,9 @@ def rand_tangent(value: T, rng: np.random.Generator | int | None = None) -> T:
     shadow = {"value": hosted}
     floats = Floats(shadow)
     numbers = np.random.default_rng(rng).standard_normal(floats.size)
-    return cast(T, on_device(floats.write(shadow, numbers)["value"], copies))
+    tangent = on_device(floats.write(shadow, numbers)["value"], copies)
+    note_sequences(tangent)
+    return cast(T, tangent)
 
 
 def leaves_of(roots: Named) -> dict[str, Any]:

@@ -40,8 +40,8 @@ def to_screen(typed: TypedTransform) -> Integers:
     return Integers(
         tuple(given.path for _, given in _promoted(typed)),
         tuple(
-            (given.path, tangent.path)
-            for part, given, tangent in _with_tangents(typed)
+            tangent.path
+            for part, _, tangent in _with_tangents(typed)
             if part.path and isinstance(part.type, types.Integer)
         ),
     )

@@ -19,7 +19,7 @@ from revertase.errors import ActivityError
 from revertase.functional.conversion.places import around_large_integers, places_of
 from revertase.functional.conversion.python_calls import PythonCall, TypingError, inner_transform
 from revertase.functional.conversion.reading import Option, Place, Reader, Way
-from revertase.functional.conversion.restoring import Branch, Reading
+from revertase.functional.conversion.restoring import Branch, Reading, refuse_doubtful
 from revertase.functional.source import parts_of
 from revertase.functional.specialisation.value_types import type_of
 from revertase.functional.transform import Derive, Operation, Transform
@@ -126,6 +126,8 @@ class _Conversion:
                 _require_floats(tree)
 
     def compile(self) -> Callable[..., Any]:
+        for position in self._call.tangents:
+            refuse_doubtful(self._readings[position])
         entry = self._call.derive(self.transform).entry_point(self._args, self.signature)
         return lambda *_: self._restore(entry(*self._args))
 

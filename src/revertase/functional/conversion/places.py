@@ -9,10 +9,11 @@ from enum import Enum, auto
 
 from numba import types
 
+from revertase.arguments.carriers import is_integers
 from revertase.functional.conversion.plain import fields_of, is_plain
 from revertase.functional.conversion.python_calls import PythonCall
 from revertase.functional.conversion.reading import Kept, Place, Reader
-from revertase.functional.conversion.restoring import asks_for_derivative, is_integers
+from revertase.functional.conversion.restoring import asks_for_derivative
 from revertase.functional.source import parts_of
 from revertase.functional.specialisation.value_types import type_of
 from revertase.functional.transform import Operation
@@ -104,7 +105,8 @@ def _pulled_back(call: PythonCall, contents: dict[int, _Content]) -> set[int]:
 def _has_tangent(integers: UserValue, tangent: UserValue) -> bool:
     pairs = [(integers, tangent)]
     for own, given in pairs:  # grows meanwhile
-        if isinstance(own, tuple) and isinstance(given, tuple | list):
+        is_of_rows = isinstance(own, list) and bool(own) and isinstance(own[0], tuple)
+        if (is_of_rows or isinstance(own, tuple)) and isinstance(given, tuple | list):
             pairs += zip(own, given, strict=False)
         elif (fields := fields_of(own)) is not None:
             others = fields_of(given) or {}

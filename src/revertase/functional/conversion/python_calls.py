@@ -8,6 +8,7 @@ from typing import Any
 from numba import types
 from numba.core import dispatcher, errors
 
+from revertase.arguments.carriers import with_zeros
 from revertase.errors import RevertaseError
 from revertase.functional.source import Source, item
 from revertase.functional.specialisation.behaviour import behaviour_of
@@ -59,6 +60,7 @@ class PythonCall:
             self.tangents = {0: given.pop(1)}
         self._given = given
         self.values = with_defaults(given)
+        self.tangents = {i: with_zeros(self.values[i], each) for i, each in self.tangents.items()}
         passed = max((i + 1 for i, v in enumerate(given) if v is self.values[i]), default=0)
         if operation is Operation.JVP:
             self.wanted = tuple(i for i, tangent in self.tangents.items() if tangent is not None)

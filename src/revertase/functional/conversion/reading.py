@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from revertase.arguments import trees
+from revertase.arguments.carriers import is_integers
 from revertase.arguments.labels import joined
 from revertase.errors import ActivityError
 from revertase.functional.conversion.plain import (
@@ -27,7 +28,7 @@ from revertase.functional.conversion.plain import (
     rounds_columns,
     table_of_numbers,
 )
-from revertase.functional.conversion.restoring import Branch, Change, Leaf, Reading, is_integers
+from revertase.functional.conversion.restoring import Branch, Change, Leaf, Reading
 from revertase.functional.specialisation.fields import fields_class
 from revertase.functional.specialisation.typed_transform import untyped
 from revertase.functional.specialisation.value_types import type_of
@@ -67,7 +68,7 @@ class Place(NamedTuple):
     is_wanted: bool = False
     promotes: bool = False  # whether its integers are differentiated, and the rest is blank
     kept: Kept = Kept.NONE
-    carries: bool = False  # whether an integer that is its own tangent is a constant
+    carries: bool = False  # whether `make_zero` carries its integers along
     has_fields: bool = False  # whether it is inside a dictionary or the like
     declared: type | None = None  # by a dataclass, as `int` or `float`
 

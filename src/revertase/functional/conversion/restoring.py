@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import typed
 
 from revertase.arguments import trees
-from revertase.arguments.shadows import was_carried
+from revertase.arguments.carriers import is_carrier, is_integers
 from revertase.errors import ActivityError
 from revertase.functional.conversion.plain import (
     NUMBER,
@@ -31,7 +32,8 @@ class Leaf:
     plain: Any
     is_blank: bool = False  # it has no derivative, and None says so
     dress: Change | None = None  # gives a derivative of its shape the form that was given
-    carries: bool = False  # whether `make_zero`'s tangent is 0, though integers became floats
+    carries: bool = False  # whether it is beside floats, where `make_zero` carries it along
+    is_doubtful: bool = False  # whether its tangent may have been carried so, or be meant
 
     def restore(self, derivative: UserValue, inner: Change | None = None) -> Any:
         """`inner` is for a Hessian, which has the arguments' structure again in each leaf."""
@@ -46,10 +48,13 @@ class Leaf:
     def follow(self, tangent: UserValue, role: str) -> Any:
         """Only its form is changed. One that does not fit is refused later, by its type."""
         own, name = self.plain, f"{role}{self.name}"
-        if self.is_blank:
+        is_typed = isinstance(own, typed.List) and bool(own) and is_integers(own[0])
+        if self.is_blank or is_typed:
             numbers = self.follow_numbers(tangent, name) if is_integers(own) else None
+            numbers = list(tangent) if is_typed and isinstance(tangent, Iterable) else numbers
             is_of_indices = is_integers(numbers) and np.ndim(own)  # as `np.ones_like` leaves them
-            if not is_of_indices and asks_for_derivative(self.given, numbers):
+            is_ignored = is_of_indices or _are_equal_integers(self.given, numbers)
+            if not is_ignored and asks_for_derivative(self.given, numbers):
                 raise ActivityError(
                     f"argument `{self.name}` is used as an integer, but its tangent is not 0. "
                     "Pass None. [bad-tangent]"
@@ -57,8 +62,11 @@ class Leaf:
             return None
         if is_integers(own) and np.ndim(own):  # whose tangent has asked for nothing
             return None
-        if self.carries and is_carried(self.given, tangent):
+        if self.carries and tangent is self.given and is_carrier(tangent):
             tangent = np.zeros_like(own)[()]
+        self.is_doubtful = (
+            self.carries and _are_equal_integers(self.given, tangent) and bool(np.any(tangent))
+        )
         if isinstance(own, NUMBER | np.ndarray):
             return self.follow_numbers(tangent, name)
         if isinstance(own, list) and isinstance(own[0], NUMBER):
@@ -156,22 +164,24 @@ def _open(node: trees.Node) -> trees.Kind | None:
     return _BRANCH if isinstance(node.value, Branch) else None
 
 
-def is_integers(value: object) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind in "iu"
-    return type(value) is int
-
-
-def is_carried(integers: UserValue, tangent: UserValue) -> bool:
-    """`make_zero` and `rand_tangent` carry integers along. Only an array shows that they did."""
-    if isinstance(integers, np.ndarray):
-        return tangent is integers and was_carried(integers)
-    are_integers = all(is_integers(np.asarray(each)) for each in (integers, tangent))
-    return are_integers and np.array_equal(integers, tangent)
-
-
 def asks_for_derivative(integers: UserValue, tangent: UserValue) -> bool:
-    return bool(np.any(tangent)) and not is_carried(integers, tangent)
+    return bool(np.any(tangent)) and not (tangent is integers and is_carrier(integers))
+
+
+def refuse_doubtful(reading: Reading) -> None:
+    """After `follow`."""
+    for leaf in (node.value for node in trees.leaves(trees.flatten(reading, _open))):
+        if leaf.is_doubtful:
+            raise ActivityError(
+                f"the tangent of `{leaf.name}` equals it, and both are integers, so it may be "
+                "meant as a constant. Pass 0 for one, or floats for a direction. [bad-tangent]"
+            )
+
+
+def _are_equal_integers(own: UserValue, tangent: UserValue) -> bool:
+    """Other than arrays. `make_zero` leaves them so, which a rebuilt tuple no longer shows."""
+    are_integers = all(is_integers(np.asarray(each)) for each in (own, tangent))
+    return are_integers and not isinstance(own, np.ndarray) and np.array_equal(own, tangent)
 
 
 def _stacked(rows: Sequence[UserValue], name: str, own: str) -> Any:
