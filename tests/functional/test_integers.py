@@ -111,7 +111,9 @@ def test_an_integer_that_equals_its_tangent_is_a_constant_only_if_make_zero_says
         assert rv.jvp(product, (point,), ((0.0, 1.0),))[1] == 2
         direction = rv.rand_tangent(point, 0)
         assert rv.jvp(product, (point,), (direction,))[1] == direction[0]
-    assert rv.jvp(product, ((3, 4),), (rv.make_zero((3, 4)),))[1] == rv.make_zero(3) == 0
+    pair = 3, 4
+    assert rv.jvp(product, (pair,), (rv.make_zero(pair),))[1] == rv.make_zero(3) == 0
+    assert rv.jvp(product, (pair,), (pair,))[1] == 24
 
 
 @pytest.mark.slow

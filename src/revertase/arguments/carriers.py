@@ -30,7 +30,7 @@ def note_arrays(arrays: Iterable[Array]) -> None:
 
 
 def note_sequences(shadow: object) -> None:
-    nodes = trees.flatten(shadow)
+    nodes = trees.flatten(shadow, shared=(tuple, list, dict))
     holders: set[trees.Node | None] = set()
     for node in reversed(nodes):
         if node in holders or _is_integer(node.value):
@@ -52,7 +52,7 @@ def with_zeros(primal: UserValue, tangent: UserValue) -> object:
     """`tangent`, with 0 for each integer that a tuple or a list still carries from `primal`."""
     if not (_sequences and _holds_carrier(tangent)):
         return tangent
-    nodes = trees.flatten(tangent, shared=())
+    nodes = trees.flatten(tangent)
     try:
         own = trees.align(nodes, primal)
     except (LookupError, TypeError):  # it has another structure, which is refused later

@@ -27,6 +27,7 @@ T = TypeVar("T")
 _INEXACT = float | complex | np.inexact
 _CLOSURE = trees.Kind(lambda f: enumerate(captured_values(f)), with_captured_values)
 _CLOSURE_IN_PLACE = trees.Kind(_CLOSURE.entries, store_captured_values)
+_NEW_TUPLE = trees.Kind(enumerate, lambda model, items: getattr(model, "_make", tuple)(items))
 _CARRIED = int | str | bytes | range | slice | Enum | np.generic | np.dtype | None
 
 
@@ -38,8 +39,8 @@ def make_zero(value: T) -> T:
     or in a `dict` or a mixed `list`, counts as a float, and gives 0. An array's shadow has its
     strides. That of a device array, from any library, is a Numba device array.
     """
-    if np.isscalar(value) and is_integers(value):
-        return cast(T, type(value)(0))
+    if type(value) is int or _is_numpy_integer(value):
+        return cast(T, cast(Any, type(value))(0))
     structure = _Structure(value)
     arrays = [array for array in structure.arrays if float_views(array)]
     made = _zeros_by_id(arrays) | cuda_arrays.zero_shadows(structure.device_arrays)
@@ -56,8 +57,11 @@ def make_zero(value: T) -> T:
     for container in containers.values():
         _clear_by_value(container)
     leaves = made | structure.zero_scalars()
+    carries = any(map(is_integers, structure.parts))
+    for node in structure.nodes if carries else ():  # or the primal itself could be a carrier
+        node.kind = _NEW_TUPLE if node.kind is trees.TUPLE else node.kind
     shadow = structure.rebuild(leaves, containers, structure.converted_integers())
-    if any(map(is_integers, structure.parts)):
+    if carries:
         note_sequences(shadow)
     return cast(T, shadow)
 

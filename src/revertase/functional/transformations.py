@@ -111,10 +111,8 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ActivityError("`jvp` takes tuples, as in `jvp(f, (x,), (v,))`. [bad-tangent]")
     transform, closure = _as_it_is_now(Operation.JVP, f, check_finite, cache, check_hazards)
-    primals = tuple(primals)
-    pair: tuple[Any, Any] = derive(transform)(
-        closure, primals, with_zeros(primals, tuple(tangents))
-    )
+    direction = with_zeros(primals, tuple(tangents))
+    pair: tuple[Any, Any] = derive(transform)(closure, tuple(primals), direction)
     return pair
 
 
