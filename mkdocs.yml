@@ -60,6 +60,7 @@ nav:
       - Coming from JAX: from-jax.md
   - Differentiate:
       - grad and its relatives: functional.md
+      - Sparse Jacobians and Hessians: sparsity.md
       - Annotations and shadows: autodiff.md
       - Custom rules: rules.md
       - Solvers: solvers.md

@@ -247,6 +247,8 @@ class Request:
     # iteration of a loop that ends on a comparison takes 1 from `PROBE_STEPS`, and below 0 ends it.
     silenced: frozenset[str] | None = None
     processor: Processor = Processor()  # the kernel's own; see `prepare.overflow`
+    # In forward mode at width 1, and as the last order: see `synthesis.dependences`.
+    finds_dependences: bool = False
 
 
 @dataclass(frozen=True)

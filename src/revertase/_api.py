@@ -13,7 +13,17 @@ from revertase.errors import (
     RuleError,
     SizeError,
 )
-from revertase.functional import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from revertase.functional import (
+    grad,
+    hessian,
+    hessian_sparsity,
+    hvp,
+    jacobian,
+    jacobian_sparsity,
+    jvp,
+    value_and_grad,
+    vjp,
+)
 from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, ReverseWithPrimal
 from revertase.rules import define_implicit, define_jvp, define_vjp, inactive, stop_gradient
 from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
@@ -47,9 +57,11 @@ __all__ = [
     "explain",
     "grad",
     "hessian",
+    "hessian_sparsity",
     "hvp",
     "inactive",
     "jacobian",
+    "jacobian_sparsity",
     "jvp",
     "make_zero",
     "measure_tape",

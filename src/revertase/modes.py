@@ -11,6 +11,7 @@ class Mode(Enum):
     ReverseSplit = "ReverseSplit"
     Forward = "Forward"
     ForwardWithPrimal = "ForwardWithPrimal"
+    Dependences = "Dependences"  # not public: as the last, with sets of inputs for tangents
 
     __hash__ = object.__hash__  # every call hashes its mode, and Enum's hash is Python code
 
@@ -21,7 +22,7 @@ class Mode(Enum):
 
     @property
     def is_forward(self) -> bool:
-        return self in (Mode.Forward, Mode.ForwardWithPrimal)
+        return self in (Mode.Forward, Mode.ForwardWithPrimal, Mode.Dependences)
 
     @property
     def returns_primal(self) -> bool:

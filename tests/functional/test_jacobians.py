@@ -10,6 +10,7 @@ from scipy import optimize, sparse
 
 import revertase as rv
 from revertase.functional.colouring import colour_rows
+from revertase.functional.compression import schemes_for
 
 
 @njit
@@ -131,7 +132,8 @@ def test_sparse_jacobians(dense):
     found = pickle.loads(pickle.dumps(function))(x, matrix=matrix)
     assert isinstance(found, sparse.csr_array) and found.nnz == np.count_nonzero(matrix)
     assert_allclose(found.toarray(), 2 * matrix * x)
-    assert function._compressions[0].count <= (80 if dense == "both" else 4)
+    best = schemes_for(found, is_symmetric=False)[0]
+    assert sum(each.count for each in (best.parts if dense == "both" else [best])) <= 5
 
 
 def test_a_pattern_that_does_not_fit_is_refused():

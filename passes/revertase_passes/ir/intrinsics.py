@@ -33,8 +33,8 @@ Two more steer synthesis, which removes them: they would be false of the derivat
 | `provisional_slope(x, model)` | as `with_slope`                                                |
 | `accumulate.seed(p, x)`       | nothing, but `x` gets the adjoint of `*p`, as if added to that |
 
-The functions named `revertase_tape_*` and `revertase_carries_*` are the runtime, which the front
-end provides.
+The functions named `revertase_tape_*`, `revertase_carries_*` and `revertase_sets_*` are the
+runtime, which the front end provides.
 """
 
 from revertase_passes.ir.builder import Builder
@@ -55,6 +55,7 @@ RULES_ARE_CARRIED = "revertase_rules_are_carried"  # an `i1` that the `precision
 SEED = "revertase.accumulate.seed."
 HAZARD = "revertase.hazard."  # see `lowering.hazard_reports`
 PROVISIONAL = "provisional_slope"
+SETS_UNION = "revertase_sets_union"  # see `synthesis.dependences`
 TAPE_MARK = "revertase.tape.mark"
 TAPE_REWIND = "revertase.tape.rewind"
 TAPE_ALLOC = "revertase.tape.alloc"

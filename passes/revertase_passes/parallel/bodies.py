@@ -64,6 +64,8 @@ def note_obstacles(activity: Activity) -> None:
     for body in filter(marks.is_body, program.functions):
         if any(communication_of(i) for each in callees([body]) for i in each.instructions()):
             set_reason(module, body, SERIAL, "it calls MPI, whose messages must keep their order")
+        if program.request.finds_dependences:
+            set_reason(module, body, SERIAL, "its dependences are recorded in order")
         if program.request.mode is Mode.FORWARD:
             continue
         if hidden(body, "record"):

@@ -14,6 +14,7 @@ from revertase_passes.ir.patterns import is_undefined
 from revertase_passes.ir.types import Type
 from revertase_passes.ir.values import Argument, Function, Instruction, Value, constant, undef, zero
 from revertase_passes.rules.expressions import ORDERED_SUM_FLAGS, Emitter, Linear
+from revertase_passes.synthesis.dependences import union
 from revertase_passes.synthesis.shadows import Shadows
 from revertase_passes.synthesis.untyped_memory import is_repeated_whole, push_tangents, shadow_runs
 
@@ -33,6 +34,7 @@ class _Tangents:
         self._program = shadows.program
         self._module = shadows.program.module
         self._infinite = possibly_infinite(shadows.activity)
+        self._has_sets = self._program.request.finds_dependences
         self._tangents: dict[Value, list[Value]] = {}
         self._reductions: set[Instruction] = set()
 
@@ -108,6 +110,8 @@ class _Tangents:
             for position, operand in enumerate(operands)
             if rule.depends_on(position) and operand in self._tangents
         }
+        if self._has_sets:
+            return [union(self._module, builder, [d.lanes[0] for d in tangents.values()], type)]
         return rule.push(primal, tangents, type).lanes
 
     def _write(self, builder: Builder, primal: Instruction) -> None:
@@ -127,7 +131,11 @@ class _Tangents:
         elif kind is Call.ACCUMULATE:
             address, value = operands
             for tangent, at in zip(self._tangents[value], self._shadows.of(address), strict=True):
-                intrinsics.accumulate(self._module, builder, at, tangent)
+                if self._has_sets:
+                    both = builder.load(tangent.type, at, align=1), tangent
+                    builder.store(union(self._module, builder, both, tangent.type), at, 1)
+                else:
+                    intrinsics.accumulate(self._module, builder, at, tangent)
         elif not is_repeated_whole(primal, self._shadows.shadowed):
             has_source = kind is Call.COPY and self._activity.points_to_active(operands[1])
             targets, factor = self._shadows.blocks(operands[0])

@@ -80,7 +80,7 @@ def describe(shape: Shape) -> Call:
     checks = CHECK_FINITE in entries, UNCHECKED not in entries
     entries = [entry for entry in entries if not isinstance(entry, str)]
     if not isinstance(mode, Mode):
-        modes = ", ".join(map(str, Mode))
+        modes = ", ".join(str(each) for each in Mode if each is not Mode.Dependences)
         raise ActivityError(f"`mode` is {mode!r}. Put first one of {modes}. [bad-mode]")
     kernel = f.kernel if isinstance(f, Bound) else as_dispatcher(f)
     result = entries.pop(0)[0] if entries and entries[0] in ((Active,), (Const,)) else None

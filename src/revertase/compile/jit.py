@@ -16,7 +16,9 @@ from revertase.runtime.tape.install import install_tape_runtime
 from revertase.target.context import Twin
 from revertase_passes import pipeline
 from revertase_passes.errors import InvalidIRError
-from revertase_passes.ir.intrinsics import BESIDE_SPECIAL, CARRIES
+from revertase_passes.ir.intrinsics import BESIDE_SPECIAL, CARRIES, SETS_UNION
+
+_ON_DEMAND = re.compile(rf"@({re.escape(BESIDE_SPECIAL)}\w+|{SETS_UNION})\(")
 
 
 class _DerivativeLibrary(PortableLibrary):
@@ -46,7 +48,7 @@ def compile_module(
     """Optimise and compile, with the Numba libraries in `callees`. Hold the compiler's lock."""
     if "@revertase_tape_" in text:
         install_tape_runtime()
-    for symbol in sorted(set(re.findall(rf"@({re.escape(BESIDE_SPECIAL)}\w+)\(", text))):
+    for symbol in sorted(set(_ON_DEMAND.findall(text))):
         provide(symbol)
     library = _DerivativeLibrary(name)
     library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down

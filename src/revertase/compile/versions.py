@@ -126,6 +126,8 @@ def _compile(
     request = replace(request, check_finite=call.check_finite, vector_math=vector_functions())
     request = replace(request, vector_bits=vector_bits(), libm_errors=libm_errors())
     request = replace(request, is_last_order=not is_nested, replay=replay, processor=processor())
+    if call.mode is Mode.Dependences:
+        request = replace(request, finds_dependences=True, vector_bits=0)
     request = with_rules(request, facts.program.declarations)
     communicates = any(map(messages.is_message, request.externals))
     if not (groups or communicates):  # a probe would run on one rank alone

@@ -3,11 +3,23 @@
 from revertase.functional.transformations import (
     grad,
     hessian,
+    hessian_sparsity,
     hvp,
     jacobian,
+    jacobian_sparsity,
     jvp,
     value_and_grad,
     vjp,
 )
 
-__all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp"]
+__all__ = [
+    "grad",
+    "hessian",
+    "hessian_sparsity",
+    "hvp",
+    "jacobian",
+    "jacobian_sparsity",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+]

@@ -1,4 +1,4 @@
-"""Greedy colouring of the rows of a sparse pattern: no two of one colour share a column."""
+"""Greedy colourings of a sparse pattern."""
 
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ _BITS = 63  # of a signed word
 
 
 def colour_rows(pattern: Pattern) -> NDArray[np.intp]:
-    """A colour for each row of a CSR array: the first that no earlier neighbour has.
+    """A colour for each row of a CSR array: the first that no earlier row in its columns has.
 
     Each pass over the entries hands out a word's worth of colours, so a dense column costs no
     quadratic search among its rows.
@@ -27,6 +27,45 @@ def colour_rows(pattern: Pattern) -> NDArray[np.intp]:
         pending = pending[: _colour_some(starts, columns, pending, taken, colours, first)]
         first += _BITS
     return colours
+
+
+def colour_symmetric(pattern: Pattern) -> NDArray[np.intp]:
+    """Powell and Toint's: columns of one colour share no row, but for rows of lower colours.
+
+    An entry in such a row is known by symmetry. The longest go first, so a hub costs one colour.
+    """
+    starts, columns = (array.astype(np.intp) for array in (pattern.indptr, pattern.indices))
+    colours = np.full(pattern.shape[0], pattern.shape[0], np.intp)
+    lengths = np.diff(starts)
+    is_hub = lengths > 2 * lengths.sum() / max(len(lengths), 1)
+    # The others keep their order, in which a mesh needs the fewest colours.
+    pending = np.argsort(-lengths * is_hub, kind="stable")
+    _colour_in_turn(starts, columns, pending, np.full(len(colours), -1, np.intp), colours)
+    return colours
+
+
+@numba.njit
+def _colour_in_turn(
+    starts: Array, rows: Array, pending: Array, taken: Array, colours: Array
+) -> None:
+    colour, count = 0, len(pending)
+    while count:
+        left = 0
+        for i in range(count):
+            column = pending[i]
+            is_free = taken[column] != colour
+            for entry in range(starts[column], starts[column + 1]):
+                if taken[rows[entry]] == colour and colours[rows[entry]] >= colour:
+                    is_free = False
+                    break
+            if is_free:
+                colours[column] = taken[column] = colour
+                for entry in range(starts[column], starts[column + 1]):
+                    taken[rows[entry]] = colour
+            else:
+                pending[left] = column
+                left += 1
+        colour, count = colour + 1, left
 
 
 @numba.njit

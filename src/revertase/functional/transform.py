@@ -45,6 +45,8 @@ class Transform:
     check_hazards: bool = True
     keeps_integers: bool = False  # those that stand for floats have been converted already
     may_run_again: bool = False  # for one result, so a kernel with outside state is refused
+    of_gradient: bool = False  # the products are with the Hessian
+    finds_dependences: bool = False  # for `COLUMN_PRODUCTS`, whose seeds are then a trace's state
 
     def __post_init__(self) -> None:
         numbers = self.argnums if isinstance(self.argnums, tuple) else (self.argnums,)

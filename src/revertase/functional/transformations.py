@@ -64,8 +64,8 @@ def jacobian(
 ) -> Function:
     """The Jacobian of `f`, with shape `result.shape + argument.shape`, by the cheaper mode.
 
-    `sparsity` marks the entries that may be nonzero, as a SciPy sparse or a dense array of shape
-    `(result.size, argument.size)`. The new function then returns a `scipy.sparse.csr_array`.
+    `sparsity` is "auto", or marks the entries that may be nonzero in a SciPy sparse or a dense
+    array of shape `(result.size, argument.size)`. The new function then returns a `csr_array`.
     """
     dense = _derivative(Operation.JACOBIAN, f, argnums, check_finite, cache, check_hazards)
     return dense if sparsity is None else _sparse_jacobian(dense, sparsity)
@@ -84,9 +84,35 @@ def hessian(
     check_finite: bool = False,
     cache: bool | None = None,
     check_hazards: bool = True,
+    sparsity: object = None,
 ) -> Function:
-    """The Hessian of `f`, by batched forward sweeps over its gradient."""
-    return _derivative(Operation.HESSIAN, f, argnums, check_finite, cache, check_hazards)
+    """The Hessian of `f`, by batched forward sweeps over its gradient.
+
+    `sparsity` is as for `jacobian`. One triangle of a pattern will do.
+    """
+    dense = _derivative(Operation.HESSIAN, f, argnums, check_finite, cache, check_hazards)
+    return dense if sparsity is None else _sparse_jacobian(dense, sparsity)
+
+
+def jacobian_sparsity(f: Function, argnums: int = 0, cache: bool | None = None) -> Function:
+    """A function of `f`'s arguments that gives the pattern of its Jacobian, from Python.
+
+    That is a `csr_array` of booleans: the entries that can be nonzero along the path that `f` takes
+    there. A value that happens to be zero drops no entry.
+    """
+    return _sparsity(jacobian(f, argnums, cache=cache))
+
+
+def hessian_sparsity(f: Function, argnums: int = 0, cache: bool | None = None) -> Function:
+    """As `jacobian_sparsity`, for the Hessian."""
+    return _sparsity(hessian(f, argnums, cache=cache))
+
+
+@rebuilds("functional.sparsity")
+def _sparsity(dense: Function) -> Function:
+    from revertase.functional.sparsity import Sparsity  # SciPy is slow to import
+
+    return Sparsity(dense)
 
 
 def hvp(

@@ -28,6 +28,7 @@ from revertase.derivatives.linalg.primitives import (
     call_primitive,
     define,
 )
+from revertase.derivatives.rules.dependences import Union
 from revertase.derivatives.rules.finite_marks import mark_in_place
 from revertase.derivatives.rules.providers import PROVIDERS, Provider
 from revertase.host.abi import FIRST_PARAMETER
@@ -58,6 +59,8 @@ def _with_derivatives(request: Request) -> Request:
             kind.product: _product_tangent if is_forward else _product_adjoint,
             kind.norm: _norm_tangent if is_forward else _norm_adjoint,
         }
+        if request.finds_dependences:
+            emitters = {kind.product: _product_sets, kind.norm: _norm_sets}
         for symbol in filter(declared.__contains__, emitters):
             name = f"{symbol}.{request.name}"  # the module may hold those of a lower order
             emitters[symbol](adaptors, name, kind, request.width, mark)
@@ -81,6 +84,50 @@ def _product_tangent(module: IRModule, name: str, kind: Kind, width: int, mark: 
                 call_primitive(builder, kind.product, *product._replace(a=da, c=dc, action=_ADD))
             with if_present(builder, db):
                 call_primitive(builder, kind.product, *product._replace(b=db, c=dc, action=_ADD))
+    builder.ret(STATUS(0))
+
+
+def _product_sets(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    """An element depends on a row of `a` and a column of `b`."""
+    builder, primals, ((da, db, dc),), _ = begin(module, name, kind.product_parameters, width)
+    product = Product(*primals)
+    call_primitive(builder, kind.product, *product)
+    m, n, k, one, select = product.m, product.n, product.k, WORD(1), builder.select
+    a_steps = select(product.a_is_transposed, one, k), select(product.a_is_transposed, m, one)
+    b_steps = select(product.b_is_transposed, k, one), select(product.b_is_transposed, one, n)
+
+    def reals(data: IRValue, steps: Sequence[IRValue], *indices: IRValue) -> list[IRValue]:
+        first = kind.reals(builder, builder.add(*map(builder.mul, steps, indices)))
+        return [
+            builder.gep(data, [builder.add(first, WORD(i))]) for i in range(1 + kind.is_complex)
+        ]
+
+    with if_present(builder, dc):
+        _clear_overwritten(builder, kind, product._replace(c=dc))
+        for shadow, steps, lines, across, c_steps in (
+            (da, a_steps, m, n, (n, one)),
+            (db, b_steps, n, m, (one, n)),
+        ):
+            with if_present(builder, shadow), cgutils.for_range(builder, lines) as line:
+                union = Union(builder)
+                with cgutils.for_range(builder, k) as inner:
+                    for address in reals(shadow, steps, line.index, inner.index):
+                        union.add(builder.load(address, align=1))
+                with cgutils.for_range(builder, across) as other:
+                    for address in reals(dc, c_steps, line.index, other.index):
+                        union.add_to(address)
+    builder.ret(STATUS(0))
+
+
+def _norm_sets(module: IRModule, name: str, kind: Kind, width: int, mark: Mark) -> None:
+    builder, (n, x, out), ((dx, dout),), _ = begin(module, name, kind.norm_parameters, width)
+    call_primitive(builder, kind.norm, n, x, out)
+    union = Union(builder)
+    with if_present(builder, dx), cgutils.for_range(builder, kind.reals(builder, n)) as loop:
+        union.add(builder.load(builder.gep(dx, [loop.index]), align=1))
+    with if_present(builder, dout):
+        builder.store(kind.real(0), dout)
+        union.add_to(dout)
     builder.ret(STATUS(0))
 
 
@@ -276,4 +323,4 @@ def if_present(builder: Builder, shadow: IRValue) -> Any:
     return builder.if_then(cgutils.is_not_null(builder, shadow))
 
 
-PROVIDERS.append(Provider(EXTERNALS, _with_derivatives))
+PROVIDERS.append(Provider(EXTERNALS, _with_derivatives, finds_dependences=True))

@@ -136,7 +136,7 @@ def describe(site: Site) -> External:
 def described_among(declared: Collection[str]) -> dict[str, External]:
     """The effects of the sites and the primitives among a module's declarations."""
     known = {name: describe(SITES[name]) for name in declared if name in SITES}
-    for externals, _ in PROVIDERS:
+    for externals, *_ in PROVIDERS:
         known |= {name: externals[name] for name in declared if name in externals}
     return known
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import llvmlite.binding as llvm
 
-from revertase.derivatives.rules import adaptors, transparency
+from revertase.derivatives.rules import adaptors, dependences, transparency
 from revertase.derivatives.rules.bodies import body_of
 from revertase.derivatives.rules.effects import (
     describe,
@@ -19,7 +19,7 @@ from revertase.derivatives.rules.effects import (
 from revertase.derivatives.rules.emitter import new_module
 from revertase.derivatives.rules.finite_marks import with_marks
 from revertase.derivatives.rules.foreign import calls_back, foreign_in_own_code
-from revertase.derivatives.rules.providers import PROVIDERS
+from revertase.derivatives.rules.providers import PROVIDERS, Provider
 from revertase.derivatives.rules.recording import is_recorded, recorded_step, recorded_version
 from revertase.derivatives.rules.rule import SITES, Site
 from revertase.derivatives.rules.split_adaptors import Split
@@ -47,8 +47,21 @@ def with_rules(request: Request, declarations: Iterable[str]) -> Request:
     request = _with_sites(replace(request, exception=1), declarations)
     for provider in PROVIDERS:
         if any(f"@{symbol}" in request.ir for symbol in provider.externals):
-            request = provider.with_derivatives(request)
+            is_served = provider.finds_dependences or not request.finds_dependences
+            request = (
+                provider.with_derivatives(request) if is_served else _unserved(request, provider)
+            )
     return request
+
+
+def _unserved(request: Request, provider: Provider) -> Request:
+    refusal = "its pattern cannot be found.\n  Fix: pass a pattern as `sparsity`. [bad-sparsity]"
+    refused = {
+        symbol: replace(external, rule=replace(external.rule, refusal=refusal))
+        for symbol, external in provider.externals.items()
+        if external.rule and external.rule.refusal
+    }
+    return replace(request, externals={**request.externals, **refused})
 
 
 def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
@@ -61,11 +74,16 @@ def _with_sites(request: Request, declarations: Iterable[str]) -> Request:
     faults: dict[Site, RuleError] = {}
     with private_target():
         module = llvm.parse_assembly(request.ir)
-        if not (is_forward and request.is_last_order):
+        if request.finds_dependences:
+            _open_rules(module, ())
+        elif not (is_forward and request.is_last_order):
             _transpose(module, (), faults, is_forward)
         derivatives = {}
         for site in _sites_in(module):
-            if not site.rule.is_inactive and site not in faults:
+            if request.finds_dependences and not (site.rule.is_inactive or site.rule.is_graft):
+                derivatives[site] = _dense(site)
+                module.link_in(llvm.parse_assembly(derivatives[site].ir))
+            elif not site.rule.is_inactive and site not in faults:
                 try:
                     form = site, is_forward, request.width, request.check_finite
                     program = _adaptor(*form)
@@ -180,6 +198,27 @@ def _transpose(
         part = llvm.parse_assembly(program.ir)
         _transpose(part, [*outer, site], faults, is_forward)
         _define_as(module, site.symbol, part, program.entry)
+
+
+def _open_rules(module: ParsedModule, outer: Sequence[Site]) -> None:
+    """For finding a pattern: define each function of a user's by its `define_jvp` rule."""
+    for site in _sites_in(module):
+        rule = site.rule
+        is_inside = any(each.rule is rule for each in outer)
+        if rule.token and rule.jvp and not (rule.implicit or is_inside):
+            with suppress(RuleError):  # it counts as dense
+                program = _surrogate(site)
+                part = llvm.parse_assembly(program.ir)
+                _open_rules(part, [*outer, site])
+                _define_as(module, site.symbol, part, program.entry)
+
+
+@functools.cache
+def _dense(site: Site) -> Program:
+    name = f"dense.{site.symbol}"
+    with new_module(name) as (library, module):
+        dependences.emit_dense(module, name, site)
+    return _program(site, library, [name])
 
 
 def _rule_may_stop_tangents(site: Site) -> bool:

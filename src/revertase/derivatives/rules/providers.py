@@ -11,6 +11,7 @@ class Provider(NamedTuple):
 
     externals: Mapping[str, External]  # by symbol
     with_derivatives: Callable[[Request], Request]
+    finds_dependences: bool = False  # whether it serves such a request too
 
 
 PROVIDERS: list[Provider] = []  # a library adds itself when imported, before it can emit a call

@@ -26,7 +26,8 @@ Body = Callable[[TypedTransform, Writer], None]
 def _source(typed: TypedTransform, is_interpreted: bool) -> Source:
     transform = typed.transform
     flags = {"check_finite": True} if transform.check_finite else {}
-    flags |= {} if transform.check_hazards else {"check_hazards": False}
+    if transform.finds_dependences or not transform.check_hazards:
+        flags["check_hazards"] = False
     # Compiled code is stored with the derivatives that it calls.
     cache = transform.cache and (is_interpreted or transform.operation is Operation.VJP)
     if cache or is_cached(typed.kernel):

@@ -30,6 +30,7 @@ from revertase.functional.transform import Derive, Operation
 from revertase.host.aliases import Dispatcher, NumbaType
 from revertase.host.structure import Part, has_floats, is_inexact, numpy_dtype
 from revertase.modes import Mode
+from revertase.runtime.dependences.trace import singletons
 from revertase_passes.marks.messages import IS_JOINED
 
 _REVERSE_COST = 2  # of a reverse sweep and its share of the tape, in forward sweeps
@@ -147,6 +148,10 @@ class _Jacobian:
         """The first sweep shows how large the result is, and so which mode is cheaper."""
         source, writer, seeds = self.source, self.writer, self.typed.seeds
         width = self._width(self.inputs.values())
+        mode = Mode.ForwardWithPrimal
+        if self.typed.transform.finds_dependences:
+            mode, seeds = Mode.Dependences, source.assign(source.call(singletons, str(seeds), "n"))
+            self.typed = replace(self.typed, seeds=seeds)
         self._check_seeds("n")
         source.add(f"count = {f'len({seeds})' if seeds else 'n'}")
         source.add(f"matrix = np.zeros((0, 0), {self.dtype})")
@@ -161,9 +166,7 @@ class _Jacobian:
             for lane, shadows in enumerate(lanes):
                 for key, span in self.columns.items():
                     shadows[key] = self._seeded(span, shadows[key], f"start + {lane}")
-            call = writer.autodiff(
-                Mode.ForwardWithPrimal, self.kernel, primals, *lanes, is_batched=True
-            )
+            call = writer.autodiff(mode, self.kernel, primals, *lanes, is_batched=True)
             source.add(f"tangents, value = {call}")
             rows = self._lay_out(self.outputs, {p: item("value", p) for p in self.outputs}, "m")
             with source.block("if start == 0"):

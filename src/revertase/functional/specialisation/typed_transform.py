@@ -89,7 +89,7 @@ def specialise(
     values, wanted, tangents, seeds = match_arguments(transform, parameter_types)
     names = argument_names(kernel, len(values))
     _check_types(names, values, wanted, tangents, transform)
-    if operation in (Operation.HESSIAN, Operation.HVP):
+    if operation in (Operation.HESSIAN, Operation.HVP) or transform.of_gradient:
         argnums = wanted if isinstance(transform.argnums, tuple) else wanted[0]
         kernel = derive(
             Transform(

@@ -27,6 +27,7 @@ _PROVIDERS = {
     r"revertase_([sdcz](?:g[be]tr[fs]|trmm|trsm))": "revertase.derivatives.linalg.routines:install",
     r"blas\.\w+\.([sdcz])": "revertase.derivatives.linalg.runtime:install_for",
     r"revertase_fft_\w+": "revertase.runtime.fourier:install_fourier",
+    r"revertase_sets_\w+": "revertase.runtime.dependences.trace:install_sets",
     r"revertase_parallel_\w+": "revertase.runtime.threads.install:install_thread_runtime",
     r"scipy\.special\.beside\.(\w+)": "revertase.runtime.special.install:install_beside_special",
     r"scipy\.special\.\w+": "revertase.host.scipy_exports:install",

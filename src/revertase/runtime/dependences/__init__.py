@@ -1,0 +1,1 @@
+"""Sets of inputs, as a derivative that finds a sparsity pattern builds them."""
