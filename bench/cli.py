@@ -12,7 +12,14 @@ from bench.cases import PEERS
 from bench.groups import modes, peers, sparse, startup, tapes, threads
 from bench.results import Results, environment
 
-GROUPS = {"peers": peers, "tapes": tapes, "startup": startup, "threads": threads, "modes": modes, "sparse": sparse}
+GROUPS = {
+    "peers": peers,
+    "tapes": tapes,
+    "startup": startup,
+    "threads": threads,
+    "modes": modes,
+    "sparse": sparse,
+}
 ROWS = {f"{name}/{row}": run for name, group in GROUPS.items() for row, run in group.ROWS.items()}
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -14,7 +14,9 @@ from bench.results import Ratio
 
 def against_asdex(name, operation, options):
     n, has_peer = 50 if options.tiny else 100_000, "jax" in options.peers and find_spec("asdex")
-    ours, theirs, larger = processes.run_fresh(_times, name, operation, n, has_peer, options.seconds)
+    ours, theirs, larger = processes.run_fresh(
+        _times, name, operation, n, has_peer, options.seconds
+    )
     title, size = f"sparse {operation} of {name}", f"n={n:,}"
     growth = Ratio(f"{title}, found anew", f"n={10 * n:,}", size, *larger, 15.0)
     if not has_peer:
@@ -56,5 +58,9 @@ def _times(name, operation, n, has_peer, seconds):
 
 ROWS = {
     name: partial(against_asdex, name, operation)
-    for name, operation in (("brusselator", "jacobian"), ("mesh", "hessian"), ("control", "hessian"))
+    for name, operation in (
+        ("brusselator", "jacobian"),
+        ("mesh", "hessian"),
+        ("control", "hessian"),
+    )
 }
