@@ -18,12 +18,12 @@ def skip_idle_notes(module: Module, function: Function) -> None:
         return
     forest, searches = LoopForest(function), []
     for note, loop in [(each, forest.loop_of(each.block)) for each in notes]:
-        test, *arms = operands_if(note.operands[1], "select") or [None]
-        weights = [number_of(each) for each in arms if each]
-        if loop and test and weights[1] == 0:
-            _move_to_exit(function, loop, note, test)
-        elif loop and weights and all(weights):
-            searches.append((note, max(each or 0 for each in weights)))
+        if loop and (choice := operands_if(note.operands[1], "select")):
+            weights = [number_of(each) for each in choice[1:]]
+            if weights[1] == 0:
+                _move_to_exit(function, loop, note, choice[0])
+            elif all(weights):
+                searches.append((note, max(each or 0 for each in weights)))
     for note, heaviest in searches:
         _stop_at(module, function, note, heaviest)
 

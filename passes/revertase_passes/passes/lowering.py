@@ -1,6 +1,7 @@
 """The passes that follow the last differentiation."""
 
 from revertase_passes.analysis.aliases import Aliases
+from revertase_passes.analysis.calls import Calls
 from revertase_passes.analysis.program import recursive_groups
 from revertase_passes.errors import PassError
 from revertase_passes.ir.attributes import with_attribute
@@ -12,6 +13,7 @@ from revertase_passes.lowering.finite_marks import spell_out_marks
 from revertase_passes.lowering.first_touches import spare_first_touches
 from revertase_passes.lowering.hazard_shortcuts import skip_idle_notes
 from revertase_passes.lowering.long_blocks import cut_long_blocks
+from revertase_passes.lowering.loop_counts import drop_counts_in_loops
 from revertase_passes.lowering.loop_labels import label_loops
 from revertase_passes.lowering.optimism import drop_guards_optimistically
 from revertase_passes.lowering.prefetch import prefetch_tape
@@ -156,6 +158,7 @@ def _expand(unit: Unit) -> None:
     for function in unit.module.definitions():
         branch_on_stretches(unit.module, function)
         skip_idle_notes(unit.module, function)
+        drop_counts_in_loops(function, Calls(unit.request))
     expand_intrinsics(unit.module)
     remove_dead_globals(unit.module)
 

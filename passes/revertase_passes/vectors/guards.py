@@ -32,14 +32,14 @@ def drop_guards(plan: Plan) -> tuple[bool, set[Instruction]]:
     sources, roots = _flow_of_nan(plan)
     stores = {each.instruction for each in plan.patterns if _is_output(plan, each)}
     needed = set(postorder((each for each in roots if each not in stores), sources))
-    stored = set(postorder((each for each in roots if each in stores), sources))
+    stored = set(postorder(list[Value](filter(stores.__contains__, roots)), sources))
     dropped = [each for each in guards if each not in needed and each not in stored]
     more = [g for g in guards if g in stored and g not in needed and not _has_a_pole(g)]
     users: dict[Value, list[Value]] = defaultdict(list)
     for user in plan.body if more else ():
         for source in sources(user):
             users[source].append(user)
-    tested = stores.intersection(postorder(more, users.__getitem__))
+    tested = stores.intersection(postorder(list[Value](more), users.__getitem__))
     if len(more) < _FEWEST_PER_OUTPUT * len(tested):
         more, tested = [], set()
     for each in (*dropped, *more):
