@@ -68,7 +68,7 @@ def _products(call: Call, by_columns: bool, seeds: Array, lanes: int, may_run_ag
         width=WIDTH // 2 if lanes <= WIDTH // 2 and may_run_again else WIDTH,
         may_run_again=may_run_again,
     )
-    return matrix.T if by_columns else matrix
+    return matrix
 
 
 def _unit_seeds(colours: Array, spare: int = 0) -> Array:
@@ -85,10 +85,10 @@ class _Symmetric:
         is_read = colours[columns] <= colours[rows]
         self._seeds = _unit_seeds(colours)
         places, lines = np.where(is_read, rows, columns), np.where(is_read, columns, rows)
-        self._positions = places.astype(np.intp) * len(self._seeds) + colours[lines]
+        self._positions = colours[lines] * len(colours) + places
 
     def entries(self, call: Call, check: Check) -> Array:
-        return _products(call, True, self._seeds, len(self._seeds), True).T.take(self._positions)
+        return _products(call, True, self._seeds, len(self._seeds), True).take(self._positions)
 
 
 class _BothModes:
@@ -142,10 +142,9 @@ class Compression:
 
     @functools.cached_property
     def _positions(self) -> Array:
-        """Of the entries in the matrix that a call without checks gives."""
+        """Of the entries among the products."""
         _, places, colours = self._entries
-        is_tall = self._by_columns
-        return places * self.count + colours if is_tall else colours * self._lines.shape[1] + places
+        return colours * self._lines.shape[1] + places
 
     def entries(self, call: Call, check: Check) -> Array:
         def multiply(seeds: Array) -> Array:
@@ -158,12 +157,11 @@ class Compression:
             return products
 
         if check is Check.NONE:
-            products = multiply(self._seeds[:-1])
-            return (products.T if self._by_columns else products).take(self._positions)
-        lines, places, colours = self._entries
+            return multiply(self._seeds[:-1]).take(self._positions)
+        lines, places, _ = self._entries
         if check is Check.QUICK:
             products = multiply(self._seeds)
-            data: Array = products[colours, places]
+            data: Array = products.take(self._positions)
             precision = np.finfo(data.dtype).eps, _tolerance(data)
             doubted = _doubted(
                 data, lines, places, self._seeds[-1], products[-1].copy(), *precision
@@ -174,7 +172,7 @@ class Compression:
         else:
             weighted = self._weighted(lines)
             products = multiply(np.concatenate([self._seeds[:-1], weighted]))
-            data = products[colours, places]
+            data = products.take(self._positions)
             plain, scaled = np.split(products, [self.count])
             self._check(plain, scaled, weighted, np.ones(products.shape[1], bool))
         return data

@@ -22,7 +22,7 @@ class Operation(StrEnum):
     JVP = "jvp"
     VJP = "vjp"
     MATRIX = "jacobian_matrix"  # not cut into blocks, and by reverse sweeps if possible
-    COLUMN_PRODUCTS = "column_products"  # `J @ seeds.T`, by forward sweeps
+    COLUMN_PRODUCTS = "column_products"  # `seeds @ J.T`, by forward sweeps
     ROW_PRODUCTS = "row_products"  # `seeds @ J`, by reverse sweeps
 
     @property

@@ -1,7 +1,7 @@
 """The body of a Jacobian: batched sweeps fill one matrix, which is then cut into blocks.
 
 The matrix has a row for each number in the result, and a column for each in the wanted arguments.
-With `seeds`, a sweep carries their rows in place of unit vectors, and the matrix is returned whole.
+With `seeds`, a sweep carries their rows in place of unit vectors, and each gives a row.
 
 The matrix is that of one run. Reverse sweeps share a tape. Each forward sweep runs the kernel, so
 the generators are put back in between, and a kernel with any other state gets one at most.
@@ -176,12 +176,15 @@ class _Jacobian:
                         source.add(rewind)
                         source.add(f"matrix = {self._matrix_by_reverse()}")
                         source.add("break")
-                source.add(f"matrix = np.zeros((m, count), {self.dtype})")
+                source.add(
+                    f"matrix = np.zeros({'(count, m)' if seeds else '(m, count)'}, {self.dtype})"
+                )
             error = ActivityError("the result of `f` varies in size. [no-jacobian]")
-            source.raise_if("m != len(matrix)", error)
+            source.raise_if(f"m != matrix.shape[{int(bool(seeds))}]", error)
+            line = "matrix[start + lane]" if seeds else "matrix[:, start + lane]"
             with source.block(f"for lane in range(min({width}, count - start))"):
                 for path, span in rows.items():
-                    self._store("matrix[:, start + lane]", span, item("tangents[lane]", path))
+                    self._store(line, span, item("tangents[lane]", path))
             source.add(f"start += {width}")
             with source.block("if start >= count"):
                 if not is_safe:
