@@ -18,6 +18,7 @@ from revertase_passes.checkpoints.generators import fetch_generators_inside
 from revertase_passes.checkpoints.journal import has_effect, mark_draws
 from revertase_passes.checkpoints.loops import Marked, marked_loops, remove_calls, remove_marks
 from revertase_passes.checkpoints.pools import Pool
+from revertase_passes.checkpoints.reads import announce_reads
 from revertase_passes.checkpoints.steps import Checkpoint, split_loop
 from revertase_passes.checkpoints.tags import Tags, remove_tags, tag_of
 from revertase_passes.checkpoints.tracking import track_blocks
@@ -149,6 +150,8 @@ def _plan_snapshots(unit: Unit, checkpoints: list[Checkpoint]) -> None:
                 where = location_of(unit.module, each.mark)
                 unit.chosen.append(tuple((e.file, e.line) for e in where.chain()) if where else ())
     if loops:
+        for loop in loops:
+            announce_reads(aliases, loop.pool.checkpoint)
         track_blocks(aliases, loops, len(checkpoints))
         _serialise(unit, aliases.program, loops)
 

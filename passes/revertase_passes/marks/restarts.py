@@ -27,6 +27,8 @@ runs again is given those. Without a journal, as within such a call, these funct
 | `KNOWS`  | says whether the answer is recorded, so that the call is not to be made             |
 | `KEEP`   | keeps a handle that is part of a new answer                                         |
 | `ANSWER` | records the result and what was given, or overwrites them with what was recorded    |
+| `DEFER`  | says which watched memory is compared only when it is read; with none, catches up   |
+| `READ`   | names bytes to be read; a size below 0 means their array or, at null, every array   |
 """
 
 from dataclasses import dataclass, field
@@ -41,11 +43,11 @@ BACKUPS, JOURNAL = "revertase_restart_", "revertase_journal_"
 PROMISE, EXEMPT, BACK_UP, HOLD, RESTORE, GENERATOR_SIZE = (
     BACKUPS + name for name in ("promise", "exempt", "back_up", "hold", "restore", "generator_size")
 )
-OPEN, WATCH, CLOSE, PAUSE, RESUME, IS_NEW, ASK, GIVE, KNOWS, KEEP, ANSWER = (
+OPEN, WATCH, CLOSE, PAUSE, RESUME, IS_NEW, ASK, GIVE, KNOWS, KEEP, ANSWER, DEFER, READ = (
     JOURNAL + name
     for name in (
         *("open", "watch", "close", "pause", "resume", "is_new"),
-        *("ask", "give", "knows", "keep", "answer"),
+        *("ask", "give", "knows", "keep", "answer", "defer", "read"),
     )
 )
 
@@ -70,6 +72,8 @@ _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
     KNOWS: (I64, (PTR,)),
     KEEP: (VOID, (PTR, PTR)),
     ANSWER: (VOID, (PTR, PTR, I64)),  # journal, result, size
+    DEFER: (VOID, (I64,)),
+    READ: (VOID, (PTR, I64)),
 }
 EXTERNALS = dict.fromkeys(_SIGNATURES, External(Role.INERT)) | {
     ANSWER: External(Role.INERT, writes=(1,))
@@ -83,6 +87,14 @@ class LateUse(IntEnum):
     NONE = 0
     READ = 1
     WRITE = 2
+
+
+class Deferred(IntEnum):
+    """The watched memory whose reads are announced."""
+
+    NONE = 0
+    ARGUMENTS = 1
+    ALL = 2
 
 
 @dataclass

@@ -26,7 +26,7 @@ SAVE, LOAD, COMPARE = range(3)
 HANDLE_DATA = abi.HANDLE_DATA // abi.WORD
 _FIRST_ROOM = 16
 
-move, _compare = external("memmove"), external("memcmp", 32)
+move, compare = external("memmove"), external("memcmp", 32)
 _grow_tape, keep = external("revertase_tape_grow"), external("revertase_tape_keep", 32)
 _new_storage, _resize = external("NRT_MemInfo_new_varsize"), external("NRT_MemInfo_varsize_realloc")
 room_left = external("revertase_tape_room")
@@ -182,7 +182,7 @@ def count(table: int, key: int, change: int) -> int:
 @jitable
 def _transfer_run(data: int, copy: int, size: int, action: int) -> bool:
     if action == COMPARE:
-        return _compare(data, copy, size) != 0
+        return compare(data, copy, size) != 0
     to, source = (copy, data) if action == SAVE else (data, copy)
     move(to, source, size)
     return False

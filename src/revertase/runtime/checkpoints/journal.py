@@ -5,7 +5,8 @@ bytes, in chunks. A *position* is the number of calls so far, and the place of t
 
 A callback may also write the caller's memory unasked. Each such *change* is kept with the contents
 before and after it, so that moving the position moves that memory too. Any call may make one,
-and the next may take it back, so every call is watched.
+and the next may take it back, so every call is watched. Where reads are announced, a block is only
+*owed* a comparison, and a change that is found later is put down to the latest call.
 """
 
 # mypy: warn-return-any=False
@@ -22,6 +23,7 @@ from revertase.runtime.checkpoints.blocks import (
     SAVED,
     SIZE,
     TAG,
+    compare,
     describe_strided,
     from_tape,
     keep,
@@ -33,7 +35,7 @@ from revertase.runtime.checkpoints.blocks import (
 )
 from revertase.runtime.intrinsics import jitable
 from revertase.runtime.words import external, words
-from revertase_passes.marks.restarts import LateUse
+from revertase_passes.marks.restarts import Deferred, LateUse
 
 # A journal starts with its position.
 _CALLS, _CHUNK, _CURSOR, POSITION_WORDS = range(4)
@@ -44,11 +46,14 @@ _IS_REPLAYED, _IS_WAITING, IS_REPLAYING = range(10, 13)
 IS_LOST, _IS_SPENT, IS_WRONG = range(13, 16)
 _PRINTS, _PRINTED, WATCHED, _FIRST_CHANGE, _APPLIED, _CHECKED = range(16, 22)
 # The bytes that it may still watch, what the limit left when that was raised, and its tape's mark.
-_CREDIT, _LAST_LEFT, _MARK, _JOURNAL_WORDS = 22, 23, 24, 28
+_CREDIT, _LAST_LEFT, _MARK, _DEFERRED, _JOURNAL_WORDS = 22, 23, 24, 28, 29
 
 # An entry for a block that is given or watched is linked by its key. One that is watched has more.
-NEXT, _LATE_USE, _IS_DUE, _IS_CURRENT, HAS_CHANGES, _NOTE_WORDS = KEY, TAG, REFERENCES, 8, 9, 10
-_UNUSED, _WRITTEN = int(LateUse.NONE), int(LateUse.WRITE)
+NEXT, _LATE_USE, _IS_DUE, _IS_CURRENT, HAS_CHANGES = KEY, TAG, REFERENCES, 8, 9
+# The least `Deferred` that includes it, and how many bytes may be read before all are compared.
+_GROUP, _OWED, _NOTE_WORDS = range(10, 13)
+_UNUSED, _READ, _WRITTEN = map(int, LateUse)
+_ARGUMENTS, _ALL = int(Deferred.ARGUMENTS), int(Deferred.ALL)
 _EARLIER, _LATER, _CALL, _ENTRY, _CHANGE_WORDS = range(5)
 
 _CHUNK_BYTES = 1 << 14
@@ -85,7 +90,7 @@ def open_journal(is_replayed: int) -> int:
             words(journal)[_MARK + index] = words(tape)[_MARKED[index]]
     fields = words(journal)
     fields[_IS_REPLAYED], fields[_IS_WAITING], fields[_IS_SPENT] = is_replayed, 0, 0
-    fields[_PRINTS] = fields[IS_REPLAYING] = 0
+    fields[_PRINTS] = fields[IS_REPLAYING] = fields[_DEFERRED] = 0
     fields[WATCHED] *= fields[_LENGTH] > 0
     share = min(max(room_left() // 2, _LEAST_FOR_A_RESTART), _MOST_FOR_A_RESTART)
     fields[_ROOM] = room_left() if is_replayed else share
@@ -99,6 +104,7 @@ def open_journal(is_replayed: int) -> int:
 def close(journal: int, is_wanted: int) -> int:
     fields = words(journal)
     if is_wanted:
+        _note_changes(journal, fields[_CALLS] - 1, _OWED)
         note_unused_changes(journal)
     if is_wanted and not (fields[IS_LOST] or fields[_IS_SPENT] or fields[IS_WRONG]):
         fields[_CALLS] = fields[_CHUNK] = fields[_CURSOR] = 0
@@ -131,6 +137,7 @@ def watch(
         describe_strided(entry, entry + 8 * _NOTE_WORDS, data, size, count, pairs)
         own, fields = words(entry), words(journal)
         own[_LATE_USE], own[_IS_CURRENT], own[HAS_CHANGES] = late_use, 0, 0
+        own[_GROUP], own[_OWED] = _ARGUMENTS if handle else _ALL, 0
         fields[_CREDIT] += _CREDIT_PER_BYTE * own[SIZE]
         own[NEXT], fields[WATCHED] = fields[WATCHED], entry
         keep_handle(journal, handle)
@@ -256,7 +263,9 @@ def knows(journal: int) -> int:
     entry = fields[WATCHED]
     while entry:
         own, is_given = words(entry), _is_given(journal, entry)
-        own[_IS_DUE] = own[_LATE_USE] != _UNUSED and not is_given
+        waits = own[_LATE_USE] == _READ and own[_GROUP] <= fields[_DEFERRED] and not own[AXES]
+        own[_IS_DUE] = own[_LATE_USE] != _UNUSED and not (is_given or waits)
+        own[_OWED] = own[SIZE] * waits
         _pay_to_watch(journal, own[SIZE] * own[_IS_DUE])
         if not (own[_IS_CURRENT] or is_given or fields[IS_LOST]):
             own[SAVED] = own[SAVED] or _take(journal, own[SIZE])
@@ -295,7 +304,8 @@ def answer(journal: int, result: int, size: int) -> int:
         _free(before)
         entry = words(entry)[NEXT]
     if not is_known:
-        _note_changes(journal, fields[_CALLS], False)
+        if _note_changes(journal, fields[_CALLS], _IS_DUE):  # blocks may overlap
+            _note_changes(journal, fields[_CALLS], _OWED)
         fields[_LENGTH] += 1
     fields[_CALLS] += 1
     if fields[IS_LOST]:  # so that it takes no room from the tape
@@ -308,12 +318,44 @@ def answer(journal: int, result: int, size: int) -> int:
 
 
 @jitable
-def _note_changes(journal: int, call: int, of_unused: bool) -> None:
+def defer(which: int) -> int:
+    journal = current()
+    if journal:
+        words(journal)[_DEFERRED] = which
+        if not which:
+            _note_changes(journal, words(journal)[_CALLS] - 1, _OWED)
+    return 0
+
+
+@jitable
+def read(start: int, size: int) -> int:
+    journal = current()
+    entry = words(journal)[WATCHED] if journal else 0
+    while entry and not words(journal)[IS_LOST]:
+        own = words(entry)
+        low = max(start, own[DATA])
+        count = min(start + max(size, 1), own[DATA] + own[SIZE]) - low
+        if own[_OWED] and (count > 0 or not start):
+            is_part = size >= 0 and count < own[_OWED]
+            if is_part and not compare(low, own[SAVED] + low - own[DATA], max(count, 0)):
+                own[_OWED] -= count
+            elif transfer(entry, own[SAVED], COMPARE):
+                _note_changes(journal, words(journal)[_CALLS] - 1, _OWED)
+            else:
+                own[_OWED] = 0
+        entry = own[NEXT]
+    return 0
+
+
+@jitable
+def _note_changes(journal: int, call: int, flag: int) -> bool:
+    """In the blocks that have this flag: `_IS_CURRENT` is for the unused. Says if any were."""
     fields = words(journal)
-    entry = fields[WATCHED]
+    entry, applied = fields[WATCHED], fields[_APPLIED]
     while entry and not fields[IS_LOST]:
         own = words(entry)
-        is_due = own[_IS_CURRENT] * (own[_LATE_USE] == _UNUSED) if of_unused else own[_IS_DUE]
+        is_due = own[flag] and (flag != _IS_CURRENT or own[_LATE_USE] == _UNUSED)
+        own[_OWED] *= flag != _OWED
         if is_due and transfer(entry, own[SAVED], COMPARE):
             change = _take(journal, 8 * _CHANGE_WORDS + 2 * padded(own[SIZE]))
             if change:
@@ -325,6 +367,7 @@ def _note_changes(journal: int, call: int, of_unused: bool) -> None:
                 words(last or journal)[_LATER if last else _FIRST_CHANGE] = change
                 fields[_APPLIED], own[HAS_CHANGES] = change, 1
         entry = own[NEXT]
+    return fields[_APPLIED] != applied
 
 
 @jitable
@@ -333,7 +376,7 @@ def note_unused_changes(journal: int) -> None:
     fields = words(journal)
     if fields[_CHECKED] < fields[_CALLS] == fields[_LENGTH]:
         fields[_CHECKED] = fields[_LENGTH]
-        _note_changes(journal, fields[_LENGTH] - 1, True)
+        _note_changes(journal, fields[_LENGTH] - 1, _IS_CURRENT)
 
 
 @jitable

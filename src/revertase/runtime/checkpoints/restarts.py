@@ -40,6 +40,8 @@ def install_journal() -> list[object]:
         marks.KNOWS: journal.knows,
         marks.KEEP: journal.keep_handle,
         marks.ANSWER: journal.answer,
+        marks.DEFER: journal.defer,
+        marks.READ: journal.read,
     }
     return export(functions)
 
