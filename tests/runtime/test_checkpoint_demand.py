@@ -52,3 +52,25 @@ def test_a_backup_is_taken_only_if_the_tape_may_run_out(mode):
     finally:
         rv.set_tape_limit(None)
     assert usage.checkpointed and usage.peak < 310_000
+
+
+@pytest.mark.slow
+def test_a_first_run_that_runs_out_frees_the_arrays_that_it_carries(no_leaks):
+    @rv.grad
+    def gradient(u, steps):
+        v, w = u * 2.0, np.cos(u)
+        for _ in rv.checkpointed_range(steps, 50):
+            u, v = u - 0.01 * np.sin(v) * w, u
+        return u.sum() + v.sum()
+
+    def run_out():
+        for room in range(20_000, 700_000, 20_000):
+            rv.set_tape_limit(variable("held").value + room)
+            with pytest.raises(MemoryError):
+                gradient(u, 100)
+
+    gradient(u := np.ones(5000), 3)
+    try:
+        no_leaks(run_out)
+    finally:
+        rv.set_tape_limit(None)

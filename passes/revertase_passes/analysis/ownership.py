@@ -22,9 +22,12 @@ from revertase_passes.analysis.partial_initialisation import (
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.graph import postorder, reverse_postorder
 from revertase_passes.ir.patterns import base_of, choices_of
-from revertase_passes.ir.values import Block, Function, Instruction, Value
+from revertase_passes.ir.values import Block, Function, Instruction, Value, int_of
+from revertase_passes.marks.checkpoints import IS_COUNTED, POOLED
 
 Release = tuple[str, Value]  # the name of a function to call, and its argument
+
+LENT = "revertase.state"  # begins the name of a block that owns nothing, and that of its shadow
 
 _MOST_CASES = 32
 _MOST_CHANGES = 12  # of the demand at one block, before what still changes is doubted
@@ -208,6 +211,8 @@ class Ownership:
 
     def _supply(self, definition: Instruction) -> int:
         kind = self._calls.kind(definition)
+        if definition.callee_name in POOLED:
+            return int_of(definition.operands[IS_COUNTED]) or 0
         if kind is Call.ALLOCATE:
             is_plain = not any(each.type.is_pointer for each in definition.operands)
             return is_plain or self._calls.external(definition).discard is not None
@@ -261,7 +266,8 @@ class Ownership:
 
     def _only_borrows(self, address: Value) -> bool:
         root = base_of(address)
-        return self._is_tape(root) or _is_stack(root) or root in self._borrowing
+        is_lent = root in self._borrowing or root.name.startswith(LENT)
+        return is_lent or self._is_tape(root) or _is_stack(root)
 
 
 def _is_stack(value: Value) -> bool:

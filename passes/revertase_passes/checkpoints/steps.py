@@ -14,9 +14,11 @@ the loop carries and what leaves it are in the block `state`, so their adjoints 
 from dataclasses import dataclass
 
 from revertase_passes.analysis.adjoint_schedule import AdjointSchedule, set_schedule
-from revertase_passes.analysis.cfg import RAISES, returning_blocks
+from revertase_passes.analysis.cfg import RAISES, raising_blocks, returning_blocks
 from revertase_passes.analysis.loops import Loop
+from revertase_passes.analysis.ownership import LENT
 from revertase_passes.analysis.program import callees, defined_callee
+from revertase_passes.checkpoints.lending import count, lend_handles
 from revertase_passes.checkpoints.loops import Marked, remove_calls, remove_marks
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -37,7 +39,7 @@ from revertase_passes.ir.values import (
 from revertase_passes.loops.canonical import canonicalise
 from revertase_passes.marks import checkpoints as marks
 from revertase_passes.marks.checkpoints import BLOCKS, Action, Order, call_runtime
-from revertase_passes.request import DIVERGED, UNREPEATED, Request
+from revertase_passes.request import DIVERGED, UNREPEATED, Request, Role
 from revertase_passes.utils.outlining import copy_with_callees, outline_body
 
 
@@ -70,6 +72,7 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
     function, loop, mark = marked.function, marked.loop, marked.calls[0]
     location, exit, variables = location_of_copy(mark), loop.exit, len(loop.header.phis) - 1
     remove_calls(function, marked.calls, 1)
+    firsts = lend_handles(module, request, function, loop)
     state = _demote(module, function, loop, location)
     before = Builder(loop.preheader, len(loop.preheader.instructions) - 1, location)
     bounds = mark.operands[1:]
@@ -78,6 +81,9 @@ def split_loop(module: Module, request: Request, marked: Marked, number: int) ->
     known = set(function.entry.instructions)
     call = outline_body(module, function, loop, request.success[0], "revertase.checkpoint.step")
     slots = [each for each in function.entry.instructions if each not in known]
+    for raised in raising_blocks(function).intersection(call.block.successors):
+        for each in firsts:
+            count(module, request, Builder(raised, 0), Role.RELEASE, each)
     body = defined_callee(call)
     assert body is not None
     first, advance, reverse = (
@@ -119,7 +125,7 @@ def _demote(module: Module, fn: Function, loop: Loop, location: dict[str, str]) 
     start, after = Builder(loop.header, 1), Builder(loop.exit, 0)
     before.metadata = end.metadata = start.metadata = after.metadata = location
     allocate = intrinsics.tape_function(module, intrinsics.TAPE_ALLOC)
-    state = before.call(allocate, (zero(PTR), i64(fields.size)), "state")
+    state = before.call(allocate, (zero(PTR), i64(fields.size)), LENT)
     loaded: dict[Value, Value] = {}
     for phi, offset in zip((*carried, *leaving), map(i64, fields.offsets), strict=True):
         reader = start if phi.block is loop.header else after

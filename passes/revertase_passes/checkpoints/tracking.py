@@ -6,6 +6,7 @@ from revertase_passes.analysis.aliases import Aliases, Object, Origin
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.cfg import returning_blocks
 from revertase_passes.checkpoints.extents import track_arguments
+from revertase_passes.checkpoints.lending import LOAN
 from revertase_passes.checkpoints.pools import COUNTING, Pool
 from revertase_passes.checkpoints.tags import tag_at
 from revertase_passes.checkpoints.uses import LoopUses
@@ -82,7 +83,7 @@ class _Bookkeeper:
                 builder, kind = Builder(block, metadata=location_of_copy(each)), calls.kind(each)
                 if kind in COUNTING:
                     handle = each.operands[0]
-                    is_live = block not in self._program.raising
+                    is_live = block not in self._program.raising and LOAN not in each.metadata
                     if is_live and any(map(self._is_in_book, self._aliases.places(handle))):
                         change = 1 if kind is Call.RETAIN else -1
                         call_runtime(self._module, builder, marks.COUNT, BLOCKS, handle, change)

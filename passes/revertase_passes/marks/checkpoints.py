@@ -68,6 +68,7 @@ _SIGNATURES: dict[str, tuple[Type, tuple[Type, ...]]] = {
 }
 TAKING_TAPE = frozenset(_SIGNATURES) - {COUNT, FINISH, IS_FAITHFUL}
 POOLED = (TAKE, TAKE_SHADOW)
+IS_COUNTED = 5  # the position of that operand of theirs
 EXTERNALS = {
     **restarts.EXTERNALS,
     **dict.fromkeys((*MARKS, *_SIGNATURES), External(Role.INERT)),
