@@ -158,8 +158,8 @@ def diagonal_of_product(a: Array, b: Array) -> Jitted:
 @jit
 def columns(a: Array, start: int, stop: int) -> Jitted:
     """A row-major copy of `a[:, start:stop]`."""
-    result = np.empty((len(a), stop - start), a.dtype)
+    result, first = np.empty((len(a), stop - start), a.dtype), max(start, 0)  # so no index wraps
     for i in range(len(a)):
         for j in range(stop - start):
-            result[i, j] = a[i, start + j]
+            result[i, j] = a[i, first + j]
     return result

@@ -20,7 +20,7 @@ from revertase.runtime.intrinsics import Implementation
 # Flags for `apply_lower`, which by default gives `lower @ b`.
 INVERSE, HERMITIAN, ON_THE_RIGHT = 1, 2, 4
 
-_PANEL = 64
+_PANEL, _TIER = 64, 192
 _LEFT, _RIGHT, _UPPER, _NORMAL, _CONJUGATE = np.frombuffer(b"LRUNC", np.uint8)
 
 
@@ -95,12 +95,18 @@ def _pull_cholesky(lower: Array, seed: Jitted) -> Jitted:
     """Undoes a panel of columns at a time, with a third of the arithmetic of one large corner.
 
     From the last panel back, `total` turns from the seed into the adjoint plus its conjugate
-    transpose. What is left of the seed meets only the zeros above a panel's corner.
+    transpose. What is left of the seed meets only the zeros above a panel's corner. To
+    multiply few of those, `total` is only the last rows and columns, and grows a tier at a time.
     """
-    n, total = len(lower), keep_lower(seed, 1.0)
-    for stop in range(n, 0, -_PANEL):
-        start = max(stop - _PANEL, 0)
-        panel, bar = columns(lower, start, stop), columns(total, start, stop)
+    n, seed = len(lower), keep_lower(seed, 1.0)
+    first, total = n, seed[:0]
+    for end in range(n, 0, -_PANEL):
+        if end == first:
+            first, done = max(first - _TIER, 0), total
+            total = columns(seed[first:], first, n) if first else seed
+            _copy_to_corner(total, done)
+        start, stop = max(end - _PANEL, 0) - first, end - first
+        panel, bar = columns(lower[first:], first + start, end), columns(total, start, stop)
         total[start:, start:stop] = 0
         corner, below_bar = panel[start:stop], add(bar[stop:], -1.0, total[stop:] @ panel)
         below_bar = apply_lower(corner, below_bar, INVERSE | ON_THE_RIGHT)
@@ -111,7 +117,16 @@ def _pull_cholesky(lower: Array, seed: Jitted) -> Jitted:
 
 
 @jit
+def _copy_to_corner(total: Array, block: Array) -> None:
+    first = max(len(total) - len(block), 0)
+    for i in range(len(block)):
+        for j in range(len(block)):
+            total[first + i, first + j] = block[i, j]
+
+
+@jit
 def _add_both_ways(total: Array, row: int, column: int, block: Array) -> None:
+    row, column = max(row, 0), max(column, 0)  # so no index wraps
     for i in range(block.shape[0]):
         for j in range(block.shape[1]):
             total[row + i, column + j] += block[i, j]
