@@ -81,7 +81,7 @@ def test_cholesky_reads_one_triangle(n):
 
 @pytest.mark.slow
 def test_the_modes_of_cholesky_agree_across_panels():
-    n = 150
+    n = 450
     a, da, seed = complex_(n, n) + n * np.eye(n), complex_(n, n).T.copy(), complex_(2, n, n)[1]
     forward, reverse = np.vdot(seed, push(cholesky, a, da)), np.vdot(pull(cholesky, a, seed), da)
     assert forward.real == pytest.approx(reverse.real, rel=1e-10)

@@ -55,7 +55,8 @@ def black_box(
 ) -> Dispatcher:
     """`function` as Numba's own target compiles it. With no `jvp` or `vjp`, it is inactive."""
     parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
-    rule = Rule(function, function.__name__, names, mutates, **rules)
+    is_fresh = function.__module__.startswith("numpy.linalg")
+    rule = Rule(function, function.__name__, names, mutates, is_fresh=is_fresh, **rules)
     return stub_for(rule, inspect.Signature(parameters))
 
 

@@ -191,7 +191,7 @@ def writes_of(site: Site) -> Writes:
 def sharing_of(site: Site) -> dict[Part, Sharing]:
     """For each array in the result that may not be fresh memory of its own."""
     arrays = arrays_in(site.return_type)
-    if not arrays:
+    if not arrays or site.rule.is_fresh:
         return {}
     reading, found = _read(site), {}
     anywhere = Target(frozenset(), frozenset(), is_foreign=True, is_at_start=False)

@@ -24,6 +24,7 @@ class Rule:
     is_graft: bool = False  # see `transposition`
     gives_tangents: bool = False  # of the graft that starts a user's transposed rule
     takes_gap: bool = False  # see `linalg.gaps`
+    is_fresh: bool = False  # its results are new arrays, though it has no source to show that
     token: str | None = None  # names a user's definition in every process that it is sent to
 
     @property
