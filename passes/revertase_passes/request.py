@@ -81,6 +81,7 @@ class Parameter:
     item_size: int = 0
     axes: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
+    contiguous_stride: int | None = None  # otherwise, that of the axis whose items are adjacent
 
 
 class Role(StrEnum):

@@ -1,5 +1,6 @@
 """The passes that reshape the primal, before anything is known of its activity."""
 
+from revertase_passes.analysis.calls import Calls
 from revertase_passes.checkpoints.rewrite import apply_checkpoints, checkpoint_heavy_loops
 from revertase_passes.ir.locations import lift_locations
 from revertase_passes.loops.canonical import canonicalise
@@ -10,6 +11,8 @@ from revertase_passes.lowering.vector_math import calls_to, mark_exact_calls
 from revertase_passes.marks.checkpoints import has_marks
 from revertase_passes.marks.hashes import drop_hash_marks
 from revertase_passes.passes.registry import edit_each, named, rule_functions
+from revertase_passes.prepare.borrowed_handles import borrow_handles
+from revertase_passes.prepare.contiguous_strides import fix_contiguous_strides
 from revertase_passes.prepare.dead_arguments import remove_dead_arguments
 from revertase_passes.prepare.isolate import isolate, remove_rewinds
 from revertase_passes.prepare.line_names import name_by_line, restore_lines
@@ -47,7 +50,10 @@ def _overflow(unit: Unit) -> None:
 
 @named("promote-memory")
 def _promote_memory(unit: Unit) -> None:
-    """Optimise again, knowing what aliases what, to keep loop-invariant memory in registers."""
+    """Optimise again, knowing what aliases what, and that the caller holds the arguments."""
+    borrow_handles(unit.entry, Calls(unit.request))
+    fix_contiguous_strides(unit.entry, unit.request.parameters)
+    unit.forget()
     mark_math_pure(unit.module, unit.request.aliases)
     tag_accesses(unit.aliases)
     unit.module = reoptimise(unit.module, unit.request.entry)

@@ -33,13 +33,15 @@ def is_length_field(numba_type: NumbaType, index: int) -> bool:
 
 def array_geometry(
     numba_type: NumbaType, index: int, first: int
-) -> tuple[int, tuple[int, ...], tuple[int, ...]]:
-    """`Parameter.item_size`, `axes` and `strides` for that field of a value at `first`."""
+) -> tuple[int, tuple[int, ...], tuple[int, ...], int | None]:
+    """A `Parameter`'s fields from `item_size` on, for that field of a value at `first`."""
     if not isinstance(numba_type, types.Array) or index != ARRAY_DATA_FIELD:
-        return 0, (), ()
+        return 0, (), (), None
     axes = tuple(first + ARRAY_SHAPE_FIELD + axis for axis in range(numba_type.ndim))
-    strides = () if numba_type.is_contig else tuple(each + len(axes) for each in axes)
-    return numpy_dtype(numba_type.dtype).itemsize, axes, strides
+    size, strides = numpy_dtype(numba_type.dtype).itemsize, tuple(n + len(axes) for n in axes)
+    if numba_type.is_contig and axes:
+        return size, axes, (), strides[-1 if numba_type.layout == "C" else 0]
+    return size, axes, strides, None
 
 
 def array_span(array_type: NumbaType, fields: Sequence[Path]) -> Span:
