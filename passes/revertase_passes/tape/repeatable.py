@@ -1,15 +1,18 @@
 """The instructions that the reverse sweep may run again, and why not the others."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from revertase_passes.analysis.aliases import Aliases
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import LoopForest
+from revertase_passes.analysis.nests.iterations import Nests
 from revertase_passes.analysis.overwrites import Overwrites
 from revertase_passes.errors import NoRuleError
 from revertase_passes.ir.graph import Dominators
 from revertase_passes.ir.locations import location_of
-from revertase_passes.ir.values import CASTS, INTEGER_ARITHMETIC, Instruction, Value
+from revertase_passes.ir.values import CASTS, INTEGER_ARITHMETIC, Instruction, Value, i64
+from revertase_passes.tape.untouched import is_written_only_beyond
 
 _ALWAYS = CASTS | INTEGER_ARITHMETIC | {"getelementptr", "icmp", "fcmp", "select", "extractvalue"}
 _INTEGER_DIVISIONS = ("sdiv", "udiv", "srem", "urem")
@@ -67,13 +70,30 @@ class Repeatable:
         if instruction.opcode == "load":
             primal = self._primal_of.get(instruction, instruction)
             assert isinstance(primal, Instruction)
-            return self.overwrites.obstacle(primal, primal.operands[0])
+            reason = self.overwrites.obstacle(primal, primal.operands[0])
+            return None if reason and self._is_passed_by(instruction) else reason
         if instruction.opcode == "phi":
             return "depends on an earlier iteration or on the path taken"
         if not self.is_pure(instruction):
             return "comes from a call or an allocation that must not be repeated"
         rule = self._calls.rule(instruction)
         return "costs more to recompute than to store" if rule and not rule.cheap else None
+
+    def _is_passed_by(self, load: Instruction) -> bool:
+        """Whether later writes to the same array miss the number that it reads."""
+        program, pointer = self.aliases.program, load.operands[0]
+        if (
+            not load.type.is_float
+            or load.flags
+            or program.owner.get(load.block) is not program.entry
+        ):
+            return False
+        writers, size = self.overwrites.writers_of(pointer), [i64(load.type.size)]
+        return bool(writers and is_written_only_beyond(self._nests, load, pointer, size, writers))
+
+    @cached_property
+    def _nests(self) -> Nests:
+        return Nests(self.aliases, self.aliases.program.entry)
 
     def is_pure(self, instruction: Instruction) -> bool:
         """Whether the result depends on nothing but the operands."""

@@ -1,4 +1,4 @@
-"""What a call reads stays intact if its loop writes only further on, as a substitution does."""
+"""What a load or a call reads stays intact if its loop writes only further on, as a substitution does."""
 
 from revertase_passes.analysis.nests.accesses import Effect
 from revertase_passes.analysis.nests.conditions import TRUE
@@ -8,22 +8,25 @@ from revertase_passes.ir.values import Instruction, Value
 
 
 def is_written_only_beyond(
-    nests: Nests, call: Instruction, pointer: Value, size: list[Value], writers: list[Instruction]
+    nests: Nests, read: Instruction, pointer: Value, size: list[Value], writers: list[Instruction]
 ) -> bool:
-    """Whether none of `writers`, once `call` has run, reaches the bytes at `pointer` whose number
-    is the product of `size`. The function must run only once.
+    """Whether none of `writers`, once `read` has run, reaches the bytes at `pointer` whose number
+    is the product of `size`. `nests` are those of the entry.
     """
-    code, loop = nests.code, nests.forest.loop_of(call.block)
-    if loop is None or loop.parent or not all(each in code.position for each in writers):
+    code, program, around = nests.code, nests.aliases.program, nests.code.around(read.block)
+    if not around or program.entry in program.recursive or not code.position.keys() >= {*writers}:
         return False
-    facts, prover = code.at(call.block), Prover(code, None)
+    loop = around[-1]
+    later = [each for each in writers if code.position[each] > code.position[loop.counter]]
+    if any(nests.forest.loop_of(each.block) is not loop for each in later):
+        return False
+    facts, prover = code.at(read.block), Prover(code, None)
     length = facts.widened(size[0])
     for each in size[1:]:
         length *= facts.widened(each)
     end = facts.of(pointer) + length
-    later = (each for each in writers if code.position[each] > code.position[loop.counter])
     for write in (each for each in nests.accesses(later) if each.effect is not Effect.READ):
-        if write.size is None or not loop.defines(write.instruction):
+        if write.size is None:
             return False
         start = nests.address(write)
         step, fixed = start.coefficient(loop.counter).constant, start.without(loop.counter)
