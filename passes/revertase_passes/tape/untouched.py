@@ -1,4 +1,4 @@
-"""What a load or a call reads stays intact if its loop writes only further on, as a substitution does."""
+"""What is read stays intact if its loop writes only further on, as a substitution does."""
 
 from revertase_passes.analysis.nests.accesses import Effect
 from revertase_passes.analysis.nests.conditions import TRUE

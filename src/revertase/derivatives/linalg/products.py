@@ -14,6 +14,7 @@ from revertase.derivatives.linalg.ties import is_operand, private_overload
 from revertase.errors import NotDifferentiableError
 from revertase.host.aliases import IRValue, Jitted, NumbaType
 from revertase.host.array_checks import address_range, ranges_meet
+from revertase.host.emission import call_external
 from revertase.memory import Array
 from revertase.runtime.intrinsics import Call, Implementation, emitted
 
@@ -47,6 +48,15 @@ def _dot(a: NumbaType, b: NumbaType) -> Implementation:
             raise ValueError(mismatch)
         return _multiply(_contiguous(a), _contiguous(b), None)
 
+    def of_reals(a: Array, b: Array) -> Jitted:
+        """The value is that of BLAS. The slopes are those of a loop, which takes no calls."""
+        if a.shape[0] != b.shape[0]:
+            raise ValueError(mismatch)
+        model = a.dtype.type(0)
+        for i in range(len(a)):
+            model += a[i] * b[i]
+        return _with_slope(_multiply(_contiguous(a), _contiguous(b), None), model)
+
     def of_arrays(a: Array, b: Array) -> Jitted:
         if a.shape[-1] != b.shape[0] and a.shape[-1] != 0:  # Numba does not check an empty sum
             raise ValueError(mismatch)
@@ -54,7 +64,9 @@ def _dot(a: NumbaType, b: NumbaType) -> Implementation:
         _multiply(_contiguous(a), _contiguous(b), out)
         return out
 
-    return of_vectors if a.ndim == b.ndim == 1 else of_arrays
+    if a.ndim == b.ndim == 1:
+        return of_reals if isinstance(a.dtype, types.Float) else of_vectors
+    return of_arrays
 
 
 @private_overload(np.dot)
@@ -109,6 +121,13 @@ def _contiguous(call: Call) -> IRValue:
         return array_copy(*call)
     call.context.nrt.incref(call.builder, call.signature.args[0], call.operands[0])
     return call.operands[0]
+
+
+@emitted(lambda value, model: value(value, model))
+def _with_slope(call: Call) -> IRValue:
+    real = call.operands[0].type
+    name, pure = f"revertase.with_slope.{real.intrinsic_name}", ("readnone", "nounwind")
+    return call_external(call.builder, name, real, *call.operands, attributes=pure)
 
 
 @emitted(lambda first, second: types.boolean(first, second))
