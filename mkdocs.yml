@@ -62,6 +62,7 @@ nav:
       - grad and its relatives: functional.md
       - Sparse Jacobians and Hessians: sparsity.md
       - Annotations and shadows: autodiff.md
+      - Other people's code: libraries.md
       - Custom rules: rules.md
       - Solvers: solvers.md
       - Nesting and closures: nesting.md

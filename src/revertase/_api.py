@@ -7,6 +7,7 @@ from revertase.checkpoints import checkpoint, checkpointed_range
 from revertase.differentiation import autodiff, explain
 from revertase.errors import (
     ActivityError,
+    CompilationError,
     InternalError,
     NotDifferentiableError,
     RevertaseError,
@@ -28,11 +29,13 @@ from revertase.modes import Forward, ForwardWithPrimal, Reverse, ReverseSplit, R
 from revertase.rules import define_implicit, define_jvp, define_vjp, inactive, stop_gradient
 from revertase.tape_memory import measure_tape, set_tape_limit, tape_limit
 from revertase.testing import check_forward, check_reverse, rand_tangent
+from revertase.wrappers import kernel_calls
 
 __all__ = [
     "Active",
     "ActivityError",
     "BatchDuplicated",
+    "CompilationError",
     "Const",
     "Duplicated",
     "DuplicatedNoNeed",
@@ -63,6 +66,7 @@ __all__ = [
     "jacobian",
     "jacobian_sparsity",
     "jvp",
+    "kernel_calls",
     "make_zero",
     "measure_tape",
     "rand_tangent",

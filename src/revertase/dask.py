@@ -19,7 +19,7 @@ from revertase.errors import RevertaseError
 from revertase.functional import hvp, value_and_grad
 from revertase.functional.conversion.plain import refuse_masked
 from revertase.host.aliases import UserValue
-from revertase.target.walk import PLAIN
+from revertase.target.callables import is_python_callable
 
 try:
     import cloudpickle  # type: ignore[import-untyped]
@@ -140,7 +140,7 @@ def _pickler(transformation: Callable[[Any], object], loss: object) -> Callable[
     """A plain function is pickled for each evaluation, with what it reads then."""
     dump = functools.partial(cloudpickle.dumps, transformation(loss))
     code = dump()
-    return dump if isinstance(loss, PLAIN) else functools.partial(bytes, code)
+    return dump if is_python_callable(loss) else functools.partial(bytes, code)
 
 
 @functools.lru_cache(8)  # each holds the data that its function captured

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from numba import TypingError
+
 
 class RevertaseError(Exception):
     """The base of every error that revertase raises on purpose."""
@@ -17,6 +19,14 @@ class NotDifferentiableError(RevertaseError):
 
 class RuleError(NotDifferentiableError):
     """A custom rule does not fit its function."""
+
+
+class CompilationError(NotDifferentiableError, TypingError):
+    """Numba cannot compile a line of Python that `f` leads to. It is Numba's `TypingError` too."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.args = (message,)  # without the colours that Numba adds
 
 
 class SizeError(RevertaseError):

@@ -60,3 +60,24 @@ def test_a_wrapped_derivative():
     assert by_torch(op) == [4.0, 4.0]
     k = 3.0
     assert by_torch(op) == [6.0, 6.0]
+
+
+class Layer:
+    def __init__(self, w):
+        self.w, self.power = w, 2
+
+    def __call__(self, x):
+        return self.w * x**self.power
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bridge", "slopes"),
+    [(revertase.torch, by_torch), (revertase.jax, by_jax), (revertase.pytensor, by_pytensor)],
+)
+def test_a_callable_object_has_the_attributes_of_now(bridge, slopes):
+    layer = Layer(np.array([1.0, 2.0], np.float32))
+    op = bridge.wrap(layer, shapes=lambda x: x.shape)
+    assert slopes(op) == [2.0, 4.0]
+    layer.w[1] = 3.0
+    assert slopes(op) == [2.0, 6.0]

@@ -128,7 +128,7 @@ def test_results_that_reverse_cannot_seed():
 def test_the_mode_and_the_function():
     with pytest.raises(ActivityError, match="`mode` is 'reverse'"):
         autodiff("reverse", fill)
-    for function in ([], np.sin, None):
+    for function in ([], float, None):
         with pytest.raises(ActivityError, match="`f` has type"):
             autodiff(Reverse, function, Active(1.0))
 
@@ -150,5 +150,5 @@ def test_a_set_of_floats_cannot_have_a_shadow():
 
 def test_a_kernel_that_numba_cannot_compile_gives_numbas_error():
     with pytest.raises(TypingError, match="missing") as raised:
-        autodiff(Reverse, lambda x: x.missing, Active(1.0))
+        autodiff(Reverse, njit(lambda x: x.missing), Active(1.0))
     assert not isinstance(raised.value, RevertaseError)

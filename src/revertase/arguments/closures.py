@@ -10,10 +10,10 @@ import numpy as np
 
 from revertase.host.aliases import UserValue
 from revertase.host.kernels import as_dispatcher, copy_of
+from revertase.target.callables import is_python_callable
 from revertase.target.captures import INEXACT, data_cells
 from revertase.target.liveness import CONST
 from revertase.target.resolution import resolve
-from revertase.target.walk import PLAIN
 
 F = TypeVar("F")
 Path = tuple[int, ...]  # of indices into nested tuples
@@ -43,7 +43,7 @@ def store_captured_values(f: F, values: Sequence[object]) -> F:
 
 def live(f: object) -> Callable[..., Any]:
     """`f` compiled as `autodiff` runs `Const(f)`: it may write the arrays that it now captures."""
-    return functools.partial(_run_live, f if isinstance(f, PLAIN) else as_dispatcher(f))
+    return functools.partial(_run_live, f if is_python_callable(f) else as_dispatcher(f))
 
 
 def _run_live(f: object, /, *args: UserValue, **kwargs: UserValue) -> Any:

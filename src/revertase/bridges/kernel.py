@@ -20,10 +20,10 @@ from revertase.functional.transform import Transform
 from revertase.host.aliases import Dispatcher, NumbaType
 from revertase.host.kernels import as_dispatcher
 from revertase.pickles import Reduction, rebuilds, reduction
+from revertase.target.callables import OfFunction, described, is_python_callable
 from revertase.target.captures import tuple_leaves
 from revertase.target.liveness import Live
 from revertase.target.resolution import frozen, resolve
-from revertase.target.walk import PLAIN, OfFunction
 
 Outputs = str | Sequence[str] | None
 Shapes = Callable[..., Any] | None
@@ -36,9 +36,9 @@ class Kernel:
         self, f: object, outputs: Outputs = None, shapes: Shapes = None, check_hazards: bool = True
     ) -> None:
         """If `f` is plain, this only describes it: call `now` for one that has forms."""
-        self._f: Any = f if isinstance(f, PLAIN) else as_dispatcher(f)
+        self._f: Any = f if is_python_callable(f) else as_dispatcher(f)
         self._versions: dict[Dispatcher, Kernel] = {}
-        self.function: Any = getattr(self._f, "py_func", f)
+        self.function: Any = described(self._f)
         self.name: str = self.function.__qualname__
         self.signature = inspect.signature(self.function)
         self.shapes, self._check_hazards = shapes, bool(check_hazards)
@@ -68,7 +68,7 @@ class Kernel:
         What a plain function reads goes first, if the bridge `takes` all of it without loss.
         Otherwise that is compiled in.
         """
-        if not isinstance(self._f, PLAIN):
+        if not is_python_callable(self._f):
             return self, args
         kernel, closure = resolve(self._f, Live.READ)
         if closure is not None and not all(_fits(each, takes) for each in tuple_leaves(closure)):

@@ -19,11 +19,11 @@ from revertase.host.aliases import UserValue
 from revertase.host.invalidation import Change, clear_on
 from revertase.host.kernels import captured, filled_cells
 from revertase.modes import Mode
+from revertase.target.callables import OfFunction, is_python_callable
 from revertase.target.captures import DATA, INEXACT, is_liftable, python_function, reached
 from revertase.target.liveness import CONST, Live
 from revertase.target.readers import BY_CODE, Reader
 from revertase.target.resolution import is_resolved, resolve
-from revertase.target.walk import PLAIN, OfFunction
 
 _CAPTURED = Live.CAPTURED
 _FUNCTIONS = FunctionType, CPUDispatcher
@@ -67,8 +67,13 @@ def with_function_resolved(
     else:
         check_function_annotation(kind)
         is_closure = isinstance(f.val, CPUDispatcher) and f.val.py_func.__closure__
-        if not is_closure and not isinstance(f.val, PLAIN):
+        if not is_closure and not is_python_callable(f.val):
             return f.val, args, None
+        if kind is not Const and not isinstance(f.val, (*_FUNCTIONS, OfFunction)):
+            raise ActivityError(
+                f"`f` is {kind.__name__}, but a {type(f.val).__name__} has no shadow.\n  Fix: pass "
+                "it bare. For a derivative in its data, pass that as an argument. [no-shadow]"
+            )
         kernel, first = resolve(f.val, CONST if kind is Const else _CAPTURED)
         if first is not None and kind is not Const:
             first, shadowed = _with_shadows(mode, f, first)

@@ -22,7 +22,9 @@ from revertase.functional.transform import Transform, transform_of
 from revertase.host.aliases import Dispatcher, UserValue
 from revertase.host.disk.libraries import library_name
 from revertase.pickles import Reduction, rebuilds, reduction
-from revertase.target.lifting import Source
+from revertase.target.editing import Source
+from revertase.target.lifting import ITSELF, kernel_for
+from revertase.target.resolution import Following
 
 Origin = tuple[object, ...]
 
@@ -36,7 +38,7 @@ _known: dict[str, Any] = {}  # so that unpickling again defines no rule, and com
 class WithRules:
     """Stands for a function in a pickle. Unpickling defines its rules, and gives it back."""
 
-    def __init__(self, dispatcher: Dispatcher | FunctionType) -> None:
+    def __init__(self, dispatcher: UserValue) -> None:
         self._dispatcher = dispatcher
 
     def __reduce__(self) -> Reduction:
@@ -48,7 +50,7 @@ class WithRules:
             namesakes = collections.Counter(each for each in origins if each and each in wanted)
             stream = io.BytesIO()
             _Pickler(stream, protocol=4).dump((self._dispatcher, rules, dict(namesakes)))
-            if isinstance(self._dispatcher, FunctionType):  # whose data may differ the next time
+            if not isinstance(self._dispatcher, registry.CPUDispatcher):  # its data may change
                 return reduction("functional.plain_with_rules", stream.getvalue())
             identity = _identity(self._dispatcher), [rule.token for rule in rules]
             token = hashlib.sha256(repr(identity).encode()).hexdigest()
@@ -76,6 +78,8 @@ class _Pickler(serialize.NumbaPickler):
         if isinstance(value, Rule):
             fields = {name: getattr(value, name) for name in _RULE_FIELDS}
             return reduction("functional.rule", fields)
+        if value is Following:
+            return reduction("functional.following")
         if isinstance(value, FunctionType | type):  # a kernel's global, such as `autodiff`
             for module in (sys.modules[name] for name in _PUBLIC_MODULES if name in sys.modules):
                 if value.__name__ in vars(module) and getattr(module, value.__name__) is value:
@@ -89,9 +93,34 @@ class _Pickler(serialize.NumbaPickler):
             # Numba's own form would leave the pipeline behind, and hold bytecode of Numba's.
             pipeline = value._compiler.pipeline_class
             if isinstance(getattr(pipeline, "source", None), Source):
+                if not pipeline.has_closure:
+                    return reduction("functional.kernel", *_fields_of(pipeline.source, value))
                 pipeline = compiler.Compiler  # a closure's is pickled only to name its class
             return reduction("functional.dispatcher", pipeline, value._reduce_states())
         return super().reducer_override(value)
+
+
+def _fields_of(source: Source, kernel: Dispatcher) -> tuple[dict[str, Any], list[tuple[str, str]]]:
+    """With the variables through which the kernel calls itself, which the fields leave out."""
+    fields = {name: each for name, each in vars(source).items() if name != "callees"}
+    own = []
+    for table in ("globals", "frozen"):
+        items = {k: v for k, v in fields[table].items() if k != "__builtins__"}
+        own += [(table, k) for k, v in items.items() if v is kernel or v is ITSELF]
+        fields[table] = {k: None if (table, k) in own else v for k, v in items.items()}
+    return fields, own
+
+
+@rebuilds("functional.kernel")
+def _kernel(fields: dict[str, Any], own: list[tuple[str, str]]) -> Dispatcher:
+    for table, name in own:
+        fields[table][name] = ITSELF
+    return kernel_for(Source(**fields))
+
+
+@rebuilds("functional.following")
+def _following() -> type:
+    return Following
 
 
 class Unpickler(pickle.Unpickler):

@@ -29,6 +29,15 @@ class Operation(StrEnum):
     def has_lanes(self) -> bool:
         return self not in (self.GRAD, self.VALUE_AND_GRAD, self.HVP, self.JVP, self.VJP)
 
+    @property
+    def to_fix_an_argument(self) -> str:
+        """How its caller asks for no derivative in one."""
+        if self is self.JVP:
+            return "give it None as its tangent"
+        if self in (self.HVP, self.VJP):
+            return "pass it through revertase.stop_gradient"
+        return "leave it out of `argnums`"
+
 
 @dataclass(frozen=True)
 class Transform:

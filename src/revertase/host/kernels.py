@@ -16,13 +16,17 @@ from revertase.host.aliases import Dispatcher, Jitted
 LOAD_GLOBAL, IMPORT_NAME = dis.opmap["LOAD_GLOBAL"], dis.opmap["IMPORT_NAME"]
 
 
-def as_dispatcher(function: object) -> Dispatcher:
-    """A CPU dispatcher as it is; for a plain function, a new one. See also `frozen`."""
+def require_jit() -> None:
     if config.DISABLE_JIT:
         raise NotDifferentiableError(
             "revertase differentiates compiled code, and NUMBA_DISABLE_JIT is set.\n"
             "  Fix: unset it. [not-compiled]"
         )
+
+
+def as_dispatcher(function: object) -> Dispatcher:
+    """A CPU dispatcher as it is; for a plain function, a new one. See also `frozen`."""
+    require_jit()
     if isinstance(function, FunctionType):
         return numba.njit(function)
     if type(function).__name__ == "CUDADispatcher":
@@ -32,8 +36,8 @@ def as_dispatcher(function: object) -> Dispatcher:
         )
     if not isinstance(function, registry.CPUDispatcher):
         raise ActivityError(
-            f"`f` has type {type(function).__name__}. Pass an @njit function, or a plain function "
-            "that Numba can compile; it may call this one. [not-a-kernel]"
+            f"`f` has type {type(function).__name__}. Pass a function, a method or another "
+            "callable that is not a class. [not-a-kernel]"
         )
     if function.targetoptions.get("forceobj"):
         raise NotDifferentiableError(
@@ -126,6 +130,8 @@ def copy_of(
         tuple(cells.values()),
     )
     copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
+    if "__signature__" in vars(function):  # by which Numba finds a kernel's arguments
+        copy.__signature__ = function.__signature__
     if not isinstance(f, FunctionType):
         options = {**default_options, **f.targetoptions}
         copy = type(f)(copy, f.locals, options, f._compiler.pipeline_class)

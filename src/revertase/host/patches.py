@@ -17,6 +17,11 @@ Each entry says what is changed and why, and then what to check in the new Numba
 - `tuned_vectoriser` sets two of LLVM's options while it optimises a derivative. Check that they
   exist, and that `_PROBE` still shows their values.
 
+**While `kernel_calls` runs a function,** with no lock held:
+
+- `intercepting_calls` gives the classes of Numba's kernels a `__call__` of ours. Check that
+  Python's calls still go through that slot.
+
 **For the life of the process:**
 
 - `register_target` adds the private target to three registries of `target_extension`.
@@ -44,6 +49,7 @@ moves a thread to a larger stack for a call.
 `compile.jit`; and `host.abi` against Numba's data models.
 """
 
+import functools
 import gc
 import os
 import pkgutil
@@ -75,6 +81,15 @@ _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a Linux process
 _inline_options: dict[Dispatcher, object] = {}  # as the user declared them
 _may_inline = [True]
 
+_KERNEL_CLASSES = (
+    "numba.core.registry:CPUDispatcher",
+    "numba.np.ufunc.dufunc:DUFunc",
+    "numba.np.ufunc.gufunc:GUFunc",
+)
+_interception = threading.Lock()
+_interceptors: list[Callable[..., object]] = []
+_own_calls: dict[Any, object] = {}  # None for a class that inherits its `__call__`
+
 
 class Hook(Enum):
     """A private function of Numba's that is monkeypatched: its owner, and its name."""
@@ -102,6 +117,33 @@ def wrapping(hook: Hook, wrapper: Callable[..., object]) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextmanager
+def intercepting_calls(interceptor: Callable[..., object]) -> Iterator[None]:
+    """Python calls `interceptor(run, kernel, *arguments)` in place of `run(kernel, *arguments)`."""
+
+    def wrapper_of(original: Callable[..., object]) -> Callable[..., object]:
+        def call(kernel: object, /, *args: object, **kwargs: object) -> object:
+            run = functools.reduce(lambda f, g: functools.partial(g, f), _interceptors[:], original)
+            return run(kernel, *args, **kwargs)
+
+        return call
+
+    with _interception:
+        if not _interceptors:  # the scopes of two threads may end in either order
+            for kind in map(pkgutil.resolve_name, _KERNEL_CLASSES):
+                _own_calls[kind] = vars(kind).get("__call__")
+                kind.__call__ = wrapper_of(kind.__call__)
+        _interceptors.append(interceptor)
+    try:
+        yield
+    finally:
+        with _interception:
+            _interceptors.remove(interceptor)
+            while _own_calls and not _interceptors:
+                kind, own = _own_calls.popitem()
+                setattr(kind, "__call__", own) if own else delattr(kind, "__call__")
 
 
 def listening(listener: event.Listener) -> AbstractContextManager[None]:

@@ -10,14 +10,17 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba.core import registry
+from numba.core import errors, registry
 from numba.core.environment import lookup_environment
 from numba.core.runtime import rtsys
 
+from revertase.errors import RevertaseError
+from revertase.host import patches
 from revertase.host.aliases import Dispatcher, Library, NumbaType, ParsedModule
-from revertase.host.kernels import as_dispatcher
-from revertase.host.structure import map_dispatchers
+from revertase.host.kernels import as_dispatcher, copy_of
+from revertase.host.structure import map_dispatchers, with_originals
 from revertase.target.context import is_users, per_extraction, private_target, twin_of
+from revertase.target.failures import explained, explanation_in
 from revertase.target.raw_library import Compiled, RawLibrary
 
 
@@ -34,6 +37,11 @@ class Program:
     live_arrays: tuple[np.ndarray, ...]  # global arrays that the code reads in place
     seconds: float
 
+
+_ONLY_HERE = (
+    "  Numba itself compiles it, but a derivative needs another form of this step.\n"
+    "  Fix: write the step with loops, or move it into a function with a rule. [python-code]"
+)
 
 _environments: dict[str, Any] = {}
 _reusable: list[dict[tuple[Any, ...], Program]] = []
@@ -66,7 +74,7 @@ def extract(function: object, argument_types: Sequence[NumbaType]) -> Program:
             map_dispatchers(numba_type, twin_unless_one) for numba_type in argument_types
         )
         if signature not in twin.overloads:
-            twin.compile(signature)
+            _compile(twin, signature)
         result = twin.overloads[signature]
         program = program_of(
             result.library,
@@ -76,6 +84,36 @@ def extract(function: object, argument_types: Sequence[NumbaType]) -> Program:
         )
         programs[key] = replace(program, seconds=time.perf_counter() - start)
         return programs[key]
+
+
+def _compile(twin: Dispatcher, signature: tuple[NumbaType, ...]) -> None:
+    """Only a function that fails in Numba too gives Numba's own error."""
+    try:
+        twin.compile(signature)
+    except errors.NumbaError as error:
+        if isinstance(error, RevertaseError | errors.ForceLiteralArg):
+            raise
+        if explanation := explanation_in(error):
+            raise explanation from error
+        if is_users(twin.py_func) and _compiles_in_numba(twin.original, signature, error):
+            raise explained(error, twin.py_func, _ONLY_HERE) from error
+        raise
+
+
+def _compiles_in_numba(
+    kernel: Dispatcher, signature: tuple[NumbaType, ...], error: Exception
+) -> bool:
+    """It is tried only if a substitute may be at fault, since callers probe with wrong types."""
+    if (theirs := tuple(map(with_originals, signature))) in kernel.overloads:
+        return True
+    if "revertase" not in str(error):
+        return False
+    try:
+        with patches.ignoring(Warning):
+            copy_of(kernel, {}).compile(theirs)
+    except errors.NumbaError:
+        return False
+    return True
 
 
 def _reuse_wrapped(function: FunctionType, programs: Iterable[Program]) -> None:

@@ -1,4 +1,4 @@
-"""C functions that compiled code calls through a pointer: `cfunc`, ctypes and cffi."""
+"""C functions that compiled code calls through a pointer: `cfunc`, ctypes, cffi and the like."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, cast
 
 import numba
+from numba import types
 from numba.core.ccallback import CFunc
 from numba.core.typing import cffi_utils
 
@@ -20,6 +21,8 @@ def address_of(value: UserValue) -> int | None:
     """None for anything but a C function."""
     if isinstance(value, CFunc):
         return cast(int, value.address)
+    if isinstance(value, types.WrapperAddressProtocol):
+        return int(value.__wrapper_address__())
     if isinstance(value, ctypes._CFuncPtr):  # type: ignore[attr-defined]
         return ctypes.cast(value, ctypes.c_void_p).value
     if callable(value) and cffi_utils.SUPPORTED and cffi_utils.is_cffi_func(value):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ class Snapshot:
                 contents.append(
                     (item.dtype, item.shape, item.strides, np.asarray(item).tobytes("A"))
                 )
+            elif isinstance(item, MethodType):  # which is new each time that it is read
+                contents.append((id(item.__self__), id(item.__func__)))
             else:
                 token = repr(item) if isinstance(item, Scalar) else id(item)
                 contents.append((type(item), token))

@@ -14,7 +14,8 @@ from numba.core.compiler import StateDict
 from revertase.errors import NotDifferentiableError
 from revertase.host import patches
 from revertase.host.kernels import package_of
-from revertase.target.lifting import Source, closure_class
+from revertase.target.editing import Source
+from revertase.target.lifting import closure_class
 from revertase.target.record_owners import variables_read
 from revertase.target.resolution import frozen as frozen_kernel
 

@@ -11,20 +11,17 @@ import functools
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import Enum, auto
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, cast
 
 import numba
 from numba import types
-from numba.core import compiler, imputils, ir, ir_utils
+from numba.core import compiler, imputils, registry
 from numba.core.typing import templates
 
 from revertase.errors import NotDifferentiableError
 from revertase.host.aliases import (
     Builder,
-    CompileResult,
     Dispatcher,
     IRValue,
     NumbaType,
@@ -37,7 +34,9 @@ from revertase.host.invalidation import Change, clear_on
 from revertase.host.kernels import LOAD_GLOBAL, codes_within, names_used
 from revertase.target import checkpoint_marks
 from revertase.target.captures import tuple_leaves
+from revertase.target.editing import Editing, Source
 from revertase.target.global_reads import Snapshot, is_library_code
+from revertase.target.proxies import ObjectProxy, unusable
 from revertase.target.reads import names_in
 
 ITSELF = object()  # the frozen value of the variable through which a closure calls itself
@@ -47,31 +46,8 @@ _PART = "__revertase_part__"
 _classes: dict[tuple[Any, ...], Any] = {}
 clear_on(Change.RULE, _classes.clear)
 _numbers = itertools.count()
-
-
-class Default(Enum):
-    LIVE = auto()  # a lifted kernel's default, where the function's own is in the closure
-
-
-@dataclass(frozen=True)
-class Source:
-    """A function without the values to lift: those of the free variables not in `frozen`."""
-
-    code: CodeType
-    globals: dict[str, Any]
-    frozen: Mapping[str, object]
-    defaults: tuple[Any, ...] | None = None
-    keyword_defaults: dict[str, Any] | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # as `njit` takes them
-    declared: Signature = None  # the one signature that the function is restricted to
-    others: tuple[str, ...] = ()  # to lift too: `global`, `module.attribute` or `parameter=`
-    qualname: str | None = None
-    is_checkpointed: bool = False
-    is_from_python: bool = False  # as against an inner function of compiled code
-
-    @property
-    def lifted(self) -> list[str]:
-        return [*(name for name in self.code.co_freevars if name not in self.frozen), *self.others]
+# By key, with the constants whose addresses are in that. A kernel that is made again keeps its own.
+_kernel_numbers: dict[tuple[Any, ...], tuple[int, object]] = {}
 
 
 def closure_class(source: Source) -> Any:
@@ -98,9 +74,8 @@ def kernel_for(source: Source) -> Dispatcher:
     """One dispatcher for all functions that have this code and these constants, and lift none."""
     key, constants = _key(source)
     if (key, None) not in _classes:
-        options = {name: each for name, each in source.options.items() if name != "nopython"}
-        kernel = _classes[key, None] = _compilable(_function_of(source), options)
-        kernel._constants = key, constants  # the key holds their addresses
+        kernel = _classes[key, None] = _compilable(_function_of(source), source, has_closure=False)
+        kernel._number = _kernel_numbers.setdefault(key, (len(_kernel_numbers), constants))[0]
     return _classes[key, None]
 
 
@@ -120,6 +95,7 @@ def _key(source: Source) -> tuple[tuple[Any, ...], object]:
     values: list[Any] = [
         tuple(source.frozen.items()),
         tuple((name, source.globals[name]) for name in names if name in source.globals),
+        source.constants,
         source.defaults,
         tuple((source.keyword_defaults or {}).items()),
     ]
@@ -129,6 +105,15 @@ def _key(source: Source) -> tuple[tuple[Any, ...], object]:
         if isinstance(value, tuple):
             constants += type(value), len(value)
             values += value
+        elif isinstance(value, registry.CPUDispatcher) and hasattr(value, "_number"):
+            constants += type(value), value._number
+        elif transform := isinstance(value, registry.CPUDispatcher) and vars(value).get(
+            "transform"
+        ):
+            values.append((type(value), *vars(transform).values()))  # `grad` of one, perhaps
+        elif isinstance(value, ObjectProxy):
+            constants.append(ObjectProxy)
+            values.append(value.__contents__)
         elif isinstance(value, ModuleType) and not is_library_code(value) and value not in opened:
             opened.add(value)
             whole, *read = vars(value).get(_PART) or (value, *names_in(code))
@@ -137,8 +122,9 @@ def _key(source: Source) -> tuple[tuple[Any, ...], object]:
         else:
             constants.append(value)
     settings = repr(source.options), source.declared, source.others, source.is_checkpointed
+    manner = source.receiver, source.fallback, source.is_callee and code.co_kwonlyargcount > 0
     place = code.co_filename, source.qualname, source.globals.get("__name__")
-    return (code, place, settings, Snapshot(tuple(constants)).contents), constants
+    return (code, place, settings, manner, Snapshot(tuple(constants)).contents), constants
 
 
 def kernel_of(numba_type: NumbaType) -> Dispatcher:
@@ -168,29 +154,50 @@ def _lifted_kernel(source: Source) -> Dispatcher:
         name += "_"
     kind = min([inspect.Parameter.POSITIONAL_OR_KEYWORD, *(p.kind for p in parameters)])
     function.__signature__ = inspect.Signature([inspect.Parameter(name, kind), *parameters])
-
-    options = dict(source.options)
-    options.pop("inline", None)  # inlining reads the bytecode, and would skip the pipeline
-    options.pop("nopython", None)
-    base = options.pop("pipeline_class", compiler.Compiler)
-    if source.declared is not None:
-        declared = zip((p.name for p in parameters), source.declared.args, strict=True)
-        options["locals"] = {**dict(declared), **options.get("locals", {})}
-    pipeline = type("Lifting", (_Lifting, base), {"source": source})
-    return _compilable(function, {**options, "pipeline_class": pipeline})
+    return _compilable(function, source, has_closure=True)
 
 
 def _function_of(source: Source) -> Any:
     cells = tuple(CellType(source.frozen.get(name)) for name in source.code.co_freevars)
-    function = FunctionType(source.code, source.globals, None, source.defaults, cells)
+    function: Any = FunctionType(source.code, source.globals, None, source.defaults, cells)
     function.__kwdefaults__ = source.keyword_defaults
     function.__qualname__ = source.qualname or function.__qualname__
     if source.is_checkpointed:
         checkpoint_marks.mark(function)
+    own = inspect.signature(function).parameters.values()
+    parameters = [p for p in own if p.kind is not p.VAR_KEYWORD and p.name != source.receiver]
+    if source.is_callee and all(p.kind is not p.VAR_POSITIONAL for p in parameters):
+        parameters = _by_position(parameters)
+        function.__defaults__ = tuple(p.default for p in parameters if p.default is not p.empty)
+    if parameters != list(own):
+        function.__signature__ = inspect.Signature(parameters)
     return function
 
 
-def _compilable(function: FunctionType, options: Mapping[str, Any]) -> Dispatcher:
+def _by_position(parameters: Sequence[inspect.Parameter]) -> list[inspect.Parameter]:
+    """Compiled code can neither name a keyword-only parameter, nor leave it out."""
+    made: list[inspect.Parameter] = []
+    for each in parameters:
+        if each.kind is each.KEYWORD_ONLY:
+            is_late = each.default is each.empty and made and made[-1].default is not each.empty
+            default = unusable(f"`{each.name}` is missing") if is_late else each.default
+            each = each.replace(kind=each.POSITIONAL_OR_KEYWORD, default=default)
+        made.append(each)
+    return made
+
+
+def _compilable(function: FunctionType, source: Source, *, has_closure: bool) -> Dispatcher:
+    options = {name: each for name, each in source.options.items() if name != "nopython"}
+    if has_closure or source.folded:
+        options.pop("inline", None)  # inlining reads the bytecode, and would skip the pipeline
+    if has_closure and source.declared is not None:
+        names = list(inspect.signature(function).parameters)[1:]
+        declared = zip(names, source.declared.args, strict=True)
+        options["locals"] = {**dict(declared), **options.get("locals", {})}
+    bases = Editing, options.get("pipeline_class", compiler.Compiler)
+    options["pipeline_class"] = type(
+        "Lifting", bases, {"source": source, "has_closure": has_closure}
+    )
     kernel = numba.njit(function, **options)
     for cell in function.__closure__ or ():
         if cell.cell_contents is ITSELF:
@@ -211,46 +218,6 @@ def _check_no_rebinding(root: CodeType, code: CodeType, names: set[str]) -> None
                 f"nonlocal `{value}`, and its caller would not see that.\n"
                 "  Fix: return the new value, or keep it in an array. [closure-capture]"
             )
-
-
-class _Lifting(compiler.CompilerBase):
-    """A pipeline that edits the IR before any pass can fold a captured value into it."""
-
-    source: Source
-
-    def compile_extra(self, function: FunctionType) -> CompileResult:
-        body = compiler.run_frontend(function)
-        closure = body.blocks[min(body.blocks)].scope.get_exact(body.arg_names[0])
-        lifted, edits = self.source.lifted, []
-        for block in body.blocks.values():
-            for call in block.find_exprs("call"):
-                callee = ir_utils.guard(ir_utils.get_definition, body, call.func)
-                is_named = isinstance(callee, ir.FreeVar | ir.Global)
-                if is_named and getattr(callee.value, "py_func", None) is function:
-                    call.args = [closure, *call.args]
-            for assignment in block.find_insts(ir.Assign):
-                if (name := self._name_of(body, assignment.value)) in lifted:
-                    edits.append((assignment, lifted.index(name)))
-        for assignment, index in edits:
-            assignment.value = ir.Expr.static_getitem(closure, index, None, assignment.loc)
-        body._definitions = ir_utils.build_definitions(body.blocks)
-        if self.source.declared is not None:
-            self.state.return_type = self.source.declared.return_type
-        return self.compile_ir(body)
-
-    def _name_of(self, body: ir.FunctionIR, value: ir.Inst | ir.Var) -> str | None:
-        """What an assignment reads, as `Source.lifted` would spell it."""
-        if isinstance(value, ir.Arg):
-            given = self.state.args[value.index]
-            if isinstance(given, types.Omitted):
-                return f"{value.name}=" if given.value is Default.LIVE else None
-            return f"{value.name}=" if given == numba.typeof(Default.LIVE) else None
-        attributes: list[str] = []
-        while isinstance(value, ir.Expr) and value.op == "getattr":
-            attributes.insert(0, value.attr)
-            value = ir_utils.guard(ir_utils.get_definition, body, value.value)
-        is_named = isinstance(value, ir.FreeVar | ir.Global)
-        return ".".join([value.name, *attributes]) if is_named else None
 
 
 class _ClosureCall(Builtin):

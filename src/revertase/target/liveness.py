@@ -1,11 +1,13 @@
 """Which of the values that a function reads may be live, and which functions may be lifted."""
 
+import functools
+import inspect
 from enum import Enum, IntFlag, auto
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
-from numba.core import entrypoints
+from numba.core import entrypoints, registry, target_extension
 from numba.core.typing import templates
 
 from revertase.errors import NotDifferentiableError
@@ -62,7 +64,8 @@ def is_read_in_place(value: object) -> bool:
 
 def fits_in_tuple(value: object) -> bool:
     """Whether a tuple that holds it can be an argument."""
-    return is_passable(value) or isinstance(value, Scalar | Enum) or is_plain(value)
+    is_bound = isinstance(value, MethodType | functools.partial) and not is_replaced(value)
+    return is_passable(value) or isinstance(value, Scalar | Enum) or is_plain(value) or is_bound
 
 
 def is_same_array(new: np.ndarray, old: np.ndarray) -> bool:
@@ -97,6 +100,28 @@ def is_overloaded(function: FunctionType) -> bool:
         if not getattr(origin, "__qualname__", "").startswith("register_jitable."):
             return True
     return False
+
+
+def overload_signature(function: FunctionType) -> list[inspect.Parameter] | None:
+    """The parameters of its `@overload`, if it has one."""
+    typers = [getattr(each, "_overload_func", None) for each in _templates_of(function)]
+    if not is_overloaded(function) or typers[-1] is None:
+        return None
+    found = inspect.signature(typers[-1]).parameters.values()
+    return [each for each in found if each.kind is not each.VAR_KEYWORD]
+
+
+def is_typed(value: object) -> bool:
+    """Whether compiled code can name it, as it is."""
+    context = registry.cpu_target.typing_context
+    with target_extension.target_override("cpu"):
+        entrypoints.init_all()
+        if callable(value) and not isinstance(value, registry.CPUDispatcher):
+            context.refresh()
+        try:
+            return context.resolve_value_type(value) is not None
+        except Exception:  # it may be neither hashable nor comparable, or make up attributes
+            return False
 
 
 def jitable_options(function: FunctionType) -> dict[str, Any]:

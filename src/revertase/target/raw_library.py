@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 from weakref import WeakValueDictionary
@@ -24,6 +26,7 @@ from revertase.host.aliases import (
     ParsedModule,
     TargetContext,
 )
+from revertase.target.inlined_lines import InlinedLine
 from revertase_passes.notes import Remark
 from revertase_passes.request import LIVE_GLOBAL
 
@@ -72,6 +75,36 @@ class LinesOnly(debuginfo.DIBuilder):
 
     def mark_variable(self, *args: object, **kwargs: object) -> None:
         pass
+
+    @functools.cached_property
+    def _scopes(self) -> dict[tuple[str, str], IRValue]:
+        return {}
+
+    def _di_location(self, line: int) -> IRValue:
+        inlined = []
+        while isinstance(line, InlinedLine):
+            inlined.append(line)
+            line = line.call
+        location = self.own_location(line)
+        for each in reversed(inlined):
+            location = self.inlined(each.file, each.function, each.function, 1, location)(each)
+        return location
+
+    def own_location(self, line: int) -> IRValue:
+        return super()._di_location(line)
+
+    def inlined(
+        self, file: str, name: str, symbol: str, first_line: int, site: IRValue
+    ) -> Callable[[int], IRValue]:
+        """The locations in a function that is inlined at `site`, as LLVM's inliner leaves them."""
+        scopes = self._scopes
+        if (file, symbol) not in scopes:
+            lines = copy.copy(self)
+            lines.filepath = file
+            lines.difile = lines._di_file()
+            scopes[file, symbol] = lines._di_subprogram(name, symbol, first_line, None, {})
+        fields = {"column": 1, "scope": scopes[file, symbol], "inlinedAt": site}
+        return lambda line: self.module.add_debug_info("DILocation", {"line": int(line), **fields})
 
     def _di_subroutine_type(self, line: int, function: IRFunction, argmap: object) -> IRValue:
         empty = self.module.add_metadata([])

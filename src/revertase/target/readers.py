@@ -12,6 +12,7 @@ It holds no data, so it serves every function with that code, and keeps none ali
 """
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -26,12 +27,14 @@ ROOT = "v0"
 
 BY_CODE: dict[Hashable, Reader] = {}  # the latest, which a new function tries first
 BY_FUNCTION: weakref.WeakKeyDictionary[object, dict[int, Reader]] = weakref.WeakKeyDictionary()
+BY_SHAPE: dict[Hashable, deque[Reader]] = {}  # for the other callables, the latest first
 _epoch = [object()]  # of the readers that are valid
 
 
 def forget_readers() -> None:
     _epoch[0] = object()
     BY_CODE.clear()
+    BY_SHAPE.clear()
     BY_FUNCTION.clear()
 
 

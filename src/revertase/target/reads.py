@@ -3,11 +3,15 @@
 import dis
 import functools
 import itertools
+import sys
+from collections.abc import Iterator
 from enum import Flag, auto
 from types import CodeType
 from typing import NamedTuple
 
 from revertase.host.kernels import codes_within
+
+_ATTRIBUTES = "LOAD_ATTR", "LOAD_METHOD"
 
 
 class Where(Flag):
@@ -24,26 +28,84 @@ class Variable(NamedTuple):
 Uses = dict[tuple[str, ...], Where]  # by the chain of attributes that is taken of the variable
 
 
+CALLED = "()"
+SUPER = "super()"  # a variable of a method that calls it
+
+
+def variables_of(root: CodeType, receiver: str | None = None) -> dict[Variable, Uses]:
+    """A chain that is called ends in `CALLED`. The `receiver` counts as a global."""
+    return _reads(root, receiver)[0]
+
+
+def loose_attributes(root: CodeType, receiver: str | None) -> set[str]:
+    """Those that it may take of anything else, such as an argument."""
+    return _reads(root, receiver)[1]
+
+
 @functools.lru_cache(1024)
-def variables_of(root: CodeType) -> dict[Variable, Uses]:
+def _reads(root: CodeType, receiver: str | None) -> tuple[dict[Variable, Uses], set[str]]:
     found: dict[Variable, Uses] = {Variable(name, True): {} for name in root.co_freevars}
+    found |= {Variable(receiver, False): {}} if receiver else {}
+    loose: set[str] = set()
     for code in codes_within(root):
+        if by_name := {"getattr", "hasattr"}.intersection(code.co_names):
+            loose |= by_name | {c for c in code.co_consts if type(c) is str and c.isidentifier()}
         instructions, blocks = _instructions(code)
+        end = 0
         for i, each in enumerate(instructions):
-            is_interpreted = any(each.offset in block for block in blocks)
-            place = Where.BODY if code is root else Where.INNER_FUNCTION
-            where = Where.WITH_BLOCK if is_interpreted else place
-            is_captured = each.opname == "LOAD_DEREF" and each.argval in root.co_freevars
-            if is_captured or each.opname == "LOAD_GLOBAL":
-                end = i + 1
-                while instructions[end].opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if each.opname in _ATTRIBUTES and i >= end:
+                loose.add(each.argval)
+            for variable, start in _loaded(instructions, i, root, code, receiver):
+                end = start
+                while instructions[end].opname in _ATTRIBUTES:
                     if instructions[end].is_jump_target:  # as in `(a if c else b).k`
                         break
                     end += 1
-                chain = tuple(attribute.argval for attribute in instructions[i + 1 : end])
-                uses = found.setdefault(Variable(each.argval, is_captured), {})
+                chain = tuple(attribute.argval for attribute in instructions[start:end])
+                chain += (CALLED,) * _is_called(instructions, i, end)
+                is_interpreted = any(each.offset in block for block in blocks)
+                place = Where.BODY if code is root else Where.INNER_FUNCTION
+                where = Where.WITH_BLOCK if is_interpreted else place
+                uses = found.setdefault(variable, {})
                 uses[chain] = uses.get(chain, where) | where
-    return found
+    return found, loose
+
+
+def _loaded(
+    instructions: list[dis.Instruction],
+    i: int,
+    root: CodeType,
+    code: CodeType,
+    receiver: str | None,
+) -> Iterator[tuple[Variable, int]]:
+    """The variables that an instruction loads, each with where its attributes would start."""
+    each = instructions[i]
+    if each.opname == "LOAD_DEREF" and each.argval in root.co_freevars:
+        yield Variable(each.argval, True), i + 1
+    elif each.opname == "LOAD_GLOBAL":
+        after = [next_one.opname for next_one in instructions[i + 1 : i + 3]]
+        if receiver and each.argval == "super" and after == ["PRECALL", "CALL"]:
+            yield Variable(SUPER, False), i + 3
+        else:
+            yield Variable(each.argval, False), i + 1
+    elif receiver and (
+        each.opname == "LOAD_DEREF" or ("LOAD_FAST" in each.opname and code is root)
+    ):
+        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)  # one loads two
+        for position, name in enumerate(names, 1):
+            if name == receiver:
+                yield Variable(receiver, False), i + (position == len(names))
+
+
+def _is_called(instructions: list[dis.Instruction], first: int, end: int) -> bool:
+    """Python pushes a null beside what it calls, unless that is a method."""
+    head, last = instructions[first], instructions[end - 1]
+    beside = instructions[first - 1 if sys.version_info < (3, 13) else end]
+    has_flag = last.opname == "LOAD_ATTR" and sys.version_info >= (3, 12)
+    if last.opname == "LOAD_METHOD" or (has_flag and (last.arg or 0) & 1):
+        return True
+    is_global = head.opname == "LOAD_GLOBAL" and head.argval != "super"
+    return beside.opname == "PUSH_NULL" or bool(is_global and (head.arg or 0) & 1)
 
 
 def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[range]]:

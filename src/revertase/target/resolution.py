@@ -7,38 +7,52 @@ another kernel. The walk that decides this also writes a reader, which later cal
 
 from __future__ import annotations
 
+import collections
 import contextlib
 from types import FunctionType
 from typing import Any
 
-from numba.core import registry
+import numba
+from numba.core import compiler, errors, registry
 from numba.core.compiler_lock import global_compiler_lock
 
 from revertase.errors import NotDifferentiableError
-from revertase.host.aliases import Dispatcher, UserValue
+from revertase.host.aliases import CompileResult, Dispatcher, UserValue
 from revertase.host.invalidation import Change, Compilation, after_compiling, clear_on
 from revertase.host.kernels import as_dispatcher
+from revertase.target.callables import Body, OfFunction, forwarder_to, is_python_callable, shape_of
 from revertase.target.captures import reached
+from revertase.target.editing import afresh
 from revertase.target.frozen import is_current
 from revertase.target.liveness import BARE, Live, is_read_in_place
-from revertase.target.readers import BY_CODE, BY_FUNCTION, Resolved, forget_readers
-from revertase.target.walk import BORROWING, PLAIN, walk
+from revertase.target.readers import BY_CODE, BY_FUNCTION, BY_SHAPE, Resolved, forget_readers
+from revertase.target.walk import BORROWING, walk
+
+_MOST_READERS = 16  # for one shape, as for the objects of a class that differ in a constant
 
 clear_on(Change.RULE, BORROWING.clear)
 
 
 def resolve(f: UserValue, live: Live = BARE) -> Resolved:
-    """For a plain function, an `OfFunction` or a dispatcher. Each call of one comes here."""
-    key = None
-    if isinstance(f, PLAIN):
+    """For any callable, or the `Body` of one. Each call of one comes here."""
+    key = readers = None
+    if isinstance(f, FunctionType | OfFunction):
         key = live, f.__code__ if isinstance(f, FunctionType) else f.options
         if (read := BY_CODE.get(key)) and (found := read(f)):
             return found
-    if (readers := BY_FUNCTION.get(f)) and (read := readers.get(live)) and (found := read(f)):
+    elif not isinstance(f, registry.CPUDispatcher):  # it may be new each time, or have no hash
+        readers = BY_SHAPE.setdefault((live, shape_of(f)), collections.deque(maxlen=_MOST_READERS))
+        for read in tuple(readers):
+            if found := read(f):
+                return found
+    if readers is None and (read := BY_FUNCTION.get(f, {}).get(live)) and (found := read(f)):
         return found
     with global_compiler_lock:
         read, found = walk(f, live, _borrowed)
-        BY_FUNCTION.setdefault(f, {})[live] = read
+        if readers is None:
+            BY_FUNCTION.setdefault(f, {})[live] = read
+        else:
+            readers.appendleft(read)
         if key:
             BY_CODE[key] = read
     return found
@@ -48,7 +62,7 @@ def is_resolved(f: UserValue) -> bool:
     """Whether a bare `f` goes through `resolve`, and is no kernel itself."""
     if type(f) is registry.CPUDispatcher:
         return f.py_func.__closure__ is not None and _borrowed(f) is not None
-    return isinstance(f, PLAIN)
+    return is_python_callable(f)
 
 
 def _borrowed(f: UserValue) -> Any:
@@ -76,5 +90,23 @@ def _borrows_anew(done: Compilation) -> bool:
 
 
 def frozen(f: object) -> Dispatcher:
-    """A dispatcher as it is; for a plain function, one that has compiled in what it now reads."""
-    return resolve(f, Live.NOTHING)[0] if isinstance(f, PLAIN) else as_dispatcher(f)
+    """A dispatcher as it is; for another callable, one that has compiled in what it now reads."""
+    is_walked = isinstance(f, Body) or is_python_callable(f)
+    return resolve(f, Live.NOTHING)[0] if is_walked else as_dispatcher(f)
+
+
+def frozen_later(f: UserValue) -> Dispatcher:
+    """A new dispatcher for the code of a callable, which reads its values when it compiles."""
+    function = f if isinstance(f, FunctionType) else forwarder_to(f)
+    return numba.njit(function, pipeline_class=Following)
+
+
+class Following(compiler.Compiler):
+    """A pipeline that follows a function's Python callees and objects, if it has any."""
+
+    def compile_extra(self, function: FunctionType) -> CompileResult:
+        try:
+            return super().compile_extra(function)
+        except errors.TypingError:
+            kernel = frozen(Body(function))
+        return afresh(self, kernel._compiler.pipeline_class).compile_extra(kernel.py_func)

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FunctionType
-from typing import Any
 
 
 @dataclass
 class Watched:
-    functions: Sequence[FunctionType]  # the function itself, and its rules
+    functions: Sequence[object]  # the callable itself, and its rules
     renew: Callable[[], None]
-    _constants: Sequence[Any] = ()  # of each, as last seen: a key, and what keeps that valid
+    _kernels: Sequence[int] = ()  # the number of each one's, as last seen
 
-    def see(self, constants: Sequence[Any]) -> None:
-        earlier, self._constants = self._constants, constants
-        if any(old[0] != new[0] for old, new in zip(earlier, constants, strict=False)):
+    def see(self, kernels: Sequence[int]) -> None:
+        earlier, self._kernels = self._kernels, kernels
+        if earlier and earlier != kernels:
             self.renew()
 
 
-WITH_RULES: dict[object, Watched] = {}
+WITH_RULES: dict[object, Watched] = {}  # by `identity`

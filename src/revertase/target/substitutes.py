@@ -6,6 +6,7 @@ A substitute has the same values as its original. Numba's own target never sees 
 import functools
 import importlib
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from numba.core.registry import CPUDispatcher
@@ -31,7 +32,9 @@ def substitute_value(original: object, replacement: object) -> None:
 
 
 def identity(function: object) -> object:
-    """One C function may have several Python objects."""
+    """One C function may have several Python objects, and so may one bound method."""
+    if type(function) is MethodType:
+        return id(function.__self__), id(function.__func__)
     address = address_of(function)
     return id(function) if address is None else identity_at(address)
 
@@ -71,8 +74,9 @@ def value_for(original: object) -> object:
 
 
 def is_replaced(function: object) -> bool:
-    """As `value_for(function) is not function`, but quick, for a Python function of the user's."""
-    return id(function) in _values and _values[id(function)][1] is not function
+    """As `value_for(function) is not function`, but quick, for a Python callable of the user's."""
+    key = identity(function) if type(function) is MethodType else id(function)
+    return key in _values and _values[key][1] is not function
 
 
 def lowering_for(key: object, signature: object) -> Lowering:

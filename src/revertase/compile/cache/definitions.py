@@ -37,6 +37,7 @@ from revertase.host.kernels import (
 from revertase.host.patches import declared_options
 from revertase.host.structure import original_of
 from revertase.target.foreign import scipy_export
+from revertase.target.proxies import ObjectProxy
 from revertase.target.substitutes import identity_at
 
 DEFINED = (
@@ -67,6 +68,8 @@ def parts_of(value: UserValue) -> tuple[object, ...]:
         return _type(value)
     if isinstance(value, type):
         return _class(value)
+    if isinstance(value, ObjectProxy):
+        return value.__contents__
     if isinstance(value, ModuleType | np.ufunc):  # the ufunc is compiled through its extensions
         return (value.__name__,)
     if isinstance(value, dispatcher.Dispatcher):

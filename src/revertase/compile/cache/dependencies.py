@@ -33,12 +33,13 @@ from revertase.host.disk.errors import NotCacheableError
 from revertase.host.disk.libraries import is_library, library_name
 from revertase.host.disk.toolchain import settings_among
 from revertase.host.kernels import package_of
+from revertase.target.callables import OfFunction
+from revertase.target.editing import Source
 from revertase.target.foreign import address_of, scipy_export, signature_of
 from revertase.target.global_reads import is_copied
-from revertase.target.lifting import ITSELF, Source
+from revertase.target.lifting import ITSELF
 from revertase.target.resolution import frozen
 from revertase.target.substitutes import identity
-from revertase.target.walk import OfFunction
 
 _PLAIN = frozenset({bool, int, float, complex, type(None), type(...), range})
 _NUMBERS = (types.Integer, types.Float, types.Complex, types.Boolean, types.NoneType)
@@ -203,7 +204,7 @@ class Dependencies:
         if isinstance(value, OfFunction):
             return (frozen(value),)
         if isinstance(value, Source):  # its kernel is a function like any other
-            return value.lifted, value.declared
+            return value.lifted, value.declared, value.constants, value.receiver, value.fallback
         if isinstance(value, staticmethod | classmethod | MethodType):
             return kind, value.__func__, getattr(value, "__self__", None)
         if isinstance(value, property | functools.cached_property):

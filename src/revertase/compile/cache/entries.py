@@ -23,6 +23,7 @@ from revertase.host.disk import own_source
 from revertase.host.disk.errors import NotCacheableError
 from revertase.host.disk.files import EntryFile
 from revertase.host.disk.toolchain import toolchain
+from revertase.host.kernels import home_of
 from revertase.report import DUMP_VARIABLE
 from revertase.target.context import is_users
 from revertase.target.extraction import Program
@@ -66,7 +67,7 @@ def entry_for(*request: object) -> Entry | None:
     found = Dependencies(*request)
     freshness.remember(found)
     functions = [each for each in found.definitions if isinstance(each, FunctionType)]
-    if not (function := next(filter(is_users, functions), None)):
+    if not (function := next(filter(_is_written_by_user, functions), None)):
         return None
     try:
         if found.obstacles:
@@ -75,6 +76,12 @@ def entry_for(*request: object) -> Entry | None:
     except NotCacheableError as reason:
         _warn(function, reason)
         return None
+
+
+def _is_written_by_user(function: FunctionType) -> bool:
+    """Not a forwarder, nor the constructor of a closure's class."""
+    is_forwarder = function.__code__.co_filename.startswith("<revertase ")
+    return is_users(function) and not is_forwarder and "namedtuple_" not in home_of(function)
 
 
 class Entry:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from revertase.errors import NotDifferentiableError, RuleError
+from revertase.errors import NotDifferentiableError, RevertaseError, RuleError
 from revertase.host.source_lines import describe_chain
 from revertase_passes.errors import NoRuleError
 from revertase_passes.marks.messages import MESSAGE
@@ -99,6 +99,15 @@ def not_differentiable(
         lines.append("  If the derivative for that argument is not wanted, mark it Const.")
     lines[-1] += f" [{error_name}]"
     return (RuleError if is_of_rule else NotDifferentiableError)("\n".join(lines))
+
+
+def without_annotations(error: RevertaseError, advice: str) -> None:
+    """Rewords it for a caller who wrote none. `advice` is how to make an argument a constant."""
+    if error.args and isinstance(error.args[0], str):
+        message = re.sub(r"(?<=`) \((Active|Const|\w*Duplicated\w*)\)", "", error.args[0])
+        earlier = getattr(error, "_advice", "mark it Const")
+        error.args = (message.replace(earlier, advice), *error.args[1:])
+        error._advice = advice  # type: ignore[attr-defined]
 
 
 def _in_words(error: NoRuleError) -> _Words:

@@ -79,11 +79,12 @@ def _symbol(
 
 
 def caller_of(function: object) -> Dispatcher:
-    """For a `WrapperAddressProtocol` that leads to SciPy, an equivalent dispatcher."""
+    """For a `WrapperAddressProtocol` of SciPy's or with a rule, an equivalent dispatcher."""
     if not isinstance(function, types.WrapperAddressProtocol):
         return None
     address = function.__wrapper_address__()
-    return scipy_export(address) and _caller(address, function.signature())
+    is_known = scipy_export(address) or identity_at(address) in RULES
+    return _caller(address, function.signature()) if is_known else None
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from revertase.derivatives.library.bodies import compile_body
 from revertase.errors import NotDifferentiableError
 from revertase.host.aliases import Builder, CompileResult, Dispatcher, Signature, TargetContext
 from revertase.runtime.intrinsics import Lowering, lowering
+from revertase.target.gufuncs import CoreCall
 from revertase.target.substitutes import substitute_calls
 
 _NOT_FOR_JIT = ("target", "writable_args")
@@ -54,5 +55,10 @@ def _lowering_of(ufunc: DUFunc | GUFunc) -> Lowering:
     return lowering(lambda call: loop(*call, ufunc, Kernel))
 
 
+def _core_call(call: CoreCall) -> Lowering:
+    return CoreCall(call.gufunc, _twin_kernel(call.gufunc._dispatcher, call.kernel))
+
+
+substitute_calls(CoreCall, _core_call)
 substitute_calls(DUFunc, _lowering_of)
 substitute_calls(GUFunc, _lowering_of)

@@ -16,13 +16,13 @@ from revertase.derivatives.rules.rule import RULES, Rule
 from revertase.derivatives.rules.stubs import install, is_from_library
 from revertase.errors import RuleError
 from revertase.host.aliases import Dispatcher, UserValue
+from revertase.target.callables import Body, OfFunction, is_bound, is_python_callable, name_of
 from revertase.target.context import is_users
 from revertase.target.foreign import address_of, signature_of
 from revertase.target.liveness import is_registered
-from revertase.target.resolution import frozen
+from revertase.target.resolution import frozen, frozen_later
 from revertase.target.ruled import WITH_RULES, Watched
 from revertase.target.substitutes import identity, value_for
-from revertase.target.walk import OfFunction
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _ANY_ARGUMENTS = inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
@@ -79,14 +79,16 @@ def adopt(function: object, rule: Rule) -> None:
 
 def _watch(function: UserValue) -> None:
     """A function that only Python can call is run as it is now, and so are its plain rules."""
-    if isinstance(function, FunctionType) and is_users(function) and not is_registered(function):
+    is_function = isinstance(function, FunctionType)
+    if is_users(function) and not is_registered(function) if is_function else is_bound(function):
         rule = RULES[identity(function)]
         parts = *(rule.vjp or ()), rule.jvp, *(rule.implicit or ())
         plain = [each.py_func for each in parts if each in _from_plain]
-        WITH_RULES[function] = Watched([function, *plain], functools.partial(_renew, function))
+        renew = functools.partial(_renew, function)
+        WITH_RULES[identity(function)] = Watched([function, *plain], renew)
 
 
-def _renew(function: FunctionType) -> None:
+def _renew(function: object) -> None:
     def afresh(each: Dispatcher) -> Dispatcher:
         return _compilable(each.py_func, "", "") if each in _from_plain else each
 
@@ -103,7 +105,7 @@ def _rule_of(function: object) -> Rule | None:
 
 
 def _title(function: object) -> str:
-    name = getattr(function, "__name__", None)
+    name = name_of(function) if is_bound(function) else getattr(function, "__name__", None)
     return name if isinstance(name, str) else f"C function at {address_of(function) or 0:#x}"
 
 
@@ -117,6 +119,8 @@ def _signature(function: UserValue, title: str) -> inspect.Signature:
             f"`f` has type {type(function).__name__}. A rule is for an @njit function, a function "
             "that Numba can call, a cfunc, or a ctypes or cffi function. [rule-target]"
         )
+    if is_bound(function):
+        return inspect.signature(frozen(Body(function)).py_func)
     if hasattr(function, "nin"):  # a ufunc
         return _ANY_ARGUMENTS
     try:
@@ -158,11 +162,11 @@ def _positions(
 
 
 def _compilable(rule: object, role: str, title: str) -> Dispatcher:
-    if isinstance(rule, FunctionType):
-        _from_plain.add(made := numba.njit(rule))
-        return made
     if isinstance(rule, OfFunction):
         return frozen(rule)
+    if is_python_callable(rule):
+        _from_plain.add(made := frozen_later(rule))
+        return made
     if not isinstance(rule, registry.CPUDispatcher):
         raise RuleError(
             f"`{role}` for `{title}` has type {type(rule).__name__}. Pass an @njit function, or a "

@@ -25,9 +25,11 @@ from revertase.host.aliases import Dispatcher, IRValue, Jitted, NumbaType, Signa
 from revertase.host.invalidation import Change, after_compiling, invalidate
 from revertase.host.structure import Part, leaves, map_type, tuple_like, with_originals
 from revertase.runtime.intrinsics import Call, Lowering, lowering
+from revertase.target.callables import Body, is_bound
 from revertase.target.context import RawContext, default_flags
 from revertase.target.exceptions import mark_as_ours
 from revertase.target.foreign import address_of, signature_of
+from revertase.target.resolution import frozen, frozen_later
 from revertase.target.substitutes import identity, substitute_value, value_for
 
 
@@ -118,7 +120,9 @@ def _formal_types(rule: Rule, given: list[NumbaType]) -> Sequence[NumbaType]:
 def _compile_site(rule: Rule, argument_types: tuple[NumbaType, ...]) -> Site:
     function = rule.function
     if inspect.isfunction(function) and not is_known_to_numba(function):
-        function = numba.njit(function)
+        function = frozen_later(function)
+    elif is_bound(function):
+        function = frozen(Body(function))
     body = spreading(function, len(argument_types))
     signature = (tuple_like(None, argument_types),)
     with default_flags():

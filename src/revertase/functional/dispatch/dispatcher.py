@@ -15,6 +15,7 @@ from numba.core import compiler, errors, registry
 from revertase.call.screening import is_screened
 from revertase.compile.cache.entries import CarriesRules
 from revertase.compile.diagnostics.faults import reports_faults
+from revertase.compile.diagnostics.refusals import without_annotations
 from revertase.errors import NotDifferentiableError
 from revertase.functional import pickling
 from revertase.functional.codegen.assembly import bodies, compilable
@@ -25,7 +26,11 @@ from revertase.functional.dispatch.storage import DerivedCache, DerivedLibrary
 from revertase.functional.dispatch.unwinding import UnwindingCompiler
 from revertase.functional.source import parts_of
 from revertase.functional.specialisation.operands import holds_integers
-from revertase.functional.specialisation.typed_transform import match_arguments, specialise
+from revertase.functional.specialisation.typed_transform import (
+    TypedTransform,
+    match_arguments,
+    specialise,
+)
 from revertase.functional.specialisation.value_types import type_of
 from revertase.functional.transform import Operation, Transform
 from revertase.host.aliases import CompileResult, Dispatcher, NumbaType, Signature
@@ -210,7 +215,19 @@ class _Pipeline(compiler.CompilerBase):
         transform = declaration._revertase_transform
         if is_nested:
             transform = dataclasses.replace(transform, width=1)
-        typed = specialise(transform, state.args, derive)
+        # The kernel's own calls to `autodiff` keep their words. For these, it is our gradient.
+        is_second = transform.operation in (Operation.HESSIAN, Operation.HVP)
+        typed = None if is_second else specialise(transform, state.args, derive)
+        try:
+            typed = typed or specialise(transform, state.args, derive)
+            return self._first_body(typed, transform, is_nested)
+        except NotDifferentiableError as refusal:
+            without_annotations(refusal, transform.operation.to_fix_an_argument)
+            raise
+
+    def _first_body(self, typed: TypedTransform, transform: Transform, is_nested: bool) -> Any:
+        """The first that is not refused."""
+        state = self.state
         contexts = state.typingctx, state.targetctx
         settings = state.args, state.return_type, state.flags, state.locals
         refusals = []

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import re
-from types import FunctionType
 from typing import Any
 
 from numba import types
@@ -15,11 +14,11 @@ from revertase.functional.dispatch.dispatcher import derive
 from revertase.functional.transform import Operation, Transform
 from revertase.host.aliases import Dispatcher, NumbaType, UserValue
 from revertase.pickles import Reduction, rebuilds, reduction
+from revertase.target.callables import OfFunction, name_of, parameters_of, shape_of
 from revertase.target.liveness import BARE, Live
 from revertase.target.readers import BY_CODE, Reader
 from revertase.target.resolution import frozen, resolve
 from revertase.target.substitutes import substitute_instances
-from revertase.target.walk import OfFunction
 
 
 class Derivative(OfFunction):
@@ -28,7 +27,7 @@ class Derivative(OfFunction):
     def __init__(self, function: UserValue, transform: Transform) -> None:
         """`transform` has no kernel."""
         self.function, self.transform = function, transform
-        inner = function.options if isinstance(function, OfFunction) else function.__code__
+        inner = function.options if isinstance(function, OfFunction) else shape_of(function)
         self.options = *vars(transform).values(), inner
         self._read: Reader = _nothing  # the latest, which spares a look-up
 
@@ -51,7 +50,8 @@ class Derivative(OfFunction):
         function, argnums = self.function, self.transform.argnums
         while isinstance(function, OfFunction):
             function = function.function
-        required = function.__code__.co_argcount - len(function.__defaults__ or ())
+        parameters = parameters_of(function)
+        required = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
         return bool(max(argnums if isinstance(argnums, tuple) else [argnums]) >= required)
 
     @property
@@ -70,7 +70,7 @@ class Derivative(OfFunction):
 
     @property
     def __name__(self) -> str:
-        return f"{self.transform.operation}({self.function.__qualname__})"
+        return f"{self.transform.operation}({name_of(self.function)})"
 
     def __getattr__(self, name: str) -> Any:
         if name != "__qualname__":  # which a class cannot define for its instances
@@ -111,7 +111,7 @@ substitute_instances(Derivative, frozen)
 
 
 @rebuilds("functional.live")
-def _from_fields(operation: str, function: FunctionType, options: dict[str, Any]) -> Derivative:
+def _from_fields(operation: str, function: UserValue, options: dict[str, Any]) -> Derivative:
     return Derivative(function, Transform(Operation(operation), None, **options))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from numba import types
 
 from revertase.compile.cache.entries import entry_for, fetch
+from revertase.compile.diagnostics.refusals import without_annotations
 from revertase.errors import NotDifferentiableError
 from revertase.functional.codegen.assembly import bodies, interpreted
 from revertase.functional.conversion.python_calls import with_defaults
@@ -49,14 +50,14 @@ def in_python(transform: Transform, signature: tuple[NumbaType, ...], derive: De
     if transform.operation is Operation.VJP:
         signature = signature[0], types.StarArgTuple(signature[1].types)
     typed = fetch(entry, lambda: specialise(transform, signature, derive), on_recompilation)
-    return _Ways([interpreted(typed, body) for body in bodies(typed, False, derive)])
+    return _Ways([interpreted(typed, body) for body in bodies(typed, False, derive)], transform)
 
 
 class _Ways:
     """Runs the first that is not refused, which shows only when it is run, and keeps to it."""
 
-    def __init__(self, ways: Sequence[Callable[..., Any]]) -> None:
-        self._ways = ways
+    def __init__(self, ways: Sequence[Callable[..., Any]], transform: Transform) -> None:
+        self._ways, self._advice = ways, transform.operation.to_fix_an_argument
 
     def __call__(self, *args: object) -> Any:
         values = with_defaults(args)
@@ -65,6 +66,7 @@ class _Ways:
             try:
                 result = way(*values)
             except NotDifferentiableError as refusal:
+                without_annotations(refusal, self._advice)
                 refusals.append(refusal)
             else:
                 self._ways = [way]

@@ -242,7 +242,22 @@ def _first_that_types(
             return _study(kernel, values, promoted)
         except errors.TypingError as failure:
             failures.append(failure)
+    if promotions[-1] and _takes_integers(kernel, values):
+        name = argument_names(kernel, len(values))[min(promotions[-1])[0]]
+        raise ActivityError(
+            f"argument `{name}` is an integer, and `{kernel.py_func.__qualname__}` does not "
+            "compile with a float in its place.\n  Fix: differentiate with respect to another "
+            "argument. [not-float]"
+        ) from failures[0]
     raise failures[0]
+
+
+def _takes_integers(kernel: Dispatcher, values: Sequence[Value]) -> bool:
+    try:
+        _study(kernel, values, frozenset())
+    except errors.TypingError:
+        return False
+    return True
 
 
 def _study(

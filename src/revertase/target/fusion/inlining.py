@@ -17,7 +17,7 @@ from numba import types
 from numba.core import ir as numba_ir
 from numba.core import ir_utils
 
-from revertase.host.aliases import Descriptor, IRValue, Library, Lowerer, NumbaType
+from revertase.host.aliases import Descriptor, Library, Lowerer, NumbaType
 
 _MOST_STATEMENTS = 3000  # that inlining may add to one block
 
@@ -95,17 +95,9 @@ class Frame:
 
 def _inlined_lines(callers: Any, body: Body, line: int) -> Any:
     """Debug information as LLVM's inliner would leave it, so that errors name both lines."""
-    lines, site = copy.copy(callers), callers._di_location(line)
-    lines.filepath = os.path.abspath(body.function.loc.filename)
-    lines.difile = lines._di_file()
-    name, symbol = body.descriptor.qualname, body.descriptor.mangled_name
-    scope = lines._di_subprogram(name, symbol, body.function.loc.line, None, {})
-
-    def location(line: int) -> IRValue:
-        fields = {"line": line, "column": 1, "scope": scope, "inlinedAt": site}
-        return lines.module.add_debug_info("DILocation", fields)
-
-    lines._di_location = location
+    lines, site, loc = copy.copy(callers), callers._di_location(line), body.function.loc
+    names = body.descriptor.qualname, body.descriptor.mangled_name
+    lines.own_location = callers.inlined(os.path.abspath(loc.filename), *names, loc.line, site)
     return lines
 
 

@@ -17,6 +17,7 @@ from revertase.target.fusion.lazy import Lazy, Load, in_memory
 from revertase.target.fusion.operations import Site
 from revertase.target.fusion.plan import Array, Step, assigns, plan_block, verdict
 from revertase.target.fusion.statements import Kind
+from revertase.target.inlined_lines import mark_inlined_lines
 from revertase.target.probing import is_probing
 from revertase.target.raw_library import RawLibrary
 from revertase_passes.errors import Location
@@ -29,6 +30,8 @@ def lower_block(numbas: Callable[..., None], lowerer: Lowerer, block: numba_ir.B
     """The wrapper of Numba's `lower_block`."""
     if not isinstance(lowerer.library, RawLibrary):
         return numbas(lowerer, block)
+    if lowerer.context.enable_debuginfo and block is lowerer.blocks[lowerer.firstblk]:
+        mark_inlined_lines(lowerer.func_ir)
     root, obstacle = Frame(body_of(lowerer), lowerer), _obstacle(lowerer, block)
     if obstacle:
         steps = [Step(position, root, each) for position, each in enumerate(block.body)]
