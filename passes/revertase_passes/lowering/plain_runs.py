@@ -172,10 +172,10 @@ def _is_not_finite(builder: Builder, values: list[Value]) -> Value:
     type = vector(DOUBLE, first.count) if first.kind == "vector" else DOUBLE
     frozen = (builder.emit(Instruction("freeze", each.type, (each,))) for each in values)
     terms = [builder.cast("fpext", each, type) for each in frozen]
-    while len(terms) > 1:
+    while len(terms) > 2:
         terms = [*terms[2:], builder.binary("fadd", terms[0], terms[1])]
-    nothing = builder.binary("fsub", terms[0], terms[0])
-    return builder.fcmp("uno", nothing, nothing)
+    zeros = [builder.binary("fsub", each, each) for each in terms]
+    return builder.fcmp("uno", zeros[0], zeros[-1])
 
 
 def _half_of(value: Value) -> Value | None:
