@@ -69,6 +69,8 @@ nav:
       - Containers and objects: structures.md
       - NumPy: numpy.md
       - Linear algebra: linear-algebra.md
+      - Sparse matrices: sparse.md
+      - FFTs: fft.md
   - Use with:
       - SciPy: scipy.md
       - scipy.special: special.md

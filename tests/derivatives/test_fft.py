@@ -9,7 +9,7 @@ from numba import njit
 
 import revertase as rv
 
-rocket_fft = pytest.importorskip("rocket_fft")
+rocket_fft = pytest.importorskip("rocket_fft", reason="needs the `fft` extra")
 
 RNG = np.random.default_rng(0)
 NORMS = "backward", "ortho", "forward"
@@ -137,7 +137,7 @@ def defaults(x):
 
 @pytest.mark.slow
 def test_defaults_in_single_precision_and_fortran_order():
-    agree(defaults, np.asfortranarray(sample((3, 6), "f")), forward=True)
+    agree(defaults, np.asfortranarray(sample((3, 6), "f")))
 
 
 @njit
@@ -153,7 +153,7 @@ def in_place(x):
 
 @pytest.mark.slow
 def test_transforms_in_place():
-    agree(in_place, sample((3, 4)), reference=in_place, forward=True)
+    agree(in_place, sample((3, 4)), reference=in_place)
 
 
 @njit

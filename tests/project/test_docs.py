@@ -26,7 +26,7 @@ BASES = ("", "src", "src/revertase", "passes", "passes/revertase_passes")
 OPTIONAL = {
     name: name
     for name in ("dask", "jax", "matplotlib", "pandas", "pymc", "pytensor", "torch", "tqdm")
-} | {"cuda": "numba_cuda", "distributed": "distributed"}
+} | {"cuda": "numba_cuda", "distributed": "distributed", "rocket_fft": "rocket_fft"}
 
 
 def name_of(page):

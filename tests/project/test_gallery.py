@@ -9,6 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import cumulative_trapezoid, solve_ivp
 from scipy.optimize import least_squares
+from scipy.sparse import csc_array
+
+import revertase as rv
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -88,3 +91,17 @@ def test_the_trained_throws_land_on_their_targets(run):
         start = np.array([0, 0, speed, speed]) / math.sqrt(2)
         path = solve_ivp(flight, (0, 20), start, events=height, args=(wind,), rtol=1e-8)
         assert path.y[0, -1] == pytest.approx(distance, abs=0.5)
+
+
+@pytest.mark.slow
+def test_the_heat_sink_follows_the_gradient_of_a_dense_model(run):
+    example, (density, history) = run("heat_sink_design", n=10, steps=15)
+    assert history[-1] < history[0] / 3
+    assert density.mean() == pytest.approx(example["SHARE"], rel=0.01)
+    constants = blur, assembly, pattern, heat = example["plate"](10)[0]
+    direction = np.cos(np.arange(100))
+    conductivity = 1e-3 + 0.999 * (blur @ (density + 1e-30j * direction)) ** 3  # a complex step
+    stiffness = csc_array((assembly @ conductivity, pattern.indices, pattern.indptr)).toarray()
+    mean = np.linalg.solve(stiffness, heat).mean()
+    value, gradient = rv.value_and_grad(example["mean_temperature"])(density, *constants)
+    assert_allclose([value, gradient @ direction], [mean.real, mean.imag / 1e-30])

@@ -11,6 +11,7 @@ import numpy as np
 
 from revertase.arguments import trees
 from revertase.arguments.shadows import held_floats
+from revertase.host.sparse_matrices import is_sparse
 from revertase.memory import Array
 
 SCALAR = float | complex | np.inexact
@@ -39,7 +40,9 @@ def named_leaves(name: str, root: object) -> dict[str, Any]:
 def real_views(name: str, leaf: object) -> dict[str, Array]:
     """The real floats of a leaf, by name. They are views of its memory, or copies of a scalar."""
     parts: dict[str, Array]
-    if not isinstance(leaf, np.ndarray | np.void | SCALAR):
+    if is_sparse(leaf):
+        parts = {f"{name}.data": leaf.data}  # type: ignore[attr-defined]
+    elif not isinstance(leaf, np.ndarray | np.void | SCALAR):
         parts = held_floats(name, leaf) or {}
     elif (array := np.asarray(leaf)).dtype.names:
         parts = {f"{name}[{field!r}]": array[field] for field in array.dtype.names}

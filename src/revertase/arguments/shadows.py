@@ -19,6 +19,7 @@ from revertase.arguments.closures import (
 from revertase.arguments.contents import Contents
 from revertase.arguments.native import Container, boxed, container_in, is_untyped
 from revertase.errors import ActivityError, NotDifferentiableError
+from revertase.host.sparse_matrices import as_tuple, is_sparse, with_data
 from revertase.host.stack import with_room
 from revertase.memory import Array, float_views, zeros_like_together
 
@@ -28,6 +29,10 @@ _INEXACT = float | complex | np.inexact
 _CLOSURE = trees.Kind(lambda f: enumerate(captured_values(f)), with_captured_values)
 _CLOSURE_IN_PLACE = trees.Kind(_CLOSURE.entries, store_captured_values)
 _NEW_TUPLE = trees.Kind(enumerate, lambda model, items: getattr(model, "_make", tuple)(items))
+_SPARSE = trees.Kind(
+    lambda matrix: [(0, as_tuple(matrix, "matrix").data)],
+    lambda matrix, items: matrix if items[0] is matrix.data else with_data(matrix, items[0]),
+)
 _CARRIED = int | str | bytes | range | slice | Enum | np.generic | np.dtype | None
 
 
@@ -209,6 +214,8 @@ class _Structure:
             self.contents.add(container)
         elif kind := trees.kind_of(node):
             return kind
+        elif is_sparse(node.value):
+            return _SPARSE
         elif callable(node.value):
             return _CLOSURE
         elif not _is_leaf(node.value):

@@ -12,6 +12,7 @@ from typing import Any
 from numba import types
 from numba.core import dispatcher, errors, registry
 
+from revertase.arguments import sparse
 from revertase.arguments.binding import Call, check_annotations
 from revertase.call import invocation, pullback
 from revertase.call.plan import Plan, facts_for, plan_for
@@ -30,6 +31,7 @@ from revertase.target.frozen import watch
 @reports_faults
 def report_on(call: Call, values: Sequence[object]) -> Report:
     check_annotations(call)
+    values = sparse.converted(call, values)
     value_types = types_of(call, values)
     while True:
         try:
@@ -112,6 +114,8 @@ class CallEntry(_Entry):
     @reports_faults
     def _compile_for_args(self, *values: object) -> Any:
         self._compilation_chain_init_hook()  # type: ignore[attr-defined]
+        if sparse.holds_sparse(values):
+            return lambda *given: self(*sparse.converted(self._call, given))
         value_types = types_of(self._call, values)
         with compiling():
             while value_types not in self._functions:

@@ -27,7 +27,10 @@ Each entry says what is changed and why, and then what to check in the new Numba
 - `register_target` adds the private target to three registries of `target_extension`.
 - `register_rewrite` adds rewrites that see every function: `target.inner_functions` edits only
   calls to revertase; `target.record_owners` and `derivatives.library.function_values` edit only
-  twins. Check the two stages' names, and that a rewrite is still constructed for each function.
+  twins; `derivatives.sparse.matrices` only refuses. Check the two stages' names, and that a rewrite
+  is still constructed for each function.
+- Importing `derivatives.sparse` gives SciPy's CSR and CSC classes a type, unless they have one, and
+  lowers `T`, `nnz`, `ndim` and `dtype` of every named tuple. Check the context's `_getattrs`.
 - `listen` tells `host.invalidation` of each compilation. Check the event's `dispatcher` and `args`.
 - `declare_defined` tells Numba's JIT of the symbols in machine code from the disk, which it would
   otherwise learn from the IR. Check `JitEngine._defined_symbols`.

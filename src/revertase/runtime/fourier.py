@@ -48,7 +48,8 @@ def _steps(plan: int, axes: int, lengths: int) -> int:
     """Fills in the axes and their logical lengths. Gives their count, or 0 if they are invalid."""
     fields = words(plan)
     rank, room = fields[_RANK], fields[_ROOM]
-    given, count = fields[_S_COUNT], fields[_AXES_COUNT]
+    given: int = fields[_S_COUNT]
+    count: int = fields[_AXES_COUNT]
     if count < 0:
         count = 1 if fields[_FLAGS] & _LAST_AXIS else given if given >= 0 else rank
     if count > MOST_AXES or given not in (-1, count):

@@ -19,8 +19,9 @@ import numpy as np
 
 from revertase.host.aliases import UserValue
 from revertase.host.disk.libraries import is_library, is_standard
+from revertase.host.sparse_matrices import is_sparse
 from revertase.target.callables import Body, OfFunction, Verbatim, as_method, is_followed
-from revertase.target.captures import DATA
+from revertase.target.captures import DATA, tuple_leaves
 from revertase.target.global_reads import Scalar
 from revertase.target.lifting import part_of
 from revertase.target.liveness import Live, is_plain, is_typed
@@ -61,7 +62,7 @@ class Edits:
 def is_object(value: object, uses: Uses) -> bool:
     """Whether code that uses it in these ways needs its attributes read by Python."""
     if isinstance(value, tuple):  # a named one, with members besides its fields
-        fields = getattr(value, "_fields", None)
+        fields = None if is_library(type(value).__module__) else getattr(value, "_fields", None)
         own = (chain[0] for chain in uses if chain and not hasattr(tuple, chain[0]))
         return fields is not None and any(name not in fields for name in own)
     if isinstance(value, _NO_OBJECTS):
@@ -141,7 +142,7 @@ class AttributeWalk:
         self.source.require(f"not {{}}({name})", is_replaced)
         by_attribute = _by_attribute(uses)
         is_called, is_passed = by_attribute.pop(CALLED, None) is not None, () in uses
-        is_data = isinstance(value, (tuple, *DATA))
+        is_data = isinstance(value, (tuple, *DATA)) or is_sparse(value)
         method = as_method(value) if is_called or is_passed else None
         if is_passed and not is_data:
             self.relied_on = frozenset(self.loose) if self.relied_on is None else self.relied_on
@@ -229,4 +230,5 @@ def _is_usable(value: object) -> bool:
     if isinstance(value, list | set | dict):
         return False
     is_code = isinstance(value, OfFunction) or is_plain(value) or is_followed(value)
-    return is_code or is_replaced(value) or is_typed(value)
+    has_sparse = any(map(is_sparse, tuple_leaves(value)))
+    return is_code or has_sparse or is_replaced(value) or is_typed(value)

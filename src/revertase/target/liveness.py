@@ -15,6 +15,7 @@ from revertase.host.aliases import Dispatcher
 from revertase.host.disk.libraries import is_library, is_standard
 from revertase.host.invalidation import Compilation, after_compiling
 from revertase.host.kernels import home_of
+from revertase.host.sparse_matrices import is_sparse
 from revertase.target import integers
 from revertase.target.captures import DATA, python_function
 from revertase.target.frozen import check_globals
@@ -65,7 +66,13 @@ def is_read_in_place(value: object) -> bool:
 def fits_in_tuple(value: object) -> bool:
     """Whether a tuple that holds it can be an argument."""
     is_bound = isinstance(value, MethodType | functools.partial) and not is_replaced(value)
-    return is_passable(value) or isinstance(value, Scalar | Enum) or is_plain(value) or is_bound
+    return (
+        is_passable(value)
+        or is_sparse(value)
+        or isinstance(value, Scalar | Enum)
+        or is_plain(value)
+        or is_bound
+    )
 
 
 def is_same_array(new: np.ndarray, old: np.ndarray) -> bool:

@@ -15,6 +15,7 @@ from numba.core import registry
 
 from revertase.host.aliases import Dispatcher, UserValue
 from revertase.host.kernels import as_dispatcher, captured, require_jit
+from revertase.host.sparse_matrices import as_tuple, is_sparse
 from revertase.target.attributes import MISSING, AttributeWalk, Edits, Found, Step, is_object
 from revertase.target.callables import (
     Body,
@@ -199,6 +200,10 @@ class _Walk(AttributeWalk):
             return self._passed(value, name)
         if isinstance(value, tuple):
             return (yield self._tuple(value, live, name, in_python))
+        if in_python and is_sparse(value):
+            require(f"type({name}) is {{}}", type(value))
+            name = self.source.assign(f"{self.source.constant(as_tuple)}({name}, 'matrix')")
+            return (yield self._tuple(as_tuple(value, "matrix"), live & Live.READ, name, True))
         is_closure = bool(live & Live.CAPTURED and data_cells(value))
         if is_closure or (in_python and (is_plain(value) or is_followed(value))):
             live &= live if is_closure or isinstance(value, FunctionType) else Live.READ

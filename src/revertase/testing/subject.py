@@ -25,6 +25,7 @@ from revertase.arguments.binding import Call
 from revertase.arguments.call_shapes import Bound
 from revertase.arguments.leaves import SCALAR, all_real_views, map_leaves, real_views
 from revertase.arguments.shadows import deep_copy, held_floats, make_zero
+from revertase.arguments.sparse import with_tuples
 from revertase.call.closures import with_function_resolved
 from revertase.differentiation import autodiff
 from revertase.errors import NotDifferentiableError
@@ -68,6 +69,7 @@ class Subject:
         self.activities = dict(zip(names, activities, strict=True))
         self.is_batched = BatchDuplicated in activities
         self._is_forward = is_forward
+        annotated = list(map(_with_tuples, names, annotated))
         self._values = {
             name: map_leaves(_as_float, name, a.val) if isinstance(a, Active) else a.val
             for name, a in zip(names, annotated, strict=True)
@@ -196,6 +198,15 @@ class Subject:
 
         arguments = [annotate(name, activity) for name, activity in self.activities.items()]
         return self._differentiate(mode, *self._activity, *arguments)
+
+
+def _with_tuples(name: str, argument: Annotation) -> Annotation:
+    """In place of SciPy's sparse matrices, as the kernel gets them."""
+    given = [argument.val]
+    if isinstance(argument, Shadowed):
+        is_batch = isinstance(argument, BatchDuplicated)
+        given.append(tuple(argument.dval) if is_batch else argument.dval)
+    return type(argument)(*(with_tuples(name, each)[0] for each in given))
 
 
 def _as_float(_: str, leaf: UserValue) -> Any:

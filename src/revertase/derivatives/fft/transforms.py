@@ -238,9 +238,9 @@ def _register() -> None:
                 names = _REAL if kind in (Kind.DCT, Kind.DST) else _SCIPY
                 flags |= Flag.SCIPY | Flag.UNIQUE_AXES
                 _substitute(function, functools.partial(_public, kind, flags, names))
-    for name, (kind, names) in _LOW_LEVEL.items():
+    for name, (kind, parameters) in _LOW_LEVEL.items():
         original = getattr(rocket_fft, name)
-        substitute_value(original, _like(original, functools.partial(_low_level, kind, names)))
+        substitute_value(original, _like(original, functools.partial(_low_level, kind, parameters)))
 
 
 _register()

@@ -105,6 +105,7 @@ class Split:
         handles = [
             emitter.fields(emitter.typed(arguments, leaf)).meminfo
             for leaf in arrays_in(self.site.arguments.type)
+            if leaf.path[0] not in self.site.rule.lasting
         ]
         for part in arrays_in(self.saved_type):
             array = emitter.typed(saved, part)

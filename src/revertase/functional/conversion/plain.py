@@ -14,6 +14,7 @@ from revertase.errors import ActivityError
 from revertase.functional.specialisation.value_types import type_of
 from revertase.host.aliases import UserValue
 from revertase.host.large_integers import LARGE, is_rounded, rounding_error
+from revertase.host.sparse_matrices import is_sparse
 from revertase.memory import Array
 
 NUMBER = int | float | complex | np.number
@@ -37,7 +38,7 @@ def fields_of(value: UserValue) -> Mapping[Any, Any] | None:
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     if not (is_dataclass or isinstance(value, Mapping | SimpleNamespace)):
         return None
-    if type_of(value) != types.pyobject:
+    if type_of(value) != types.pyobject or is_sparse(value):  # a DOK matrix is a dictionary
         return None
     if is_dataclass:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -73,6 +74,8 @@ def _is_plain_leaf(leaf: trees.Node) -> bool:
         return _is_ordinary(leaf.value)
     if isinstance(leaf.value, list):
         return bool(leaf.value) and not _is_listed(leaf)
+    if is_sparse(leaf.value):
+        return False
     return type(leaf.value) in BUILT_IN or type_of(leaf.value) != types.pyobject
 
 

@@ -28,12 +28,13 @@ from revertase.functional.conversion.plain import (
     rounds_columns,
     table_of_numbers,
 )
-from revertase.functional.conversion.restoring import Branch, Change, Leaf, Reading
+from revertase.functional.conversion.restoring import Branch, Change, Leaf, Reading, SparseLeaf
 from revertase.functional.specialisation.fields import fields_class
 from revertase.functional.specialisation.typed_transform import untyped
 from revertase.functional.specialisation.value_types import type_of
 from revertase.host.aliases import UserValue
 from revertase.host.large_integers import is_rounded, large_among, rounding_error
+from revertase.host.sparse_matrices import as_tuple, is_sparse
 from revertase.host.structure import has_floats
 
 _INEXACT = float | complex | np.inexact
@@ -129,6 +130,8 @@ class Reader:
             return self._scalar(value, place)
         if isinstance(value, np.ndarray):
             return self._array(value, plain_array(value, place.name), place)
+        if is_sparse(value):
+            return self._sparse(value, place)
         if len(place.path) > MOST_LEVELS:
             return self._opaque(value, place)
         if isinstance(value, tuple):
@@ -193,6 +196,14 @@ class Reader:
         is_blank = place.promotes and array.dtype.kind not in "fcV"
         carries = place.carries or (len(place.path) > 1 and isinstance(given, np.ndarray))
         return Leaf(place.name, given, array, is_blank, dress, carries)
+
+    def _sparse(self, value: UserValue, place: Place) -> Leaf:
+        plain = as_tuple(value, place.name)
+        if place.promotes and plain.data.dtype.kind not in "fc":
+            plain = plain._replace(data=plain.data.astype(float))
+        if plain.data.dtype.kind in "fc":
+            self.with_floats.update(place.path[:1])
+        return SparseLeaf(place.name, value, plain)
 
     def _list(self, value: list[Any], place: Place) -> Leaf | _Container:
         table = table_of_numbers(value)

@@ -21,6 +21,7 @@ from revertase.functional.conversion.plain import (
     table_of_numbers,
 )
 from revertase.host.aliases import UserValue
+from revertase.host.sparse_matrices import as_tuple, have_one_pattern, is_sparse, with_data
 
 Change = Callable[[Any], Any]
 
@@ -92,6 +93,32 @@ class Leaf:
         if tangent.dtype == bool and np.asarray(self.plain).dtype != bool:
             tangent = tangent.astype(float)
         return tangent[()] if isinstance(self.plain, NUMBER) and not tangent.ndim else tangent
+
+
+class SparseLeaf(Leaf):
+    """A SciPy matrix. Only its `data` has a derivative."""
+
+    __slots__ = ()
+
+    def restore(self, derivative: UserValue, inner: Change | None = None) -> Any:
+        data = None if derivative is None else derivative[0]
+        if data is None or self.plain.data.dtype.kind not in "fc":
+            return None
+        if inner:
+            return inner(data)
+        return with_data(self.given, data) if data.shape == self.plain.data.shape else data
+
+    def follow(self, tangent: UserValue, role: str) -> Any:
+        name = f"{role}{self.name}"
+        if is_sparse(tangent):
+            if not have_one_pattern(self.plain, as_tuple(tangent, name)):
+                raise ActivityError(
+                    f"`{name}` has another format or pattern than `{self.name}`. Fill in the "
+                    f"`data` of make_zero({self.name}), or pass that array alone. [bad-tangent]"
+                )
+            tangent = tangent.data
+        data = Leaf(f"{self.name}.data", self.given.data, self.plain.data).follow(tangent, role)
+        return self.plain._make((data, None, None, (None, None)))
 
 
 @dataclass(slots=True)

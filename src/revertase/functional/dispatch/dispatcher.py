@@ -36,8 +36,9 @@ from revertase.functional.transform import Operation, Transform
 from revertase.host.aliases import CompileResult, Dispatcher, NumbaType, Signature
 from revertase.host.invalidation import Change, clear_on, on_recompilation
 from revertase.host.patches import compiling
+from revertase.host.sparse_matrices import SciPyType
 from revertase.host.stack import FEW_VALUES, builtin_with_room, with_room
-from revertase.host.structure import Part, leaves
+from revertase.host.structure import Part, leaves, nodes
 from revertase.pickles import Reduction, rebuilds
 from revertase.target.context import RawContext
 from revertase.target.extraction import reusing_programs
@@ -151,6 +152,8 @@ def _is_told_by_type(transform: Transform, numba_types: Sequence[NumbaType]) -> 
     """
     if not _converts_arguments(transform):
         return True
+    if any(isinstance(p.type, SciPyType) for t in numba_types for p in nodes(Part("", t))):
+        return False  # a compiled caller's code, which gives a tuple where Python gets a matrix
     if transform.operation in (Operation.JVP, Operation.HVP):
         values, _, tangents, _ = match_arguments(transform, numba_types)
         for position, tangent in tangents.items():
