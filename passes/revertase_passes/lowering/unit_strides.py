@@ -48,9 +48,10 @@ def may_be_stretched(stride: Value) -> bool:
 
 
 def _origins(stride: Value) -> Iterator[Value]:
-    """The reverse sweep has a stride by way of phis, or from the tape."""
+    """The reverse sweep has a stride by way of phis, or from the tape. A record starts as zeros."""
     reached = postorder([stride], lambda each: operands_if(each, "phi"))
-    return (each for each in reached if not (operands_if(each, "phi") or is_undefined(each)))
+    given = (each for each in reached if not (operands_if(each, "phi") or is_undefined(each)))
+    return (each for each in given if int_of(each) != 0)
 
 
 def _chooses_zero(value: Value) -> bool:
