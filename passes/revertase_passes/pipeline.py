@@ -21,6 +21,7 @@ from revertase_passes.prepare.overflow import checked_lines, has_hashes
 from revertase_passes.prepare.raising import mark_raising_returns
 from revertase_passes.request import Derivative, Mode, Request, Restartable
 from revertase_passes.unit import Unit
+from revertase_passes.views.refills import callbacks_in
 
 # By text and entry. Whoever asks what a kernel writes is about to differentiate it.
 _last_prepared: dict[tuple[str, str], Module] = {}
@@ -127,6 +128,7 @@ def differentiate(
     unit.written = written
     needs_shadow = unit.shadowed.private_regions()
     overflows = checked_lines(unit.aliases.program)
+    exposed = _varied(unit, written) if callbacks_in(unit.aliases.program) else None
     run_on(unit, [*order.reordering, *order.synthesis], observe)
     ir = unit.ir
     run_on(unit, order.lowering, observe)
@@ -139,7 +141,8 @@ def differentiate(
     restart = Restartable(plan.has_journal, plan.obstacle) if plan else None
     checkpoints = restart, tuple(unit.chosen), tuple(unit.unfit)
     return Derivative(
-        ir, lowered, written, rearranged, needs_shadow, overflows, *checkpoints, unit.hazards
+        *(ir, lowered, written, rearranged, needs_shadow, overflows, *checkpoints, unit.hazards),
+        exposed=exposed,
     )
 
 
@@ -182,6 +185,10 @@ def summary(request: Request, offsets: Iterable[int]) -> Summary:
 def _regions(unit: Unit, find: Callable[[Aliases], set[Object]]) -> frozenset[int]:
     changed = find(unit.aliases)
     return frozenset(i for i, region in enumerate(unit.aliases.regions) if region in changed)
+
+
+def _varied(unit: Unit, regions: frozenset[int]) -> frozenset[int]:
+    return frozenset(i for i in regions if unit.varied.holds_floats(unit.aliases.regions[i]))
 
 
 def run_passes(

@@ -30,6 +30,7 @@ UNREPEATED = -103  # such a replay lacked an answer, or some state, that its fir
 TOO_DEEP = -104  # a recursive function could have no more stack
 OVERFLOWED = -105  # the front end's, for a hash that overflowed where it cannot check the outcome
 NOT_UNDONE = -106  # as `OUT_OF_MEMORY`, where the call has had an effect that still stands
+REFILLED = -107  # a callback changed an active argument: see `views.refills`
 
 FAIL = "revertase.fail"  # `void (i32 status)`: unless that is 0, the derivative returns it at once
 LIVE_GLOBAL = "revertase.global."  # prefixes a variable that only code outside the entry writes
@@ -298,3 +299,5 @@ class Derivative:
     chosen: tuple[Line, ...] = ()  # the loops that `Replay.heavy_lines` has checkpointed
     unfit: tuple[str, ...] = ()  # why it has passed others over
     hazards: Hazards | None = None
+    # None if it has no callback. Otherwise the regions to which it may write varied floats.
+    exposed: frozenset[int] | None = None

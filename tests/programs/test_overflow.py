@@ -7,7 +7,7 @@ import contextlib
 
 import numpy as np
 import pytest
-from numba import njit, objmode
+from numba import njit, objmode, typed
 
 import revertase as rv
 from revertase.call.hazards import overflow
@@ -168,3 +168,18 @@ def test_ordinary_integers_are_never_compared(monkeypatch):
     report = rv.explain(rv.Reverse, indices, rv.Duplicated(ONES, 0 * ONES), 9)
     assert not any(HASH in each.ir for each in report.passes)
     assert rv.grad(reduced)(1.0, 7) == reduced(1.0, 7)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_writes_a_container_is_refused_only_if_it_overflows():
+    @njit
+    def kernel(x, n, found):
+        found[0] = 1
+        for k in range(1, n):
+            found[0] *= k
+        return x * found[0]
+
+    found = typed.List([0])
+    assert rv.autodiff(rv.Reverse, kernel, rv.Active(1.0), 6, found)[0] == 120
+    with pytest.raises(rv.NotDifferentiableError, match="cannot be run again"):
+        rv.autodiff(rv.Reverse, kernel, rv.Active(1.0), 30, found)

@@ -5,7 +5,7 @@ from revertase_passes.passes.registry import named, rule_functions
 from revertase_passes.prepare.optimise import prepare
 from revertase_passes.unit import Unit
 from revertase_passes.views.forms import choose_forms
-from revertase_passes.views.refills import loaders_in, reset_refills
+from revertase_passes.views.refills import callbacks_in, loaders_among, watch_refills
 
 
 @named("views", only_if=has_marks)
@@ -18,7 +18,8 @@ def _views(unit: Unit) -> None:
 
 @named("refills", "isolate", "canonicalise")
 def _refills(unit: Unit) -> None:
-    """End the derivative of each element of an argument that a callback changes."""
-    if loaders := loaders_in(unit.aliases.program):
-        reset_refills(unit.activity, loaders)
+    """End the derivative of each element of an argument that a callback changes, or fail."""
+    if callbacks := callbacks_in(unit.aliases.program):
+        loaders = loaders_among(callbacks, unit.aliases.program)
+        watch_refills(unit.activity, loaders, has_others=len(loaders) < len(callbacks))
         unit.forget()

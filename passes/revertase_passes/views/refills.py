@@ -3,15 +3,17 @@
 A callback gets no active data, so what it writes is constant. The array is compared with a copy
 around the call, and what differs is stored again with no slope. That is ordinary code, so it serves
 every mode and order. A callback whose result is used is taken for a function, which a loop may call
-for each element: comparing whole arrays there would take quadratic time.
+for each element: comparing whole arrays there would take quadratic time. For those, and any
+outside the entry, checksums show whether an array has changed by the time the kernel returns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import partial, reduce
 
 from revertase_passes.activity.activity import Activity
 from revertase_passes.analysis.callbacks import is_callback
+from revertase_passes.analysis.overwrites import written_objects
 from revertase_passes.analysis.program import Program
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.builder import Builder
@@ -19,12 +21,16 @@ from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import FLOATS, I1, I32, I64, PTR, VOID, Type, integer
 from revertase_passes.ir.values import Instruction, Value, constant, i64, zero
 from revertase_passes.loops.canonical import canonicalise
-from revertase_passes.request import FAIL, NO_SHADOW_MEMORY, Parameter, Region, Role
+from revertase_passes.request import FAIL, NO_SHADOW_MEMORY, REFILLED, Parameter, Region, Role
 from revertase_passes.synthesis.shadow_allocation import payload_function
 from revertase_passes.utils.cfg_edits import split_block
 
 
-def loaders_in(program: Program) -> list[Instruction]:
+def callbacks_in(program: Program) -> list[Instruction]:
+    return [each for each in program.live if each.callee and is_callback(each, program)]
+
+
+def loaders_among(callbacks: list[Instruction], program: Program) -> list[Instruction]:
     """The entry's callbacks whose results are not used. Some return theirs in a slot."""
 
     def is_used(call: Instruction) -> bool:
@@ -33,28 +39,58 @@ def loaders_in(program: Program) -> list[Instruction]:
             return any(each.opcode == "load" for each in program.users[slot])
         return bool(program.users.get(call))
 
-    calls = (each for each in program.live if program.owner[each.block] is program.entry)
-    return [c for c in calls if c.callee and is_callback(c, program) and not is_used(c)]
+    return [c for c in callbacks if program.owner[c.block] is program.entry and not is_used(c)]
 
 
-def reset_refills(activity: Activity, loaders: list[Instruction]) -> None:
-    program = activity.program
+def watch_refills(activity: Activity, loaders: list[Instruction], *, has_others: bool) -> None:
+    program, written = activity.program, written_objects(activity.aliases)
+    returns = [b for b in program.entry.blocks if b.terminator.opcode == "ret"]
+    ends = [block.terminator for block in returns if block not in program.raising]
     for data, parameter in zip(program.entry.arguments, program.request.parameters, strict=False):
         for array in activity.aliases.places(data) if parameter.item_size else ():
-            for call in loaders if array in activity.objects else ():
+            if array in activity.objects:
                 assert array.region
-                _Watch(program, data, parameter, array.region, call).insert()
+                watch = partial(_Watch, program, data, parameter, array.region)
+                if has_others and array not in written:
+                    _refuse_changes(program, watch, loaders, ends)
+                for call in loaders:
+                    watch(Builder.before(call, location_of_copy(call))).reset_around(call)
     canonicalise(program.entry)
 
 
+def _refuse_changes(
+    program: Program,
+    watch: Callable[[Builder], "_Watch"],
+    loaders: list[Instruction],
+    ends: list[Instruction],
+) -> None:
+    """Each stretch between loaders adds its first checksum, and takes off its last."""
+    entry = program.entry.entry
+    total = Builder(entry, 0).alloca(I64, "checksum")
+    last = [each for each in entry.instructions if each.opcode == "alloca"][-1]
+    start = Builder.after(last)
+    start.store(i64(0), total)
+    watch(start).add_checksum("add", total)
+    for call in loaders:
+        watch(Builder.before(call)).add_checksum("sub", total)
+        watch(Builder.after(call)).add_checksum("add", total)
+    for end in ends:
+        watch(builder := Builder.before(end)).add_checksum("sub", total)
+        _fail_if(program, builder, builder.icmp("ne", builder.load(I64, total), i64(0)), REFILLED)
+
+
+def _fail_if(program: Program, builder: Builder, condition: Value, status: int) -> None:
+    chosen = builder.select(condition, constant(I32, status), zero(I32))
+    builder.call(program.module.declare(FAIL, VOID, (I32,)), (chosen,))
+
+
 class _Watch:
-    """The code for one array around one call."""
+    """The code for one array, at one place."""
 
     def __init__(
-        self, program: Program, data: Value, array: Parameter, region: Region, call: Instruction
+        self, program: Program, data: Value, array: Parameter, region: Region, builder: Builder
     ) -> None:
-        self._program, self._function, self._call = program, program.entry, call
-        self._builder = Builder.before(call, location_of_copy(call))
+        self._program, self._function, self._builder = program, program.entry, builder
         self._data, self._size = data, array.item_size
         arguments = program.entry.arguments
         lengths: list[Value] = [arguments[each] for each in array.axes]
@@ -69,28 +105,34 @@ class _Watch:
             if start + offset + FLOATS[name].size <= self._size
         ]
 
-    def insert(self) -> None:
+    def add_checksum(self, opcode: str, total: Value) -> None:
+        builder = self._builder
+        for type, address, place in self._each_float():
+            bits = builder.cast("zext", builder.load(integer(8 * type.size), address, align=1), I64)
+            mixed = builder.binary("xor", bits, builder.binary("lshr", bits, i64(31)))
+            term = builder.mul(mixed, builder.binary("or", place, i64(1)))
+            builder.store(builder.binary(opcode, builder.load(I64, total), term), total)
+
+    def reset_around(self, call: Instruction) -> None:
         builder, program, module = self._builder, self._program, self._program.module
         size = builder.mul(self._count, i64(self._size))
         externals = program.request.externals.items()
         name = min(name for name, each in externals if each.role is Role.ALLOCATE)  # the plainest
         handle = builder.call(module.declare(name, PTR, (I64,)), (size,))
-        is_null = builder.icmp("eq", handle, zero(PTR))
-        status = builder.select(is_null, constant(I32, NO_SHADOW_MEMORY), zero(I32))
-        builder.call(module.declare(FAIL, VOID, (I32,)), (status,))
+        _fail_if(program, builder, builder.icmp("eq", handle, zero(PTR)), NO_SHADOW_MEMORY)
         copy = builder.call(payload_function(program), (handle,))
-        for type, address, saved in self._each_float(copy):
+        for type, address, saved in self._each_pair(copy):
             builder.store(builder.load(type, address, align=1), saved, align=1)
 
         has_changed = Builder(self._function.entry, 0).alloca(I1)
-        builder.block = self._call.block
-        builder.position = builder.block.instructions.index(self._call) + 1
+        builder.block = call.block
+        builder.position = builder.block.instructions.index(call) + 1
         builder.store(zero(I1), has_changed)
-        for place in self._each_float(copy):
+        for place in self._each_pair(copy):
             differs = builder.binary("or", builder.load(I1, has_changed), self._differs(*place))
             builder.store(differs, has_changed)
         with self._if(builder.load(I1, has_changed)):  # or each call would tape each element
-            for type, address, saved in self._each_float(copy):
+            for type, address, saved in self._each_pair(copy):
                 with self._if(self._differs(type, address, saved)):
                     stop = intrinsics.guarded_function(module, "with_slope", type)
                     value = builder.call(stop, (builder.load(type, address, align=1), zero(type)))
@@ -102,8 +144,12 @@ class _Watch:
         now, before = (builder.load(bits, each, align=1) for each in addresses)
         return builder.icmp("ne", now, before)
 
-    def _each_float(self, copy: Value) -> Iterator[tuple[Type, Value, Value]]:
-        """A nest of loops, in whose body it gives each float's address and that of its copy."""
+    def _each_pair(self, copy: Value) -> Iterator[tuple[Type, Value, Value]]:
+        for type, address, place in self._each_float():
+            yield type, address, self._builder.offset(copy, place)
+
+    def _each_float(self) -> Iterator[tuple[Type, Value, Value]]:
+        """A nest of loops, in whose body it gives each float's address and its offset in a copy."""
         builder, address = self._builder, self._data
         place: Value = i64(0)
         with ExitStack() as nest:
@@ -111,9 +157,9 @@ class _Watch:
                 index = nest.enter_context(self._loop(length))
                 address = builder.offset(address, builder.mul(index, stride))
                 place = builder.add(builder.mul(place, length), index)
-            saved = builder.offset(copy, builder.mul(place, i64(self._size)))
+            place = builder.mul(place, i64(self._size))
             for offset, type in self._floats:
-                yield type, builder.offset(address, i64(offset)), builder.offset(saved, i64(offset))
+                yield type, builder.offset(address, i64(offset)), builder.add(place, i64(offset))
 
     @contextmanager
     def _loop(self, length: Value) -> Iterator[Value]:

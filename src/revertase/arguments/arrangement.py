@@ -11,6 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from revertase.arguments.overlap import Group, Operand, check_one_dtype, mirrors_primals
+from revertase.errors import ActivityError
 from revertase.memory import Array, float_views, overlaps_itself, zeros_laid_out_like
 
 
@@ -30,6 +31,14 @@ class Arrangement:
     copied_out: list[tuple[Array, Array]] = field(default_factory=list)
     added_out: list[tuple[Array, Array]] = field(default_factory=list)
     containers: Staged | None = None
+    watched: list[tuple[str, Array, bytes]] = field(default_factory=list)  # as before the call
+
+    def verify(self) -> None:
+        """Once the kernel has run."""
+        watched, self.watched = self.watched, []
+        for name, view, before in watched:
+            if view.tobytes() != before:
+                raise refill_refusal(f"argument `{name}`")
 
     def load(self) -> None:
         """Before each sweep on the CPU: make the temporary shadows stand for the user's."""
@@ -51,6 +60,14 @@ class Arrangement:
                     target += source
         if self.containers:
             self.containers.store()
+
+
+def refill_refusal(subject: str) -> ActivityError:
+    return ActivityError(
+        f"a callback changed {subject}, which has a derivative, where the derivative cannot follow."
+        "\n  Fix: give it none, or pass it as a bare array and refill it by a call whose result is "
+        "not used. [unseen-refill]"
+    )
 
 
 def arrange(

@@ -18,6 +18,7 @@ from numba import types
 from numba.core import cgutils
 
 from revertase.annotations import Shadowed
+from revertase.arguments.arrangement import refill_refusal
 from revertase.arguments.binding import count_values
 from revertase.call.collective import forget_tape
 from revertase.call.plan import FUNCTION_WORDS, Plan
@@ -47,6 +48,7 @@ from revertase_passes.request import (
     NO_SHADOW_MEMORY,
     OUT_OF_MEMORY,
     OVERFLOWED,
+    REFILLED,
     TOO_DEEP,
     UNREPEATED,
 )
@@ -239,6 +241,11 @@ class Frame:
     def store(self, outcome: Outcome) -> None:
         self._call_session("store", outcome)
 
+    def verify(self, outcome: Outcome) -> None:
+        """After the kernel has run: raise if a callback has refilled a container."""
+        if self.plan.callbacks.may_refill and not self.is_nested:
+            self._call_session("verify", outcome)
+
     def _call_session(self, method: str, outcome: Outcome) -> None:
         with outcome.if_ok(), self.in_session() as (python, session):
             returned = python.call_method(session, method)
@@ -275,6 +282,7 @@ class Outcome:
                 "most.\n  Fix: check that it ends, or write it as a loop. [deep-recursion]"
             ),
             OVERFLOWED: overflow_refusal(plan),
+            REFILLED: refill_refusal("an array"),
         }
         self.set(STATUS(0))
 

@@ -45,13 +45,16 @@ def needs_slow_path(frame: Frame, from_python: bool) -> IRValue:
     builder, facts = frame.builder, frame.plan.facts
     if frame.plan.containers or (from_python and _has_unreflected_adjoints(frame)):
         return cgutils.true_bit
+    if frame.plan.callbacks.may_refill and not frame.is_nested:
+        return cgutils.true_bit
+    outside = [*facts.program.live_arrays, *frame.plan.callbacks.named]
     checks = [_Checks.of(frame, place, from_python) for place in range(len(facts.arrays))]
-    count = len(facts.program.live_arrays) + sum(len(each.layouts) for each in checks)
+    count = len(outside) + sum(len(each.layouts) for each in checks)
     exclusive = sum(each.is_written + len(each.layouts[1:]) for each in checks)
     is_in_loops = frame.is_crowded or facts.access_paths.roots
     is_few = not is_in_loops and exclusive * count <= _MOST_COMPARISONS
     ranges = PairwiseRanges(builder) if is_few else _SortedRanges(builder)
-    for low, high in map(byte_bounds, facts.program.live_arrays):
+    for low, high in map(byte_bounds, outside):
         ranges.add((WORD(low), WORD(high)), is_written=False)
     if frame.is_crowded:
         doubts = [_check_in_loops(frame, checks, ranges)]

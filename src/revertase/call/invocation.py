@@ -16,7 +16,7 @@ from revertase.arguments.binding import Call
 from revertase.arguments.call_shapes import BoundCall
 from revertase.call import collective, finite, guards, nested, outputs
 from revertase.call.frame import HANDLE, POINTER, STATUS, WORD, Frame, Outcome, leave_raising
-from revertase.call.hazards.emission import Check, is_checked
+from revertase.call.hazards.emission import start_check
 from revertase.call.parameters import Parameters
 from revertase.call.plan import Plan, plan_for
 from revertase.call.wrappers import compile_wrapper
@@ -141,7 +141,7 @@ class _Invocation:
         else:
             frame.scatter()
         self.parameters.fill_frame()
-        check = self._start_check()
+        finish_check = start_check(frame, self.values, _compile_for_python)
         self._seed()
         if frame.is_nested:
             shadows = self._check_nested()
@@ -154,11 +154,11 @@ class _Invocation:
             self._restart()
         else:
             self._run_plain_or_slow()
+        frame.verify(outcome)
         if not frame.is_nested and (self.plan.facts.arrays or self.plan.facts.access_paths.roots):
             frame.store(outcome)
         outcome.set(collective.close_call(builder, self.plan, outcome.get()))
-        if check:
-            check.finish(outcome)
+        finish_check(outcome)
         if mode.is_forward:
             outputs.own_tangents(frame, outcome)
         with outcome.if_ok():
@@ -187,16 +187,16 @@ class _Invocation:
         collective.open_call(builder, self.plan)
         meminfo = nrt.meminfo_alloc_dtor(builder, frame.size, frame.destructor())
         self._open(nrt.meminfo_data(builder, meminfo))
-        check = self._start_check()
+        finish_check = start_check(frame, self.values, _compile_for_python)
         self._choose_sweeps()
         self._keep_shadows()
         with outcome.if_ok():
             self._open_tape()
         self._run()
         self._restart()
+        frame.verify(outcome)
         outcome.set(collective.close_call(builder, self.plan, outcome.get(), frame.pointer))
-        if check:
-            check.finish(outcome)
+        finish_check(outcome)
         return self._finish_split(meminfo, frame.get("exception", None))
 
     def nested_split(self) -> IRValue:
@@ -215,11 +215,6 @@ class _Invocation:
             frame.drop_result()
         nrt.decref(builder, HANDLE, memory)
         return self._finish_split(owner, exception)
-
-    def _start_check(self) -> Check | None:
-        if self.frame.is_nested or not is_checked(self.plan):
-            return None
-        return Check(self.frame, self.values, _compile_for_python)
 
     def _seed(self) -> None:
         frame = self.frame

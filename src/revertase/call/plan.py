@@ -19,7 +19,7 @@ from revertase.arguments.arrangement import Arrangement
 from revertase.arguments.binding import Call, bind, check_size
 from revertase.arguments.overlap import Groups, Operand
 from revertase.call.restarts import Restarts
-from revertase.call.slow_path import never_plain, settle
+from revertase.call.slow_path import Callbacks, never_plain, settle
 from revertase.compile.cache.dependencies import Dependencies
 from revertase.compile.cache.entries import Stored, entry_for, fetch
 from revertase.compile.cache.freshness import remember
@@ -68,6 +68,7 @@ class Session:
 
     def __init__(self, arrangement: Arrangement) -> None:
         self.load, self.store = arrangement.load, arrangement.store
+        self.verify = arrangement.verify
         self.meminfos: list[Any] = []
 
 
@@ -82,6 +83,7 @@ class Plan(Stored):
         self._versions: dict[tuple[Groups, HeavyLines], Version] = {((), ()): self.separate}
         self._restarts = Restarts(call, self._version)
         self.containers = never_plain(facts, separate.usage)  # each call goes to `prepare`
+        self.callbacks = Callbacks.of(facts, separate.derivative)
         self.array_types = [as_array(leaf.part.type) for leaf in self.facts.arrays]
         self._dtypes = [numpy_dtype(numba_type.dtype) for numba_type in self.array_types]
         self._slots: list[list[slice]] = []  # by place: the primal's, then each lane's
@@ -114,7 +116,7 @@ class Plan(Stored):
             operands.append(Operand(leaf.part.name, place, primal, shadows, place in written))
         containers = frame_address + WORD * self._words
         version, arrangement = settle(
-            self.facts, operands, containers, bool(from_python), self._version
+            self.facts, operands, containers, bool(from_python), self._version, self.callbacks
         )
         if self.call.mode is not Mode.ReverseSplit:
             arrangement.load()

@@ -1,6 +1,6 @@
 """The code around a derivative that has hazards. After the first calls it compares two words."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from llvmlite import ir
 from numba import types
@@ -18,6 +18,7 @@ from revertase.host.emission import Typed, own_variables
 from revertase.host.layouts import family_of
 from revertase.host.structure import reachable_types
 from revertase.request.facts import OBJECTS
+from revertase_passes.request import OVERFLOW_BIT, OVERFLOWED
 
 _LEAST_COST = ALLOWANCE // 1024  # of a call with backups
 _BOXABLE = (
@@ -26,10 +27,34 @@ _BOXABLE = (
 )
 
 
-def is_checked(plan: Plan) -> bool:
+def start_check(
+    frame: Frame, values: Mapping[int, IRValue], compiler: Compiler
+) -> Callable[[Outcome], None]:
+    """Call it before the derivative runs, and what it returns on every path after that."""
+    version, builder = frame.plan.separate, frame.builder
+    is_watched = version.watch is not None and not frame.is_nested
+    if is_watched and _can_check(frame.plan):
+        return Check(frame, values, compiler).finish
+
+    def refuse_overflow(outcome: Outcome) -> None:
+        if is_watched and version.derivative.overflows:
+            with outcome.if_ok():
+                bit = builder.and_(_ways(frame), WORD(OVERFLOW_BIT))
+                outcome.fail_if(cgutils.is_not_null(builder, bit), OVERFLOWED)
+
+    return refuse_overflow
+
+
+def _ways(frame: Frame) -> IRValue:
+    builder = frame.builder
+    word = builder.ptrtoint(frame.get("exception", None), WORD)
+    return builder.select(builder.trunc(word, cgutils.bool_t), word, WORD(0))
+
+
+def _can_check(plan: Plan) -> bool:
     """Python must be able to take its arguments, and to have them as they were before the call."""
     version, facts = plan.separate, plan.facts
-    if version.watch is None or version.usage.written:
+    if version.usage.written:
         return False
     held = (t for each in facts.binding.value_types for t in reachable_types(each))
     return all(
@@ -94,8 +119,7 @@ class Check:
         frame, builder = self._frame, self._frame.builder
         watch = frame.plan.separate.watch
         assert watch is not None
-        word = builder.ptrtoint(frame.get("exception", None), WORD)
-        ways = builder.select(builder.trunc(word, cgutils.bool_t), word, WORD(0))
+        ways = _ways(frame)
         if watch.has_inner_solver:
             ways = builder.or_(ways, WORD(FIRST_CALL))
         new = builder.and_(ways, builder.not_(builder.load(self._word(0))))

@@ -7,7 +7,9 @@ from typing import Any
 
 from numba import types
 from numba.core import compiler, registry, targetconfig, typed_passes
+from numpy.lib.array_utils import byte_bounds
 
+from revertase.derivatives.callbacks import named_by_callbacks, read_refusal
 from revertase.errors import ActivityError, NotDifferentiableError
 from revertase.functional.codegen import integers, jacobians, sweeps
 from revertase.functional.codegen.interpreter import Clusters, Interpreted, may_overlap, python_call
@@ -34,7 +36,21 @@ def _source(typed: TypedTransform, is_interpreted: bool) -> Source:
         flags["cache"] = cache
     source = Source(transform.operation, typed.arity, **flags)
     integers.write_checks(typed, source, is_interpreted)
+    _refuse_hidden_writes(typed, source)
     return source
+
+
+def _refuse_hidden_writes(typed: TypedTransform, source: Source) -> None:
+    """The kernel writes a copy, and a callback would read the original."""
+    operands, parts = typed.operands, typed.operands.parts()
+    copied = [key for key in operands.copied() if isinstance(parts[key].type, types.Array)]
+    for array in named_by_callbacks(typed.program) if copied and operands.calls_back else ():
+        low, high = byte_bounds(array)
+        for key in copied:
+            start = f"{operands.expression(key)}.ctypes.data"
+            meets = f"{start} < {high} and {start} + {operands.expression(key)}.nbytes > {low}"
+            is_it = f"{start} == {array.ctypes.data}"  # another strided one may interleave with it
+            source.raise_if(meets if array.flags.forc else is_it, read_refusal(parts[key].name))
 
 
 def _written(typed: TypedTransform, body: Body, clusters: Clusters | None) -> Any:
