@@ -4,6 +4,7 @@ import gc
 import inspect
 from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -93,6 +94,6 @@ def _held_by(value: object, names: set[object]) -> list[object]:
 def _members(value: object, names: set[object]) -> list[object]:
     if is_library_code(value) or isinstance(value, np.ndarray):
         return []
-    tables = [value] if isinstance(value, dict) else [getattr(value, "__dict__", {})]
+    tables: list[Any] = [value] if isinstance(value, dict) else [getattr(value, "__dict__", {})]
     tables += map(vars, () if is_library_code(type(value)) else type(value).__mro__)
     return [table[name] for table in tables for name in (*names, "__call__") if name in table]
