@@ -30,6 +30,7 @@ from revertase.host.aliases import NumbaType
 from revertase.host.invalidation import Change, clear_on
 from revertase.host.kernels import is_cached
 from revertase.host.patches import compiling
+from revertase.host.progress import showing
 from revertase.host.raw_memory import array_words, view_at
 from revertase.host.stack import with_room
 from revertase.host.structure import as_array, numpy_dtype
@@ -194,7 +195,7 @@ def plan_for(
         _plans.pop(key, None)
 
     def compile() -> Plan:
-        with compiling():
+        with compiling(), showing(f"the derivative of {call.kernel_name}"):
             facts = facts_for(call, value_types)
             plan = Plan(facts, compile_version(facts, is_nested=is_nested))
         watch(facts.program, drop)

@@ -36,6 +36,7 @@ from revertase.functional.transform import Operation, Transform
 from revertase.host.aliases import CompileResult, Dispatcher, NumbaType, Signature
 from revertase.host.invalidation import Change, clear_on, on_recompilation
 from revertase.host.patches import compiling
+from revertase.host.progress import showing
 from revertase.host.sparse_matrices import SciPyType
 from revertase.host.stack import FEW_VALUES, builtin_with_room, with_room
 from revertase.host.structure import Part, leaves, nodes
@@ -62,7 +63,7 @@ class Derived(registry.CPUDispatcher, CarriesRules):
             self._cache = DerivedCache(transform, on_recompilation)
 
     def compile(self, signature: Signature) -> Any:
-        with compiling():
+        with compiling(), showing(self.transform.name):
             try:
                 return super().compile(signature)
             except errors.ForceLiteralArg as request:
@@ -88,7 +89,7 @@ class Derived(registry.CPUDispatcher, CarriesRules):
         """What runs folded arguments of these types, which need no more converting."""
         if signature not in self._entries and routes.is_interpreted(self.transform, signature):
             try:
-                with compiling():
+                with compiling(), showing(self.transform.name):
                     self._entries[signature] = routes.in_python(self.transform, signature, derive)
             except errors.ForceLiteralArg:  # which only Numba's own dispatch can answer
                 if self.transform.operation is Operation.VJP:
