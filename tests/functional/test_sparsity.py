@@ -51,6 +51,16 @@ def test_auto_finds_the_pattern_again_when_it_no_longer_fits():
     assert_allclose(pickle.loads(pickle.dumps(auto))(x, ENDS).toarray(), dense(x, ENDS))
 
 
+def test_compiled_code_calls_them():
+    auto, find = rv.jacobian(springs, sparsity="auto"), rv.jacobian_sparsity(springs)
+    x, v = RNG.uniform(1, 2, (2, 5))
+    product, count = njit(lambda x, v: (auto(x, ENDS) @ v, find(x, ENDS).nnz))(x, v)
+    assert_allclose(product, auto(x, ENDS) @ v)
+    assert count == np.sum(SPRINGS)
+    with pytest.raises(rv.NotDifferentiableError):
+        rv.grad(njit(lambda x: auto(x, ENDS).data.sum()))(x)
+
+
 @njit
 def arrow(x):
     total = 0.0

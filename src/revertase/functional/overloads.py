@@ -58,7 +58,9 @@ class _Transformation(_Functional):
     ) -> Any:
         given = self.bind(args, kws)
         if given.get("sparsity", types.none) != types.none:
-            raise ActivityError("a sparse derivative is for Python callers only. [bad-sparsity]")
+            raise ActivityError(
+                "make a sparse derivative in Python; compiled code may then call it. [bad-sparsity]"
+            )
         options = {k: _constant(k, v) for k, v in given.items() if k not in ("f", "sparsity")}
         transform = _transform(self.operation, given["f"], **options)
         if transform.is_bound:

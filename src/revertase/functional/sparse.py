@@ -11,7 +11,13 @@ from revertase.functional.colouring import Pattern
 from revertase.functional.compression import Check, Scheme, schemes_for
 from revertase.functional.compression import Compression as _Compression  # noqa: F401
 from revertase.functional.dispatch.dispatcher import derive
-from revertase.functional.sparsity import Call, as_pattern, check_one_argument, symmetric
+from revertase.functional.sparsity import (
+    Call,
+    SparseFunction,
+    as_pattern,
+    check_one_argument,
+    symmetric,
+)
 from revertase.functional.transform import Operation
 from revertase.host.aliases import UserValue
 from revertase.pickles import Reduction, reduction
@@ -45,7 +51,7 @@ class _Plan:
         raise refusals[-1]
 
 
-class SparseJacobian:
+class SparseJacobian(SparseFunction):
     """Called as `f` is, it returns a `csr_array` with an entry for each one in the pattern.
 
     A Jacobian's given pattern is checked by the numbers. Any other is checked by a trace, which is

@@ -1,9 +1,12 @@
 """Sparsity patterns, found by a forward derivative whose tangents are sets of inputs."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
+import numba
 import numpy as np
 from scipy import sparse
 
@@ -12,7 +15,10 @@ from revertase.functional.colouring import Pattern
 from revertase.functional.dispatch.dispatcher import derive
 from revertase.functional.dispatch.live import applied
 from revertase.functional.transform import Operation, Transform
-from revertase.host.aliases import UserValue
+from revertase.host.aliases import Dispatcher, NumbaType, UserValue
+from revertase.host.loading import extending
+from revertase.host.sparse_matrices import CSR
+from revertase.memory import Array
 from revertase.pickles import Reduction, reduction
 from revertase.runtime.dependences.patterns import BYTES_PER_SET, rows_of
 from revertase.runtime.dependences.trace import MOST, Trace, traced
@@ -91,8 +97,44 @@ def check_one_argument(dense: UserValue) -> None:
         raise ActivityError("a sparse derivative takes one integer as `argnums`. [bad-sparsity]")
 
 
-class Sparsity:
+def _calling_back(function: Callable[..., Any], dtype: type) -> Dispatcher:
+    with extending():
+        import_module("revertase.derivatives.sparse")
+    data, indices = numba.from_dtype(np.dtype(dtype))[::1], numba.intp[::1]
+
+    def parts(args: tuple[object, ...]) -> tuple[Array, Array, Array, int]:
+        found = function(*args)
+        structure = found.indices.astype(np.intp), found.indptr.astype(np.intp)
+        return found.data.astype(dtype, copy=False), *structure, int(found.shape[1])
+
+    @numba.njit
+    def call(*args: object) -> CSR:
+        with numba.objmode(values=data, columns=indices, starts=indices, width="intp"):
+            values, columns, starts, width = parts(args)
+        return CSR(values, columns, starts, (len(starts) - 1, width))
+
+    return call
+
+
+class SparseFunction:
+    """Returns a `csr_array`. Compiled code calls back to it, and gets a matrix of `dtype`."""
+
+    dtype: type = float
+    __call__: Callable[..., Any]
+
+    @functools.cached_property
+    def _caller(self) -> Dispatcher:
+        return _calling_back(self, self.dtype)
+
+    @property
+    def _numba_type_(self) -> NumbaType:
+        return numba.typeof(self._caller)
+
+
+class Sparsity(SparseFunction):
     """Called as `f` is, it returns a `csr_array` of booleans."""
+
+    dtype = bool
 
     def __init__(self, dense: UserValue) -> None:
         check_one_argument(dense)

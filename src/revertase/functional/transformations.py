@@ -95,7 +95,7 @@ def hessian(
 
 
 def jacobian_sparsity(f: Function, argnums: int = 0, cache: bool | None = None) -> Function:
-    """A function of `f`'s arguments that gives the pattern of its Jacobian, from Python.
+    """A function of `f`'s arguments that gives the pattern of its Jacobian.
 
     That is a `csr_array` of booleans: the entries that can be nonzero along the path that `f` takes
     there. A value that happens to be zero drops no entry.

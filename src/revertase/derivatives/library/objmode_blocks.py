@@ -13,7 +13,7 @@ from numba.core.dispatcher import ObjModeLiftedWith
 
 from revertase.derivatives.rules.recording import note_block
 from revertase.derivatives.rules.stubs import spreading
-from revertase.host.aliases import Dispatcher, Jitted, NumbaType, Signature
+from revertase.host.aliases import Dispatcher, NumbaType, Signature
 from revertase.host.structure import tuple_like
 from revertase.runtime.intrinsics import emitted
 from revertase.target.context import default_flags, per_extraction
@@ -57,10 +57,9 @@ def _external(block: ObjModeLiftedWith) -> Dispatcher:
 
     run = emitted(signature_for)(lambda call: call.to_symbol(symbols[call.signature.args[0]]))
 
-    def call(*args: Jitted) -> Jitted:
-        return run(args)
-
-    return numba.njit(call)
+    # With `*args` of its own, Numba would spread the kernel's `*args` over the block's parameters.
+    names = "".join(f"x{i}, " for i in range(block.func_ir.arg_count))
+    return numba.njit(eval(f"lambda {names}: run(({names}))", {"__name__": __name__, "run": run}))
 
 
 substitute_instances(
