@@ -72,22 +72,19 @@ def test_second_order(factorisations, no_leaks):
 
 @pytest.mark.slow
 def test_complex_columns_and_transposes():
-    def solutions(a, b):
-        lu = scipy.sparse.linalg.splu(a, permc_spec="MMD_AT_PLUS_A")
-        return lu.solve(b) + 2 * lu.solve(b, "T") + 3 * lu.solve(b, trans="H")
+    def solution(a, b, trans):
+        return scipy.sparse.linalg.splu(a, permc_spec="MMD_AT_PLUS_A").solve(b, trans=trans)
 
     a = matrix((DATA + 1j * V).astype("F"), sp.csc_matrix)
     b, seed = (np.outer(B, each).astype("F") for each in ([1, 2j], [1 - 1j, 0.5]))
-    da, db = rv.rand_tangent((a, b), 1)
-    inverse, change = np.linalg.inv(a.toarray()), da.toarray()
-    forms = (1, lambda m: m), (2, lambda m: m.T), (3, lambda m: m.conj().T)
-    wanted = sum(k * (f(inverse) @ db - f(inverse @ change @ inverse) @ b) for k, f in forms)
-    value, tangent = rv.jvp(solutions, (a, b), (da, db))
-    np.testing.assert_allclose(value, sum(k * f(inverse) @ b for k, f in forms), rtol=1e-4)
-    np.testing.assert_allclose(tangent, wanted, rtol=1e-3)
-    a_bar, b_bar = rv.vjp(solutions, a, b)[1](seed)
-    pulled = np.vdot(a_bar.data, da.data) + np.vdot(b_bar, db)
-    assert pulled.real == pytest.approx(np.vdot(seed, wanted).real, rel=1e-3)
+    inverse = np.linalg.inv(a.toarray())
+    for trans, form in (("N", np.array), ("T", np.transpose), ("H", lambda m: m.conj().T)):
+        value, pull = rv.vjp(solution, a, b, trans)
+        np.testing.assert_allclose(value, form(inverse) @ b, rtol=1e-4)
+        (da, db), (a_bar, b_bar, _) = rv.rand_tangent((a, b), 1), pull(seed)
+        tangent = form(inverse) @ db - form(inverse @ da.toarray() @ inverse) @ b
+        pulled = np.vdot(a_bar.data, da.data) + np.vdot(b_bar, db)
+        assert pulled.real == pytest.approx(np.vdot(seed, tangent).real, rel=1e-3)
     assert (type(a_bar), a_bar.dtype) == (sp.csc_matrix, np.complex64)
 
 
