@@ -13,6 +13,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import compiler, errors, registry
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -21,14 +22,17 @@ from revertase.host.aliases import CompileResult, Dispatcher, UserValue
 from revertase.host.invalidation import Change, Compilation, after_compiling, clear_on
 from revertase.host.kernels import as_dispatcher
 from revertase.target.callables import Body, OfFunction, forwarder_to, is_python_callable, shape_of
-from revertase.target.captures import reached
+from revertase.target.captures import data_cells, reached
 from revertase.target.editing import afresh
 from revertase.target.frozen import is_current
-from revertase.target.liveness import BARE, Live, is_read_in_place
+from revertase.target.global_reads import is_copied
+from revertase.target.liveness import BARE, Live, is_passable, is_read_in_place
 from revertase.target.readers import BY_CODE, BY_FUNCTION, BY_SHAPE, Resolved, forget_readers
 from revertase.target.walk import BORROWING, walk
 
 _MOST_READERS = 16  # for one shape, as for the objects of a class that differ in a constant
+
+_LARGE = 2**16  # bytes; a smaller array is nothing beside a derivative's machine code
 
 clear_on(Change.RULE, BORROWING.clear)
 
@@ -66,7 +70,7 @@ def is_resolved(f: UserValue) -> bool:
 
 
 def _borrowed(f: UserValue) -> Any:
-    """The closure of the arrays that `f` reads in place, if any. Its other values are frozen.
+    """The closure of the large arrays that `f` captures, if any. Its other values are frozen.
 
     Compiled derivatives are never freed, and those of `f` itself would keep these arrays.
     """
@@ -75,12 +79,28 @@ def _borrowed(f: UserValue) -> Any:
     if f not in BORROWING:
         with global_compiler_lock:
             BORROWING[f] = None
-            is_lifted = f._can_compile and any(map(is_read_in_place, reached(f)))
+            has_copies = _has_large_copies(f)
+            is_lifted = f._can_compile and (has_copies or any(map(is_read_in_place, reached(f))))
             if is_lifted and is_current(f):
                 with contextlib.suppress(NotDifferentiableError, NameError):  # `f` itself may do
-                    BORROWING[f] = walk(f, Live.IN_PLACE, _borrowed)[1][1]
+                    found = walk(f, Live.CAPTURED if has_copies else Live.IN_PLACE, _borrowed)[1][1]
+                    BORROWING[f] = found._make(map(_as_frozen, found)) if has_copies else found
                 after_compiling(f.py_func.__code__, _borrows_anew, forget_readers)
     return BORROWING.get(f)
+
+
+def _has_large_copies(f: Dispatcher) -> bool:
+    """Whether Numba copies a large array into `f`. A captured float is faster as a constant."""
+    data = [cell.cell_contents for cell in data_cells(f).values()]
+    are_arrays = all(type(each) is np.ndarray and is_passable(each) for each in data)
+    return are_arrays and any(is_copied(each) and each.nbytes >= _LARGE for each in data)
+
+
+def _as_frozen(value: UserValue) -> object:
+    if isinstance(value, np.ndarray) and is_copied(value):
+        value = value.copy("K")
+        value.flags.writeable = False
+    return value
 
 
 def _borrows_anew(done: Compilation) -> bool:
