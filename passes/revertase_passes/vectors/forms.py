@@ -19,10 +19,14 @@ from revertase_passes.ir.values import (
     Module,
     Value,
     constant,
+    i64,
     literal,
     undef,
     zero,
 )
+from revertase_passes.utils.cfg_edits import add_loop_property, counted_loop
+
+_NOT_UNROLLED = '!{!"llvm.loop.unroll.disable"}'
 
 
 def has_vectors(type: Type) -> bool:
@@ -118,6 +122,14 @@ class VectorBuilder(Builder):
         yield
         self.jump(onward)
         self.block = onward
+
+    @contextmanager
+    def each_element(self) -> Iterator[Value]:
+        """Gives the index, in a loop. Unrolled, it could be most of what LLVM has to compile."""
+        with counted_loop(self.function, self, i64(self.width)) as index:
+            yield index
+            latch = self.block
+        add_loop_property(self.module, [latch.terminator], _NOT_UNROLLED)
 
     def negated(self, condition: Value) -> Value:
         return self.binary("xor", condition, constant(condition.type, 1))

@@ -227,7 +227,7 @@ class _Groups:
     def _add_listed(self, total: Sum, counts: Value) -> None:
         builder, fn, slot = self._builder, self._fn, self._totals[total.phi]
         rows, type = builder.read(self._lists[total.phi].start), slot.element
-        with counted_loop(fn, builder, i64(builder.width)) as element:
+        with builder.each_element() as element:
             count = builder.emit(Instruction("extractelement", I64, (counts, element)))
             column = builder.element(type, rows, element)
             with counted_loop(fn, builder, count) as index:

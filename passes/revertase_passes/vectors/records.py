@@ -13,9 +13,9 @@ from revertase_passes.ir.builder import Builder
 from revertase_passes.ir.graph import postorder, predecessors, reverse_postorder
 from revertase_passes.ir.patterns import choices_of, operands_if, users_among
 from revertase_passes.ir.types import I1, integer
-from revertase_passes.ir.values import Function, Instruction, Value, constant, i64
+from revertase_passes.ir.values import Function, Instruction, Value, constant
 from revertase_passes.loops.hoisting import is_speculatable
-from revertase_passes.utils.cfg_edits import counted_loop, make_jump
+from revertase_passes.utils.cfg_edits import make_jump
 from revertase_passes.utils.ssa import repair_ssa
 from revertase_passes.vectors.forms import Forms, VectorBuilder
 from revertase_passes.vectors.sums import chain_of
@@ -132,7 +132,7 @@ def settle(
         own = {*records.following, *records.tail}
         used = (*(v for each in records.tail for v in each.operands), *records.following.values())
         wholes = {each: forms.vector(each) for each in used if each not in own}
-        with counted_loop(builder.function, builder, i64(builder.width)) as element:
+        with builder.each_element() as element:
 
             def part(whole: Value) -> Value:
                 operands = (whole, element)
