@@ -47,6 +47,7 @@ def softplus_in_two_loops(z):
         (lambda z: max(z, 0.0) + min(0.0, math.exp(z) - 1) + z * abs(z), 0.0, 1),
         (lambda z: max(z, 0.0) + min(0.0, math.tanh(z)) + z * abs(z), 0.0, 1),
         (lambda z: max(0.0, z) + min(0.0, 2 * math.expm1(z / 2)), 0.0, 1),
+        (lambda z: max(0.0, z) + min(0.0, math.tanh(z)), 0.0, 1),
         (softplus_in_two_loops, np.zeros(3), 0.5),
         (softplus_in_two_loops, np.zeros(3, np.float32), 0.5),
         (lambda x: np.sqrt(x) ** 2, 0.0, 1),
@@ -80,6 +81,44 @@ def test_the_square_of_a_length_is_right_to_fourth_order_and_far_from_zero():
     assert rv.grad(rv.grad(rv.grad(rv.grad(f))))(0.0) == 24
     scaled = rv.grad(rv.grad(lambda x: (math.hypot(x, 1.0) / 1e100) ** 2))
     assert scaled(1e160) == pytest.approx(2e-200, rel=1e-9, abs=0)
+
+
+@njit
+def softplus(z):
+    return max(z, 0.0) + math.log1p(math.exp(-abs(z)))
+
+
+def with_a_shared_term(z):
+    e = math.exp(-abs(z))
+    return e + abs(z) + math.log1p(e) + max(z, 0.0)
+
+
+def log_cosh(z):
+    return abs(z) + math.log1p(math.exp(-2 * abs(z)))
+
+
+@pytest.mark.parametrize(
+    ("f", "curvature"),
+    [
+        (lambda z: softplus(z) ** 2, 0.5 + math.log(2) / 2),
+        (log_cosh, 1),
+        (with_a_shared_term, 1.25),
+        (lambda z: (1 + abs(z)) * math.exp(-abs(z)), -1),
+        (lambda z: max(z, 0.0) ** 2 + min(z, 0.0) ** 2, 2),
+    ],
+)
+def test_kinks_that_cancel_have_their_curvature(f, curvature):
+    assert rv.hessian(f, check_hazards=False)(0.0) == pytest.approx(curvature)
+
+
+@pytest.mark.slow
+def test_kinks_that_cancel_are_right_in_any_mix_of_modes_and_in_loops():
+    slope = njit(lambda z: rv.jvp(softplus, (z,), (1.0,))[1])
+    assert rv.jvp(slope, (0.0,), (1.0,)) == (0.5, 0.25)
+    assert rv.grad(rv.grad(rv.grad(rv.grad(log_cosh))))(0.0) == pytest.approx(-2)
+    z = (np.arange(41, dtype=np.float32) % 3 - 1) * 2
+    product = rv.hvp(softplus_in_two_loops)(z, np.ones_like(z))
+    np.testing.assert_allclose(product, 0.25 / np.cosh(z / 2) ** 2, rtol=1e-5)
 
 
 def test_a_lone_kink_keeps_its_slope():
@@ -140,6 +179,7 @@ def tally(x):
         (lambda v: np.cos(np.sqrt(v[0])) + 0.5 * v[0] * (v[0] > 0) + abs(v[1]), (np.zeros(2),)),
         (lambda x: (0.0 if x == 0 else x * x) + rv.stop_gradient(x), (0.0,)),
         (lambda x: kernels.cube_root(rv.stop_gradient(x)) * (x if x != 8 else x + 0), (8.0,)),
+        (lambda x: 0.0 if abs(x) <= 1e-5 else x - math.copysign(1e-5, x), (3e-6,)),
         (minmod, (np.zeros(2),)),
         (chaos, (3.9,)),
         (digital, (0.0, np.linspace(-1, 1, 1_000_001))),

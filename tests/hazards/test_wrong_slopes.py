@@ -40,6 +40,8 @@ def with_a_zero(dtype=float):
         (kernels.sigmoid, (0.0,), "0.25"),
         (kernels.adaptive, (np.array([1.0, 1.0, 3.0]), 2.0), ""),
         (lambda x: np.cos(np.sqrt(x)), (0.0,), "-0.(5|49)"),
+        (lambda x: math.copysign(math.log1p(abs(x)), x), (0.0,), "(1|0.99)"),
+        (lambda a: (kernels.cube_root(a) - 1.9999) ** 2, (8.0,), "1.6"),
         (lambda x: np.cbrt(x) ** 3, (0.0,), "1"),
         (lambda x: math.acos(x) ** 2, (1.0,), "-2"),
     ],

@@ -71,10 +71,20 @@ class _Finder:
                 users = self._program.users[each.operands[0]]
                 if any(self._name(user) in _ROUNDINGS for user in users):
                     yield Site(HazardKind.EQUALITY, each, each, each.operands[0])
+            elif each.callee and self._name(each) == "copysign" and self._unfolds(each):
+                yield Site(HazardKind.TIE, each, each.operands[1], zero(each.type))
         tests = [each for each in self._program.live if self._may_decide(each)]
         if tests:
             yield from self._searches(set(tests))
             yield from self._comparisons(tests)
+
+    def _unfolds(self, call: Instruction) -> bool:
+        """Whether it may give back the sign that `abs` took, as in `copysign(g(abs(x)), x)`."""
+        users = self._program.users
+        folds = (each for each in users[call.operands[1]] if self._name(each) == "fabs")
+        return self._varied.keys() >= {*call.operands} and any(
+            self._name(user) != "with_slope" for each in folds for user in users[each]
+        )
 
     def _gaps(self) -> Iterator[Site]:
         calls = self._program.calls

@@ -26,6 +26,7 @@ _ABOVE, _BELOW, _MEAN = 1, -1, 0
 _SIDES = {"ge": _ABOVE, "lt": _ABOVE, "gt": _BELOW, "le": _BELOW}
 _EXTREMA = dict.fromkeys(("fmax", "maxnum", "maximum"), _ABOVE)
 _EXTREMA |= dict.fromkeys(("fmin", "minnum", "minimum"), _BELOW)
+_RISING = ("exp", "expm1", "log1p", "tanh", "sinh", "asinh", "atan", "erf")
 _MOST_TERMS = 8
 
 _Form = dict[Value | None, float]  # a factor for each value; None has the constant
@@ -71,10 +72,13 @@ def _plain(value: Value) -> object:
 
 
 def kinks_that_meet(varied: Varied) -> list[list[Kink]]:
-    program, found = varied.program, list(_kinks(varied))
+    return _meetings(varied, list(_kinks(varied)))
+
+
+def _meetings(varied: Varied, found: list[Kink]) -> list[list[Kink]]:
     if len(found) < 2:
         return []
-    forms = _Forms(varied)
+    program, forms = varied.program, _Forms(varied)
     groups: dict[Hashable, dict[Hashable, list[Kink]]] = defaultdict(lambda: defaultdict(list))
     for kink in found:
         exact, loose, turn = forms.place_of(kink.at)
@@ -97,15 +101,15 @@ def kinks_that_meet(varied: Varied) -> list[list[Kink]]:
     return [group for group in met if len({kink.side for kink in group}) > 1]
 
 
-def split_ties(varied: Varied) -> bool:
-    """If only `min`, `max` and `abs` meet somewhere, each takes the mean. Returns whether any did.
+def split_ties(varied: Varied) -> list[Instruction]:
+    """If only `min`, `max` and `abs` meet somewhere, each takes the mean. Returns their models.
 
     All of them do: one that kept its side may be at that place too, by a way that we do not see.
     """
-    module, groups = varied.program.module, kinks_that_meet(varied)
-    if not any(all(kink.extrema is not None for kink in group) for group in groups):
-        return False
-    extrema = dict.fromkeys(each for kink in _kinks(varied) for each in kink.extrema or ())
+    module, kinks = varied.program.module, list(_kinks(varied))
+    if not any(all(k.extrema is not None for k in group) for group in _meetings(varied, kinks)):
+        return []
+    extrema = dict.fromkeys(each for kink in kinks for each in kink.extrema or ())
     models = {each: with_slope(module, Builder.after(each), each, each) for each in extrema}
     for each in varied.program.instructions:  # which has none of the models
         each.operands = [models.get(v, v) for v in each.operands]  # type: ignore[call-overload]
@@ -113,7 +117,7 @@ def split_ties(varied: Varied) -> bool:
         builder, (left, right) = Builder.before(model, each.metadata), each.operands[-2:]
         mean = builder.binary("fmul", builder.binary("fadd", left, right), constant(each.type, 0.5))
         model.operands[1] = builder.select(builder.fcmp("oeq", left, right), mean, each)
-    return bool(models)
+    return list(models.values())
 
 
 def _kinks(varied: Varied) -> Iterator[Kink]:
@@ -149,7 +153,7 @@ class _Forms:
             if product.opcode not in ("fmul", "fdiv") or len(factors) != 1:
                 break
             form, is_known = self._of(factors[0]), False
-        form = self._without_exponential(form)
+        form = self._with_same_sign(form)
         names = {v: self._holders(v) for v in form}
         if len(set(names.values())) < len(names):
             names = {v: v for v in form}
@@ -159,12 +163,12 @@ class _Forms:
         turn = (1 if first > 0 else -1) * is_known
         return tuple(scaled), tuple((names[v], factor) for v, factor in scaled), turn
 
-    def _without_exponential(self, form: _Form) -> _Form:
-        """`exp(x) - 1` has the sign of `x`, so both kinks of an ELU are in one place."""
+    def _with_same_sign(self, form: _Form) -> _Form:
+        """`exp(x) - 1` and `tanh(x)` have the sign of `x`, so an ELU's kinks are in one place."""
         terms = [v for v in form if v is not None]
         if len(terms) == 1 and isinstance(call := terms[0], Instruction):
             name = math_name(call, self._varied.program.request.aliases)
-            if (name, form.get(None, 0)) in (("exp", -form[call]), ("expm1", 0)):
+            if form.get(None, 0) == (-form[call] if name == "exp" else 0) and name in _RISING:
                 return {v: its * form[call] for v, its in self._of(call.operands[0]).items()}
         return form
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from revertase_passes.activity.folds import average_folds
 from revertase_passes.activity.hazards import Site, find_hazards
 from revertase_passes.activity.influence import Influence
 from revertase_passes.activity.kinks import split_ties
@@ -29,8 +30,10 @@ def _squares(unit: Unit) -> None:
 
 @named("ties", "isolate", "canonicalise")
 def _ties(unit: Unit) -> None:
-    """Split the ties of `min` and `max` evenly where they meet another kink."""
-    if split_ties(unit.varied):
+    """Split the ties of `min` and `max` evenly where they meet another kink, to every order."""
+    if split := split_ties(unit.varied):
+        unit.forget()
+    if not unit.request.is_last_order and average_folds(unit.varied, set(split)):
         unit.forget()
 
 

@@ -1,10 +1,12 @@
 """The cost model: rough cycles for one iteration, as the scalar loop runs it and in a group."""
 
+from revertase_passes.activity.hazards import NARROW
 from revertase_passes.analysis.calls import Call
 from revertase_passes.analysis.loops import Loop
 from revertase_passes.analysis.nests.accesses import Access, Effect
+from revertase_passes.ir.patterns import operands_if
 from revertase_passes.ir.types import DOUBLE
-from revertase_passes.ir.values import Instruction, int_of
+from revertase_passes.ir.values import Block, Instruction, int_of, number_of
 from revertase_passes.lowering.vector_math import is_exact
 from revertase_passes.request import Request
 from revertase_passes.vectors.arithmetic import is_one_instruction, library_version
@@ -45,12 +47,16 @@ def gain(plan: Plan, request: Request) -> float:
     # A group lists the terms of these sums, and then adds them no faster than LLVM's loop would.
     listed = {x for each in plan.sums if each.order is Order.MANY_TERMS for x in each.chain}
     trips: dict[Loop | None, float] = {None: 1.0}
+    forks = plan.divergence.forks
+    share = 1 if forks and all(map(_is_guard, forks)) else 2  # one in so many takes a side
     for loop in plan.forest.loops:
         known = loop.trips and int_of(loop.trips)
         trips[loop] = trips[loop.parent] * (1 if loop is plan.loop else min(known or _TRIPS, 64))
         body = loop.own_instructions()
         is_forked = plan.divergence.partial.__contains__
-        cycles = sum(_alone(i, accesses.get(i)) / (2 if is_forked(i.block) else 1) for i in body)
+        cycles = sum(
+            _alone(i, accesses.get(i)) / (share if is_forked(i.block) else 1) for i in body
+        )
         if _suits_llvm(plan, loop, body, request):
             cycles /= _INNER_GAIN
             wide += trips[loop] * _LATENCY * (not listed.isdisjoint(loop.header.phis))
@@ -65,6 +71,23 @@ def gain(plan: Plan, request: Request) -> float:
             is_masked = each.block in plan.divergence.masked
             wide += trips[loop] * cost * (_IDLE if is_masked else 1)
     return scalar / wide
+
+
+def _is_guard(fork: Block) -> bool:
+    """Whether it only keeps a size away from 0, so that nearly all elements go one way."""
+    sides = operands_if(fork.terminator.operands[0], "fcmp")
+    is_size = any(isinstance(each, Instruction) and each.calls("llvm.fabs.") for each in sides)
+    return is_size and any(0 < (number_of(each) or 0) <= NARROW for each in sides)
+
+
+def has_rare_math(loop: Loop) -> bool:
+    """Whether it calls a function only where two floats are equal. LLVM's vectors always would."""
+    for block in loop.own_blocks:
+        test = next(iter(block.terminator.operands), None)
+        is_tie = isinstance(test, Instruction) and test.predicate == "oeq"
+        if is_tie and any(map(_is_call, block.successors[0].instructions)):
+            return True
+    return False
 
 
 def _is_call(each: Instruction) -> bool:
@@ -109,7 +132,7 @@ def _is_chain(phi: Instruction) -> bool:
 def _suits_llvm(plan: Plan, loop: Loop, body: list[Instruction], request: Request) -> bool:
     """Whether LLVM could vectorise this loop of the scalar version."""
     leaves = (s for block in loop.own_blocks for s in block.successors if not loop.contains(s))
-    if loop.children or loop.trips is None or len(list(leaves)) > 1:
+    if loop.children or loop.trips is None or len(list(leaves)) > 1 or has_rare_math(loop):
         return False
     calls = filter(_is_call, body)
     if any(is_exact(each) or (each.callee_name or "") not in request.vector_math for each in calls):

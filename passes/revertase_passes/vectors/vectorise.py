@@ -22,7 +22,7 @@ from revertase_passes.lowering.vector_math import is_exact
 from revertase_passes.notes import Remark
 from revertase_passes.request import Request
 from revertase_passes.utils.cfg_edits import add_loop_property, split_edge
-from revertase_passes.vectors.costs import gain, register_width, width_for
+from revertase_passes.vectors.costs import gain, has_rare_math, register_width, width_for
 from revertase_passes.vectors.drafts import Draft
 from revertase_passes.vectors.exact_math import has_exact_version
 from revertase_passes.vectors.groups import widen
@@ -70,13 +70,15 @@ class Vectoriser:
             yield Remark(next(filter(None, found), None), "vectors", verdict)
 
     def _is_candidate(self, loop: Loop) -> bool:
-        """LLVM does as well with an innermost loop of one exit, no exact math and no record."""
+        """LLVM does as well with an innermost loop of one exit, no special math and no record."""
         exits = [s for block in loop.own_blocks for s in block.successors if not loop.contains(s)]
         calls = (each for each in loop.own_instructions() if is_exact(each))
         has_math = any(has_exact_version(each, self._request) for each in calls)
         floats = (each for each in loop.header.phis if each.type.is_float)
         has_record = any(_is_compared(each, loop) and may_stay(each, loop) for each in floats)
-        return bool(loop.children) or len(exits) > 1 or has_math or has_record
+        return (
+            bool(loop.children) or len(exits) > 1 or has_math or has_record or has_rare_math(loop)
+        )
 
     def _draft(self, loop: Loop, dominators: Dominators) -> Draft:
         if (
