@@ -11,9 +11,11 @@ from revertase_passes.activity.hazards import NARROW, Site
 from revertase_passes.ir import intrinsics
 from revertase_passes.ir.attributes import without
 from revertase_passes.ir.builder import Builder
+from revertase_passes.ir.graph import predecessors
 from revertase_passes.ir.locations import location_of_copy
 from revertase_passes.ir.types import DOUBLE, I1, I32, I64, VOID
 from revertase_passes.ir.values import (
+    Block,
     Function,
     Instruction,
     Module,
@@ -25,6 +27,7 @@ from revertase_passes.ir.values import (
     zero,
 )
 from revertase_passes.marks.hashes import HASH
+from revertase_passes.prepare.comparisons import holds
 from revertase_passes.request import HAZARD_BITS, OVERFLOW_BIT, PROBE_STEPS, HazardKind, Request
 from revertase_passes.rules.expressions import Emitter
 from revertase_passes.utils.rewriter import rewrite
@@ -51,7 +54,8 @@ def bits_of(first: int, ways: int) -> list[int]:
 
 def note_site(module: Module, site: Site, first: int) -> None:
     """After synthesis, on which a note must have no bearing. `first` numbers its first way."""
-    builder = Builder.after(site.at)
+    side = _side_that_meets(module, site)
+    builder = Builder.after_phis(side) if side else Builder.after(site.at)
     builder.metadata = location_of_copy(site.at)
     size = Emitter(module, builder).math_function("fabs", site.value.type, 1)
     ways: list[Value] = []  # each counts only if the first is met
@@ -76,6 +80,22 @@ def note_site(module: Module, site: Site, first: int) -> None:
     name = f"{intrinsics.HAZARD}{first}.{len(ways)}"
     note = module.declare(name, VOID, (DOUBLE,), _ATTRIBUTES)
     builder.call(note, [builder.select(ways[0], weight, zero(DOUBLE))])
+
+
+def _side_that_meets(module: Module, site: Site) -> Block | None:
+    """The side of its branch on which alone a site is met, so that the other need pay nothing."""
+    test, block = site.at, site.at.block
+    if test.opcode != "fcmp" or block.terminator.operands != [test]:
+        return None
+    if site.kind is HazardKind.EQUALITY:
+        numbers = [0.0, 0.0]
+    elif site.kind is HazardKind.BAND and (limit := number_of(site.limit)) is not None:
+        numbers = [limit if each is site.limit else 0.0 for each in test.operands]
+    else:
+        return None
+    side = block.successors[not holds(test.predicate, *numbers)]
+    function = next(each for each in module.definitions() if block in each.blocks)
+    return side if predecessors(function)[side] == [block] else None
 
 
 def has_notes(module: Module) -> bool:

@@ -82,7 +82,7 @@ def _folded(instruction: Instruction, operands: list[Value]) -> Value | None:
     if opcode == "fcmp":
         left, right = map(number_of, operands)
         if left is not None and right is not None:
-            return constant(I1, _holds(instruction.predicate, left, right))
+            return constant(I1, holds(instruction.predicate, left, right))
     elif opcode == "select" and (decided := int_of(operands[0])) is not None:
         return operands[1 if decided else 2]
     elif opcode in ("and", "or", "xor") and instruction.type is I1:
@@ -96,7 +96,7 @@ def _folded(instruction: Instruction, operands: list[Value]) -> Value | None:
     return None
 
 
-def _holds(predicate: str, left: float, right: float) -> bool:
+def holds(predicate: str, left: float, right: float) -> bool:
     if predicate in ("true", "false"):
         return predicate == "true"
     if math.isnan(left) or math.isnan(right):
