@@ -49,6 +49,14 @@ def ring(n, middle):
     return band(n, [1 - n, -1, 0, 1, n - 1], [-1, -1, middle, -1, -1])
 
 
+def grid(n):
+    return band(n, [-50, -1, 0, 1, 50], [-1, -1, 4, -1, -1])
+
+
+def least_of(a):
+    return scipy.sparse.linalg.eigsh(a.tocsc(), 1, sigma=0)[0][0]
+
+
 def random(n, shift):
     return np.random.default_rng(0).normal(size=(n, n)) / np.sqrt(n) + shift * np.eye(n)
 
@@ -66,9 +74,13 @@ REGULAR = {
     "small": lambda: random(5, 0),
     "small in odd units": lambda: in_odd_units(6),
     "a line": lambda: band(20_000, [-1, 0, 1], [-1, 2, -1]),
+    "a line with pivots": lambda: band(1000, [-1, 0, 1], [1, 0.01, -1]),
+    "a wider band": lambda: band(1000, [-5, -1, 0, 2], [-1, -1, 4, -1]),
     "blocks": lambda: scipy.sparse.block_diag([random(4, 0)] * 50),
     "a ring": lambda: ring(5000, 2.1),
     "a grid": lambda: band(10_000, [-100, -1, 0, 1, 100], [-1, -1.2, 4, -0.8, -1]),
+    "a grid with a wire": lambda: grid(3000) + band(3000, [2990], [1]),
+    "a nearly singular grid": lambda: grid(3000) - band(3000, [0], [least_of(grid(3000)) - 1e-7]),
     "dense": lambda: random(200, 3),
     "dense and hard": lambda: random(300, 0),
     "dense in odd units": lambda: in_odd_units(100),
@@ -124,8 +136,13 @@ def test_a_hessian_product():
 def test_a_users_approximate_solve_in_single_precision():
     root = njit(lambda p: np.sqrt(p).T)
     rv.define_implicit(
-        root, lambda x, p: x * x - p.T, lambda b, transposed, x, p: b / (2.1 * x + 0.1)
+        root, lambda x, p: x * x - p.T, lambda b, transposed, x, p: b / (2.1 * x + 0.1) * (x < 9)
     )
     p = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
     lanes = autodiff(Forward, root, BatchDuplicated(p, (np.ones_like(p), p.copy())))
     np.testing.assert_allclose(lanes, [0.5 / root(p), 0.5 * root(p)], rtol=1e-4)
+
+    p[0, 0], v = 100, np.ones_like(p)  # where that solve gives nothing, so the iteration stalls
+    v[0, 0] = 0.01
+    lanes = autodiff(Forward, root, BatchDuplicated(p, (v, v.copy())))
+    np.testing.assert_allclose(lanes[0], 0.5 * v.T / root(p), rtol=1e-4)

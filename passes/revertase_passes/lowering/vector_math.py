@@ -26,6 +26,7 @@ from revertase_passes.ir.values import (
     literal,
     zero,
 )
+from revertase_passes.prepare.inlining import is_kept_apart
 from revertase_passes.request import VectorFunction
 from revertase_passes.utils.cfg_edits import add_loop_property
 
@@ -41,10 +42,17 @@ def calls_to(module: Module, names: Container[str]) -> list[Instruction]:
 
 
 def mark_exact_calls(aliases: Aliases, calls: list[Instruction]) -> None:
-    """Those outside the program, such as a custom rule's, are all exact."""
-    exact = exact_values(aliases)
+    """Those outside the program, such as a custom rule's, are all exact.
+
+    But a function that is kept apart there has only an inner derivative's, with its own marks.
+    """
+    exact, program = exact_values(aliases), aliases.program
+    apart = {b for fn in program.module.definitions() if is_kept_apart(fn) for b in fn.blocks}
     for call in calls:
-        _set_mark(call, call in exact or call.block not in aliases.program.owner)
+        if call.block in program.owner:
+            _set_mark(call, call in exact)
+        elif call.block not in apart:
+            _set_mark(call, True)
 
 
 def invert_marks(module: Module, names: Container[str]) -> None:

@@ -23,6 +23,10 @@ def internalise(module: Module, exported: Collection[str]) -> None:
         fn.qualifiers = without(fn.qualifiers, ("hidden", "protected", "dllexport"))
 
 
+def is_kept_apart(fn: Function) -> bool:
+    return KEPT_APART in dict(attributes_in(fn.attributes))
+
+
 def plan_inlining(module: Module, budget: int = GROWTH_BUDGET) -> None:
     """Mark each function that is not recursive `alwaysinline` or `noinline`, whatever it was."""
     calls = {fn: _calls_to_definitions(fn) for fn in module.definitions()}
@@ -38,7 +42,7 @@ def plan_inlining(module: Module, budget: int = GROWTH_BUDGET) -> None:
             size = sum(len(block.instructions) for block in fn.blocks)
             size += sum(inlined_size.get(callee, 0) for callee in callees[fn])
             growth = size * max(copies[fn] - 1, 0)
-            if is_body(fn) or KEPT_APART in dict(attributes_in(fn.attributes)):
+            if is_body(fn) or is_kept_apart(fn):
                 _set_hint(fn, "noinline")
             elif len(group) > 1 or fn in callees[fn] or not copies[fn]:
                 _set_hint(fn, "")

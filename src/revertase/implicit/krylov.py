@@ -86,6 +86,6 @@ def solve(
             source = r if abs(gain) > 0.01 * before else kept[1, step % window]
         r = along(unit, -1.0, product(point, y))
         left, before = length(r), left
-        if size > goal * start or not left < 0.1 * before:
+        if step == most - 1 or not left < 0.1 * before:
             break
     return along(np.zeros(len(b)), scale, y), left / start

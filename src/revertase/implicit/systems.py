@@ -1,7 +1,8 @@
 """Solvers for the linear systems of an implicit rule, which know `J` only by its products.
 
 A system is solved as a band if it is small or narrow, else by iteration, and if that is hard and
-there is room, as a full matrix after all. Vectors are flat, and a point is `(x, p, args)`.
+there is room, as a full matrix after all. An iteration on a stencil, which has few diagonals, reads
+those first and then needs no more products. Vectors are flat, and a point is `(x, p, args)`.
 """
 
 import math
@@ -20,6 +21,7 @@ from revertase.runtime.intrinsics import jitable
 
 _SMALL = 64  # unknowns
 _NARROW = 16  # diagonals on each side
+_FEW = 33  # diagonals of a stencil
 _ROOM = 2**23  # floats in a band that is not narrow
 _WINDOW = 100  # directions that an iteration keeps
 _ENDLESS = 2**62  # steps
@@ -64,47 +66,69 @@ def vector_solver(
 ) -> Solver:
     """`users(point, b, is_transposed)` is an approximate solution, or None if there is none.
 
-    The factors are those of a band, which may be empty, and the window of an iteration.
+    The factors are those of a band, and for an iteration a stencil, the window and the residual
+    that it aims for. A window of 0 means that there is no iteration, and the others may be empty.
     """
-    goal, bearable, is_ours = eps ** (2 / 3), eps**0.25, users is None
+    is_ours = users is None
 
-    def solver_for(own_product: Dispatcher, is_transposed: bool) -> Dispatcher:
-        guess = _unchanged if is_ours else jit(lambda point, r: users(point, r, is_transposed))
+    def stored_or(own_product: Dispatcher, is_transposed: bool) -> Dispatcher:
+        @jit
+        def times(system: Jitted, v: Array) -> Array:
+            point, stencil = system
+            if len(stencil[1]):
+                return bands.times(stencil, v, is_transposed)
+            return own_product(point, v)
+
+        return times
+
+    products = stored_or(product, False), stored_or(transposed_product, True)
+    times = products[0]
+
+    def solver_for(is_transposed: bool) -> Dispatcher:
+        own_times = products[is_transposed]
+        guess = _unchanged if is_ours else jit(lambda system, r: users(system[0], r, is_transposed))
 
         @jit
         def solve(point: Jitted, factors: Jitted, b: Array) -> Jitted:
             stay_apart()
-            lu, window = factors
-            if window == 0:
-                return bands.solve(lu, b, is_transposed), Outcome.GOOD
-            y, left = krylov.solve(own_product, guess, point, b, goal, (window, _ENDLESS))
-            return y, Outcome.GOOD if left <= bearable else Outcome.STALLED
+            lu, stencil, window, goal = factors
+            if window > 0:
+                system, n = (point, stencil), len(b)
+                y, left = krylov.solve(own_times, guess, system, b, goal, (window, _ENDLESS))
+                if left <= goal or _is_rounding(own_times, system, y, b, left, eps):
+                    return y, Outcome.GOOD
+                if not _has_room(n, n):
+                    return y, Outcome.STALLED
+                lu, is_regular = bands.factorise(_band(product, point, n, n), eps)
+                if not is_regular:
+                    return y, Outcome.SINGULAR
+            return bands.solve(lu, b, is_transposed), Outcome.GOOD
 
         return solve
 
-    solve = solver_for(product, False)
+    solve = solver_for(False)
 
     @jit
     def by_ours(point: Jitted, residual: Array) -> Jitted:
         if not math.isfinite(largest(residual)):
-            return (bands.no_factors(), 0), Outcome.UNSATISFIED
-        return _factorise(product, point, len(residual), eps)
+            return (bands.no_factors(), bands.no_matrix(), 0, 0.0), Outcome.UNSATISFIED
+        return _factorise(product, times, point, len(residual), eps)
 
     @jit
     def by_users(point: Jitted, residual: Array) -> Jitted:
         outcome = Outcome.GOOD if math.isfinite(largest(residual)) else Outcome.UNSATISFIED
-        return (bands.no_factors(), _WINDOW // 4), outcome
+        return (bands.no_factors(), bands.no_matrix(), _WINDOW // 4, eps ** (2 / 3)), outcome
 
     @jit
     def check(point: Jitted, factors: Jitted, residual: Array) -> Outcome:
-        if is_ours and factors[1] > 0:  # Newton's step would cost another iteration
+        if is_ours and factors[2] > 0:  # Newton's step would cost another iteration
             terms = largest(product(point, flat(point[0])))
             if largest(residual) <= (_NEGLIGIBLE + 8 * eps) * terms:
                 return Outcome.GOOD
         step, outcome = solve(point, factors, residual)
         return _judge(product, point, residual, step, eps) if outcome == Outcome.GOOD else outcome
 
-    solves = solve, solver_for(transposed_product, True)
+    solves = solve, solver_for(True)
     return Solver(by_ours if is_ours else by_users, check, solves)
 
 
@@ -114,43 +138,73 @@ def _unchanged(point: Jitted, r: Array) -> Array:
 
 
 @jitable
-def _factorise(product: Jitted, point: Jitted, n: int, eps: float) -> Jitted:
-    reach, v = max(n - 1, 0), bands.scattered(n, 0, n)
-    image = v
-    if n > _SMALL:
-        half = bands.scattered(n, 0, n // 2)
-        before, after = product(point, half), product(point, along(v, -1.0, half))
-        reach, image = bands.reach_at(n // 2, before, after), along(before, 1.0, after)
-    is_tried = n <= _SMALL
-    while True:
-        has_room = reach <= _NARROW or n * (3 * reach + 1) <= _ROOM
-        if reach > _NARROW and not is_tried:
-            window, is_tried = _window(product, point, v, image, eps, 3 * n * n <= _ROOM), True
-            if window > 0:
-                return (bands.no_factors(), window), Outcome.GOOD
-        if not has_room:
-            return (bands.no_factors(), 0), Outcome.STALLED
-        band = bands.read(product, point, n, reach)
-        if reach >= n - 1 or bands.explains(band, v, image, eps):
-            lu, is_regular = bands.factorise(band, eps)
-            return (lu, 0), Outcome.GOOD if is_regular else Outcome.SINGULAR
-        reach = min(2 * reach + 1 if reach <= _NARROW else n, n - 1)
+def _is_rounding(
+    times: Jitted, system: Jitted, y: Array, b: Array, left: float, eps: float
+) -> bool:
+    """Whether the residual is no more than the rounding of a product, as it would be after LU."""
+    part, scale = bands.scattered(len(y)), 1 / largest(b)
+    for i in range(len(y)):
+        part[i] *= y[i]
+    noise = along(times(system, y), -1.0, times(system, part))
+    noise = along(noise, -1.0, times(system, along(y, -1.0, part)))
+    origin = np.zeros(len(y))
+    share = krylov.length(along(origin, scale, noise)) / krylov.length(along(origin, scale, b))
+    return left <= 4 * share and left <= eps ** (1 / 3)
 
 
 @jitable
-def _window(
-    product: Jitted, point: Jitted, v: Array, image: Array, eps: float, has_choice: bool
-) -> int:
-    """The window with which iteration solves for `v`, or 0. A singular system has no solution."""
-    n, size = len(v), krylov.length(image)
-    mirrored = np.dot(v, product(point, image))
+def _has_room(n: int, reach: int) -> bool:
+    return reach <= _NARROW or n * (3 * reach + 1) <= _ROOM
+
+
+@jitable
+def _band(product: Jitted, point: Jitted, n: int, reach: int) -> Jitted:
+    reach = max(min(reach, n - 1), 0)
+    return bands.read(product, point, n, np.arange(-reach, reach + 1))
+
+
+@jitable
+def _factorise(product: Jitted, times: Jitted, point: Jitted, n: int, eps: float) -> Jitted:
+    v, stencil = bands.scattered(n), bands.no_matrix()
+    reach, image, offsets, is_tried = n, v, stencil[1], n <= _SMALL
+    if n > _SMALL:
+        reach, image = 1, product(point, v)
+    while True:
+        if reach > _NARROW and not is_tried:
+            if len(offsets) <= _FEW and bands.period_of(offsets) <= 2 * _FEW:
+                found = bands.read(product, point, n, offsets)
+                stencil = found if bands.explains(found, v, image, eps) else stencil
+            (window, goal), is_tried = _window(times, (point, stencil), v, image, eps), True
+            if window > 0:
+                return (bands.no_factors(), stencil, window, goal), Outcome.GOOD
+        if not _has_room(n, reach):
+            return (bands.no_factors(), stencil, 0, 0.0), Outcome.STALLED
+        band = _band(product, point, n, reach)
+        if reach >= n - 1 or bands.explains(band, v, image, eps):
+            lu, is_regular = bands.factorise(band, eps)
+            return (lu, stencil, 0, 0.0), Outcome.GOOD if is_regular else Outcome.SINGULAR
+        if not len(offsets):  # one column tells how far to look next
+            offsets = bands.offsets_in(product(point, bands.comb(n, n // 2, n)), n // 2)
+        widened = 2 * reach + 1 if reach <= _NARROW else n
+        reach = offsets[-1] if offsets[-1] > reach else widened
+
+
+@jitable
+def _window(times: Jitted, system: Jitted, v: Array, image: Array, eps: float) -> Jitted:
+    """The window with which iteration solves for `v`, or 0. A singular system has no solution.
+
+    Also the residual to aim for, which the system's condition may multiply in a solution.
+    """
+    n, size, has_choice = len(v), krylov.length(image), _has_room(len(v), len(v))
+    mirrored = np.dot(v, times(system, image))
     is_symmetric = abs(mirrored - size**2) <= math.sqrt(n) * 16 * eps * size**2
     window = 2 if is_symmetric else min(_WINDOW, max(_WINDOW // 4, _ROOM // (2 * n)))
     most = (2 * n if is_symmetric else 2 * _WINDOW) if has_choice else _ENDLESS
     goal = 0.01 / math.sqrt(n)  # a hundredth of what any one direction is likely to hold
-    y, left = krylov.solve(product, _unchanged, point, v, goal, (window, most))
+    y, left = krylov.solve(times, _unchanged, system, v, goal, (window, most))
     condition = krylov.length(y) * size / n
-    return window if left <= goal and condition < eps ** (-0.4 if has_choice else -0.6) else 0
+    is_fit = left <= goal and condition < eps ** (-0.4 if has_choice else -0.6)
+    return window if is_fit else 0, max(eps, min(eps ** (2 / 3), math.sqrt(eps) / condition))
 
 
 @jitable

@@ -141,10 +141,10 @@ def largest(v: NumbaType) -> Implementation:
 
     def of_vector(v: Jitted) -> Jitted:
         stay_apart()
-        found, total = 0.0, 0.0
-        for each in v:
-            found, total = max(found, abs(each)), total + abs(each)
-        return total if np.isnan(total) else found
+        found = 0  # magnitudes are in the order of their bits, with NaN last, and these vectorise
+        for i in range(len(v)):
+            found = max(found, np.float64(abs(v[i])).view(np.int64))
+        return np.int64(found).view(np.float64)
 
     return of_vector
 
