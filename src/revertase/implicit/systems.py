@@ -73,7 +73,7 @@ def vector_solver(
 
     def stored_or(own_product: Dispatcher, is_transposed: bool) -> Dispatcher:
         @jit
-        def times(system: Jitted, v: Array) -> Array:
+        def times(system: Jitted, v: Array) -> Jitted:
             point, stencil = system
             if len(stencil[1]):
                 return bands.times(stencil, v, is_transposed)

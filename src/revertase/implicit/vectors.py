@@ -141,7 +141,8 @@ def largest(v: NumbaType) -> Implementation:
 
     def of_vector(v: Jitted) -> Jitted:
         stay_apart()
-        found = 0  # magnitudes are in the order of their bits, with NaN last, and these vectorise
+        # Magnitudes are in the order of their bits, with NaN last, and integers vectorise.
+        found: Jitted = 0
         for i in range(len(v)):
             found = max(found, np.float64(abs(v[i])).view(np.int64))
         return np.int64(found).view(np.float64)
