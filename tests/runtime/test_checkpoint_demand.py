@@ -1,5 +1,6 @@
 """A call whose tape is sure to fit takes no backups, and any other still can start again."""
 
+import ctypes
 import tracemalloc
 
 import numpy as np
@@ -52,6 +53,33 @@ def test_a_backup_is_taken_only_if_the_tape_may_run_out(mode):
     finally:
         rv.set_tape_limit(None)
     assert usage.checkpointed and usage.peak < 310_000
+
+
+@pytest.mark.slow
+def test_data_is_watched_only_if_the_tape_may_run_out():
+    calls = []
+    tick = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(lambda t: calls.append(t) or 0.5)
+
+    @rv.grad
+    @njit
+    def gradient(x, data, steps):
+        x *= tick(steps)
+        for _ in range(steps):
+            x += 1e-4 * np.sin(x + data[0])
+        return x
+
+    data = np.zeros(100_000)
+    wanted = gradient(1.0, data, 100_000)
+    gradient(1.0, data, 10)
+    with rv.measure_tape() as usage:
+        gradient(1.0, data, 10)
+    assert usage.peak < 1000
+    rv.set_tape_limit(variable("held").value + 300_000)
+    try:
+        assert gradient(1.0, data[:10], 100_000) == pytest.approx(wanted, rel=1e-10)
+    finally:
+        rv.set_tape_limit(None)
+    assert calls == [100_000, 10, 10, 100_000]
 
 
 @pytest.mark.slow

@@ -33,6 +33,13 @@ def wrap_derivative(module: Module, request: Request, plan: Restart) -> None:
     builder = Builder(outer.add_block("entry"))
     backups = builder.alloca(array(I64, 3), "backups")
     builder.store(zero(backups.element), backups)
+    if plan.demand:
+        size = builder.call(_added(module, plan.demand), outer.arguments)
+        fits = call_runtime(module, builder, restarts.PROMISE, backups, size)
+        sure, unsure = outer.add_block("sure.to.fit"), outer.add_block("may.run.out")
+        builder.branch(builder.icmp("ne", fits, i64(0)), sure, unsure)
+        _run_exempt(module, request, Builder(sure), attempt, outer, backups)
+        builder = Builder(unsure)
     if plan.has_journal:
         has_replays = checkpoints.NEXT in module.functions
         journal = call_runtime(module, builder, restarts.OPEN, int(has_replays))
@@ -40,19 +47,10 @@ def wrap_derivative(module: Module, request: Request, plan: Restart) -> None:
         builder.branch(builder.icmp("eq", journal, zero(PTR)), failed, onward)
         Builder(failed).ret(constant(I32, NOT_UNDONE))
         builder = Builder(_watch(module, request, outer, onward, plan, journal))
-    if plan.demand:
-        size = builder.call(_added(module, plan.demand), outer.arguments)
-        fits = call_runtime(module, builder, restarts.PROMISE, backups, size)
-        unsure, onward = outer.add_block("back.up"), outer.add_block("attempt")
-        builder.branch(builder.icmp("eq", fits, i64(0)), unsure, onward)
-        Builder(_back_up(module, request, outer, unsure, plan, backups)).jump(onward)
-        builder = Builder(onward)
-        status = _call_exempt(module, request, builder, attempt, outer, fits)
-    else:
-        if plan.has_backups:
-            builder = Builder(_back_up(module, request, outer, builder.block, plan, backups))
-        status = builder.call(attempt, outer.arguments)
+    if plan.has_backups:
+        builder = Builder(_back_up(module, request, outer, builder.block, plan, backups))
 
+    status = builder.call(attempt, [*outer.arguments, *[i64(0)] * bool(plan.demand)])
     has_run_out = builder.icmp("eq", status, constant(I32, OUT_OF_MEMORY))
     undone = i64(0) if plan.obstacle else builder.cast("zext", has_run_out, I64)
     if plan.has_journal:
@@ -72,23 +70,26 @@ def _added(module: Module, function: Function) -> Function:
     return module.add(function)
 
 
-def _call_exempt(
+def _run_exempt(
     module: Module,
     request: Request,
     builder: Builder,
     attempt: Function,
     outer: Function,
-    is_exempt: Value,
-) -> Value:
+    backups: Value,
+) -> None:
+    """With no backups and no journal. `attempt` gains an argument: whether its tape is exempt."""
     attempt.arguments.append(flag := Argument(I64, "is.exempt"))
     for each in [each for each in attempt.instructions() if each.calls(intrinsics.TAPE_OPEN)]:
         call_runtime(module, Builder.after(each), restarts.EXEMPT, each, flag)
-    status = builder.call(attempt, [*outer.arguments, is_exempt])
+    status = builder.call(attempt, [*outer.arguments, i64(1)])
     if request.mode is Mode.SPLIT:
         tape = outer.arguments[-2]
         call_runtime(module, builder, restarts.EXEMPT, tape, 0)
-        call_runtime(module, Builder.before(status), restarts.EXEMPT, tape, is_exempt)
-    return status
+        call_runtime(module, Builder.before(status), restarts.EXEMPT, tape, 1)
+    call_runtime(module, builder, restarts.RESTORE, backups, 0)
+    has_run_out = builder.icmp("eq", status, constant(I32, OUT_OF_MEMORY))
+    builder.ret(builder.select(has_run_out, constant(I32, NOT_UNDONE), status))
 
 
 def _watch(

@@ -4,7 +4,7 @@
 
 | function         | does                                                                        |
 | ---------------- | --------------------------------------------------------------------------- |
-| `PROMISE`        | says whether that many bytes of tape are sure to fit, so that none is taken |
+| `PROMISE`        | says whether that many bytes of tape are sure to fit, so it needs no backup |
 | `EXEMPT`         | lets a tape pass the limit, or not: other threads must not break a promise  |
 | `BACK_UP`        | copies a block: an item, and (count, stride) for each axis                  |
 | `HOLD`           | keeps the handle in a field alive, to be put back there                     |
@@ -122,8 +122,8 @@ class Restart:
         if self.obstacle:
             return f"It cannot start again: {self.obstacle}."
         journal = " It keeps a journal." * self.has_journal
-        when = ", unless its tape is sure to fit" * bool(self.demand)
-        return f"Backed up: {', '.join(dict.fromkeys(names)) or 'nothing'}{when}.{journal}"
+        spared = " That is spared if its tape is sure to fit." * bool(self.demand)
+        return f"Backed up: {', '.join(dict.fromkeys(names)) or 'nothing'}.{journal}{spared}"
 
 
 def call_runtime(module: Module, builder: Builder, name: str, *given: Value | int) -> Instruction:

@@ -18,7 +18,7 @@ def _backups(unit: Unit) -> Notes:
         aliases = unit.derivative_aliases or derivative_aliases(unit.module, unit.request)
         unit.derivative_aliases = aliases
         unit.restart = plan = plan_restart(aliases, unit.written)
-        if plan.has_backups:
+        if plan.has_backups or plan.has_journal:
             plan.demand = demand_of(aliases.program, entry)
         if plan.has_journal:
             mark_effects(aliases.program)
