@@ -96,7 +96,7 @@ def test_llvms_options_return_to_what_they_were(hoists, orders):
     users = {"hoist-runtime-checks": hoists, "force-ordered-reductions": orders}
     set_options(users)
     try:
-        with pytest.raises(KeyError), patches.tuned_vectoriser(packs_lanes=False):
+        with pytest.raises(KeyError), patches.tuned_vectoriser(1):
             assert patches._vectoriser_options() == {
                 "hoist-runtime-checks": False,
                 "force-ordered-reductions": orders or platform.machine() == "x86_64",
@@ -105,6 +105,18 @@ def test_llvms_options_return_to_what_they_were(hoists, orders):
         assert patches._vectoriser_options() == users
     finally:
         set_options(original)
+
+
+@pytest.mark.parametrize("limit", [0, 8])
+def test_a_batch_limits_the_width_of_vectors_unless_the_user_has(limit):
+    numba.core.codegen.initialize_llvm()
+    patches.llvm.set_option("test", f"-slp-max-vf={limit}")
+    try:
+        with patches.tuned_vectoriser(2):
+            assert not patches._packs_freely()
+        assert patches._packs_freely() == (limit == 0)
+    finally:
+        patches.llvm.set_option("test", "-slp-max-vf=0")
 
 
 @pytest.mark.slow

@@ -22,11 +22,12 @@ _ON_DEMAND = re.compile(rf"@({re.escape(BESIDE_SPECIAL)}\w+|{SETS_UNION})\(")
 
 
 class _DerivativeLibrary(PortableLibrary):
-    packs_lanes = False
+    width = 1
 
     def optimise(self) -> None:
-        manager, builder = optimising_codegen()._module_pass_manager(slp_vectorize=self.packs_lanes)
-        with tuned_vectoriser(packs_lanes=self.packs_lanes):
+        packs_lanes = self.width > 1  # the SLP vectoriser slows a single lane down
+        manager, builder = optimising_codegen()._module_pass_manager(slp_vectorize=packs_lanes)
+        with tuned_vectoriser(self.width):
             manager.run(self._final_module, builder)
         if touched := pipeline.after_optimiser(str(self._final_module)):
             self._final_module = _verified(touched)
@@ -51,7 +52,7 @@ def compile_module(
     for symbol in sorted(set(_ON_DEMAND.findall(text))):
         provide(symbol)
     library = _DerivativeLibrary(name)
-    library.packs_lanes = width > 1  # the SLP vectoriser slows a single lane down
+    library.width = width
     library.add_llvm_module(_verified(text))
     if f"@{CARRIES}_" in text:
         library.add_llvm_module(_verified(read_ir("revertase.runtime", "carries.ll")))

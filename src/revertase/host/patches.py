@@ -14,8 +14,8 @@ Each entry says what is changed and why, and then what to check in the new Numba
 - `compiling` raises the garbage collector's first threshold. Check that it still saves time.
 - `deferring_signals` replaces the main thread's handlers of Ctrl-C, alarms and termination. Check
   that each of Numba's passes still announces "numba:run_pass".
-- `tuned_vectoriser` sets two of LLVM's options while it optimises a derivative. Check that they
-  exist, and that `_PROBE` still shows their values.
+- `tuned_vectoriser` sets three of LLVM's options while it optimises a derivative. Check that they
+  exist, and that `_PROBE` and `_packs_freely` still show their values.
 
 **While `kernel_calls` runs a function,** with no lock held:
 
@@ -227,15 +227,18 @@ def compiling() -> Iterator[None]:
 
 
 @contextmanager
-def tuned_vectoriser(*, packs_lanes: bool) -> Iterator[None]:
+def tuned_vectoriser(width: int) -> Iterator[None]:
     """LLVM's options for a derivative. None changes a value."""
     # A test for overlap that is made once for a whole nest fails for any two rows of one array.
-    wanted = {"hoist-runtime-checks": False}
+    wanted: dict[str, int] = {"hoist-runtime-checks": False}
     # `total += exp(x[i])` may then vectorise, and still add in order, as it does on AArch64. A
     # batch's vectors are better spent across its lanes.
-    if platform.machine() == "x86_64" and not packs_lanes:
+    if platform.machine() == "x86_64" and width == 1:
         wanted["force-ordered-reductions"] = True
-    found = {name: value for name, value in _vectoriser_options().items() if name in wanted}
+    found = {name: int(value) for name, value in _vectoriser_options().items() if name in wanted}
+    # A vector that is wider than a batch takes in the primal, whose chain then waits on shuffles.
+    if width in (2, 4) and _packs_freely():
+        wanted["slp-max-vf"], found["slp-max-vf"] = width, 0
     try:
         for name in found:
             llvm.set_option("revertase", f"-{name}={wanted[name]:d}")
@@ -250,17 +253,34 @@ def _vectoriser_options() -> dict[str, bool]:
 
     Empty if other options keep it from being vectorised, so that nothing is changed on a guess.
     """
-    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-    tuning = llvm.create_pipeline_tuning_options(1)
-    tuning.loop_vectorization, tuning.loop_interleaving, tuning.loop_unrolling = True, False, False
-    with llvm.parse_assembly(_PROBE) as module, llvm.create_pass_builder(machine, tuning) as passes:
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        run_manager(passes.getModulePassManager(), module, passes)
-        text = str(module)
+    text = _vectorised(_PROBE)
     is_hoisted = "%found.conflict" in text  # whole ranges are compared, and not two rows' starts
     if not is_hoisted and "%diff.check" not in text:
         return {}
     return {"hoist-runtime-checks": is_hoisted, "force-ordered-reductions": "reduce.fadd" in text}
+
+
+def _packs_freely() -> bool:
+    """Whether no `slp-max-vf` keeps LLVM from copying 16 bytes as one vector."""
+    copies = (
+        f"%from{i} = getelementptr i8, ptr %x, i64 {i}\n"
+        f"%to{i} = getelementptr i8, ptr %y, i64 {i}\n"
+        f"%byte{i} = load i8, ptr %from{i}\nstore i8 %byte{i}, ptr %to{i}\n"
+        for i in range(16)
+    )
+    probe = f"define void @probe(ptr noalias %x, ptr noalias %y) {{\n{''.join(copies)}ret void\n}}"
+    return "<16 x i8>" in _vectorised(probe, packs=True)
+
+
+def _vectorised(probe: str, *, packs: bool = False) -> str:
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+    tuning = llvm.create_pipeline_tuning_options(1)
+    tuning.loop_vectorization, tuning.loop_interleaving, tuning.loop_unrolling = True, False, False
+    tuning.slp_vectorization = packs
+    with llvm.parse_assembly(probe) as module, llvm.create_pass_builder(machine, tuning) as passes:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        run_manager(passes.getModulePassManager(), module, passes)
+        return str(module)
 
 
 # A sum that vectorises only in order, and a copy of rows that needs a test for overlap.
