@@ -154,7 +154,7 @@ def _parallel_launches(unit: Unit) -> None:
 
 @named("expand")
 def _expand(unit: Unit) -> None:
-    """Lowering: spell out stretched accesses, guards, accumulations and tape allocation."""
+    """Lowering: spell out our intrinsics, and drop the notes and counts that a loop can spare."""
     for function in unit.module.definitions():
         branch_on_stretches(unit.module, function)
         skip_idle_notes(unit.module, function)
