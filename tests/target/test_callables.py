@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pytest
+import scipy.special
 from numba import guvectorize, njit, vectorize
 from numba.core import event
 from numba.experimental import jitclass
@@ -155,6 +156,8 @@ def stacked(x):
         (lambda: Compiled(4.0).energy, 8.0),
         (lambda: stacked, 64.0),
         (lambda: partial(grad(Model(2.0))), 8.0),
+        (lambda: scipy.special.gammaln, -np.euler_gamma),
+        (lambda: lambda x: scipy.special.ndtr(x - 1), 1 / math.sqrt(2 * math.pi)),
         (lambda: math.sin, math.cos(1.0)),
         (lambda: partial(np.multiply, 3.0), 3.0),
     ],
@@ -325,3 +328,38 @@ def test_a_kernel_with_its_attributes_compiled_in_can_be_pickled():
     invalidate(Change.RULE)  # which forgets the kernels, as another process has
     _known.clear()
     assert pickle.loads(stream)(1.0) == 8.0
+
+
+def flexible(x, weights=None, axis=-1, verbose=False):
+    if axis != -1 or verbose:
+        x = np.rollaxis(x, axis)
+    if np.isscalar(x):
+        return x * x
+    if isinstance(weights, (list, np.ndarray)):
+        x = x * weights
+    elif isinstance(weights, Model):
+        return weights.unknown(x)
+    return (x * x).sum()
+
+
+def test_a_test_of_an_arguments_type_rules_out_the_other_branch():
+    assert grad(flexible)(3.0) == 6.0
+    assert_allclose(grad(flexible)(np.ones(2)), 2.0)
+    assert_allclose(grad(partial(flexible, weights=np.full(2, 2.0)))(np.ones(2)), 8.0)
+
+
+def test_a_test_in_a_loop_sees_each_value():
+    def doubled_once(x, is_first=True):
+        for _ in range(3):
+            if is_first:
+                x = 2 * x
+            is_first = False
+        return x
+
+    assert grad(doubled_once)(1.0) == 2.0
+
+
+def test_hasattr_gives_pythons_answer_or_none():
+    assert_allclose(grad(lambda x: x[0] if hasattr(x, "__len__") else -x[0])(np.ones(1)), 1.0)
+    with pytest.raises(rv.CompilationError, match="would not find '__len__'"):
+        grad(lambda x: x[0] if hasattr(2 * x, "__len__") else -x[0])(np.ones(1))

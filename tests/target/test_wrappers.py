@@ -51,7 +51,7 @@ def test_the_error_names_the_line_and_the_kernels_beneath(run):
         r"  called from .* in energy\n.*\n  called from .* in <lambda>\n.*\n"
         r"  The compiled kernels beneath it are:\n +_energy\(x, k\), at .*\n"
         r" +\(array\(float64, 1d, A\), float64\) -> float64\n"
-        r"  Fix: .*kernel_calls.* \[python-code\]",
+        r"  Fix: .*\n.*kernel_calls.* \[python-code\]",
         str(raised.value),
     )
 

@@ -20,7 +20,14 @@ import numpy as np
 from revertase.host.aliases import UserValue
 from revertase.host.disk.libraries import is_library, is_standard
 from revertase.host.sparse_matrices import is_sparse
-from revertase.target.callables import Body, OfFunction, Verbatim, as_method, is_followed
+from revertase.target.callables import (
+    Body,
+    OfFunction,
+    Verbatim,
+    as_method,
+    compilable_special,
+    is_followed,
+)
 from revertase.target.captures import DATA, tuple_leaves
 from revertase.target.global_reads import Scalar
 from revertase.target.lifting import part_of
@@ -227,8 +234,10 @@ def _failure(owner: object, attribute: str, values: list[object]) -> type[Except
 
 
 def _is_usable(value: object) -> bool:
-    if isinstance(value, list | set | dict):
-        return False
-    is_code = isinstance(value, OfFunction) or is_plain(value) or is_followed(value)
-    has_sparse = any(map(is_sparse, tuple_leaves(value)))
-    return is_code or has_sparse or is_replaced(value) or is_typed(value)
+    def is_usable(leaf: object) -> bool:
+        is_code = isinstance(leaf, OfFunction) or is_plain(leaf) or is_followed(leaf)
+        if is_code or is_sparse(leaf) or is_replaced(leaf) or compilable_special(leaf):
+            return True
+        return not isinstance(leaf, list | set | dict) and (is_typed(leaf) or is_object(leaf, {}))
+
+    return all(map(is_usable, tuple_leaves(value)))

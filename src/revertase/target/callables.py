@@ -7,7 +7,9 @@ that captures the callable and its bound arguments. For `partial(f, a, k=b)` tha
 """
 
 import functools
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType
@@ -172,11 +174,14 @@ def forwarding(f: UserValue, *, is_body: bool = False) -> Forwarding:
             return _of_partial(f, lambda f: (f.__func__, (f.__self__,), {}))
         if isinstance(f, GUFunc):
             return _of_gufunc(f)
+    if ours := compilable_special(f):
+        forwarder = _of_numbas(ours).forwarder
+        return Forwarding(lambda f: forwarder(compilable_special(f)))
     if isinstance(f, np.ufunc) and not is_typed(f) and not is_replaced(f):
         raise ActivityError(
             f"`f` is the ufunc `{f.__name__}`, which has only machine code. Numba makes one of "
             'those for `target="parallel"`.\n  Fix: decorate its function with `target="cpu"`, or '
-            "for SciPy's, use revertase.special. [not-a-kernel]"
+            "for one of SciPy's, give its C pointer a rule. [not-a-kernel]"
         )
     return _of_numbas(f)
 
@@ -184,6 +189,15 @@ def forwarding(f: UserValue, *, is_body: bool = False) -> Forwarding:
 def forwarder_to(f: UserValue) -> FunctionType:
     """A plain function that captures `f` as it is, and calls it."""
     return _of_partial(f, lambda f: (f, (), {})).forwarder(f)
+
+
+def compilable_special(f: object) -> object:
+    """For a ufunc of `scipy.special` that Numba does not know, ours of that name; or else None."""
+    if not isinstance(f, np.ufunc) or is_replaced(f):
+        return None
+    if getattr(sys.modules.get("scipy.special"), f.__name__, None) is not f or is_typed(f):
+        return None
+    return getattr(importlib.import_module("revertase.special"), f.__name__, None)
 
 
 def _is_of_data(method: UserValue) -> bool:

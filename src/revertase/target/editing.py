@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from types import CodeType, FunctionType
@@ -15,6 +16,7 @@ from numba import types
 from numba.core import bytecode, compiler, errors, interpreter, ir, ir_utils, postproc
 
 from revertase.host.aliases import CompileResult, Signature
+from revertase.target.argument_tests import fold_tests, has_tests
 from revertase.target.failures import explaining
 from revertase.target.proxies import ObjectProxy, refuse_comparison
 from revertase.target.reads import SUPER
@@ -44,6 +46,7 @@ class Source:
     receiver: str | None = None  # a method's first parameter, which is read as a global is
     folded: tuple[str, ...] = ()  # the receiver and chains of attributes that `globals` holds
     fallback: tuple[str, str] | None = None  # a variable, and one to use if that does not compile
+    is_plain: bool = False  # so it means what it does in Python, and not in Numba
     is_callee: bool = False
     callees: tuple[weakref.ref[Any], ...] = ()  # the kernels that it reads, for an error to list
 
@@ -71,8 +74,8 @@ class Editing(compiler.CompilerBase):
 
     def compile_extra(self, function: FunctionType) -> CompileResult:
         source = self.source
-        with explaining(function, is_wanted=source.is_from_python):
-            if not (self.has_closure or source.folded or source.fallback):
+        with explaining(function, source.callees) if source.is_from_python else nullcontext():
+            if not (self.has_closure or source.folded or source.fallback or self._has_tests):
                 return super().compile_extra(function)
             if not source.fallback:
                 return self._compile(function, {})
@@ -80,6 +83,10 @@ class Editing(compiler.CompilerBase):
                 return afresh(self, type(self))._compile(function, {})
             except errors.TypingError:
                 return self._compile(function, dict([source.fallback]))
+
+    @property
+    def _has_tests(self) -> bool:
+        return self.source.is_plain and has_tests(self.source.code, self.state.args)
 
     def _compile(self, function: FunctionType, renamed: Mapping[str, str]) -> CompileResult:
         source, body = self.source, self._frontend(function)
@@ -107,6 +114,8 @@ class Editing(compiler.CompilerBase):
             for test in (each for each in block.find_exprs("binop") if each.fn in _COMPARISONS):
                 if all(isinstance(_constant(body, v), ObjectProxy) for v in (test.lhs, test.rhs)):
                     refuse_comparison(loc=test.loc)
+        if self._has_tests:
+            fold_tests(body, self.state.args)
         if source.declared is not None:
             self.state.return_type = source.declared.return_type
         return self.compile_ir(body)

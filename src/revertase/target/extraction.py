@@ -96,7 +96,7 @@ def _compile(twin: Dispatcher, signature: tuple[NumbaType, ...]) -> None:
         if explanation := explanation_in(error):
             raise explanation from error
         if is_users(twin.py_func) and _compiles_in_numba(twin.original, signature, error):
-            raise explained(error, twin.py_func, _ONLY_HERE) from error
+            raise explained(error, twin.py_func, [_ONLY_HERE]) from error
         raise
 
 

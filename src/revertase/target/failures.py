@@ -3,32 +3,37 @@
 import collections
 import inspect
 import re
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from numba.core import errors, registry
+from numba.core import errors, ir, registry
 from numba.np.ufunc.dufunc import DUFunc
 from numba.np.ufunc.gufunc import GUFunc
 
 from revertase.errors import CompilationError, RevertaseError
 from revertase.host.aliases import UserValue
 from revertase.host.disk.libraries import is_library, is_standard
-from revertase.host.kernels import captured, home_of
+from revertase.host.kernels import captured, home_of, package_of
 from revertase.host.source_lines import describe_chain, in_users_code
 from revertase.target.reads import names_in
 from revertase_passes.errors import Location
 
 KERNELS = registry.CPUDispatcher, DUFunc, GUFunc
 _OF_NUMBA = errors.NumbaError, errors.UnsupportedBytecodeError, NotImplementedError
+# Our modules that only hand a compilation on to Numba.
+_RELAYS = frozenset(
+    f"revertase.{each}"
+    for each in ("target.failures", "target.editing", "target.context", "target.deep_calls")
+)
 _MOST_KERNELS, _MOST_SIGNATURES, _MOST_VISITS = 8, 3, 2000
 _PLACE = re.compile(r'File "(.+?)", line (\d+)|Raised from (\S+) \((\d+)[:)]')
 _NOISE = re.compile(r"\x1b\[[\d;]*m|Failed in \w+ mode pipeline \(step: .*\)| at 0x[0-9a-f]+")
 _FIX = (
-    "  Fix: call revertase.kernel_calls(f, *args), which runs `f` once and gives each call to a "
-    "kernel with its arguments, and differentiate those. Or keep this line out of `f`."
-    " [python-code]"
+    "  Fix: keep this line out of `f`, or differentiate the kernels themselves:\n"
+    "  revertase.kernel_calls(f, *args) gives each call to one, with its arguments. [python-code]"
 )
 
 
@@ -51,32 +56,40 @@ _recent: collections.deque[_Failure] = collections.deque(maxlen=16)
 
 
 @contextmanager
-def explaining(function: FunctionType, *, is_wanted: bool) -> Iterator[None]:
+def explaining(function: FunctionType, callees: Sequence[Callable[[], object]]) -> Iterator[None]:
     """Around the compilation of a plain function. Hold the compiler's lock."""
     try:
         yield
     except Exception as error:
-        is_missing = isinstance(error, AttributeError) and isinstance(error.obj, ModuleType)
-        is_failure = isinstance(error, _OF_NUMBA) or is_missing
-        is_clear = isinstance(error, RevertaseError) and not isinstance(error, CompilationError)
-        if not is_wanted or not is_failure or is_clear or isinstance(error, errors.ForceLiteralArg):
+        if not _is_about_the_code(error):
             raise
-        raise explained(error, function) from error
+        advice = [*_kernels_beneath(function, [each() for each in callees]), _FIX]
+        raise explained(error, function, advice) from error
 
 
-def explained(error: Exception, function: FunctionType, fix: str | None = None) -> CompilationError:
+def _is_about_the_code(error: Exception) -> bool:
+    """On code that it was not made for, Numba also trips over its own assertions."""
+    if isinstance(error, RevertaseError | errors.ForceLiteralArg | MemoryError | Warning):
+        return isinstance(error, CompilationError)
+    homes = [
+        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    is_in_ours = any(package_of(each) == "revertase" and each not in _RELAYS for each in homes)
+    return isinstance(error, _OF_NUMBA) or not is_in_ours
+
+
+def explained(error: Exception, function: FunctionType, advice: list[str]) -> CompilationError:
     text, code = _NOISE.sub("", str(error)), function.__code__
     places = [(a or c, int(b or d)) for a, b, c, d in _PLACE.findall(text)]
-    if loc := getattr(error, "loc", None):
+    if loc := getattr(error, "loc", None) or (not places and _place_of_work(error)):
         places.append((loc.filename, loc.line))
     own = {line for _, _, line in code.co_lines() if line}
     lines = range(code.co_firstlineno, max(own, default=0) + 1)
     line = next((n for _, n in reversed(places) if n in lines), code.co_firstlineno)
     here = Location(code.co_filename, line, _name(function))
     inner = _behind(text)
-    cause, links = (inner.cause, [*inner.links, here]) if inner else (_cause(text), [here])
+    cause, links = (inner.cause, [*inner.links, here]) if inner else (_cause(error, text), [here])
     failure = _Failure(cause, links, CompilationError(""))
-    advice = [fix] if fix else [*_kernels_beneath(function), _FIX]
     failure.error.args = ("\n".join([*failure.lines(), *advice]),)
     _recent.appendleft(failure._replace(error=CompilationError(str(failure.error))))
     return failure.error
@@ -93,19 +106,34 @@ def _behind(text: str) -> _Failure | None:
     return max(found, key=lambda each: len(each.links), default=None)
 
 
-def _cause(text: str) -> str:
+def _place_of_work(error: Exception) -> Any:
+    """The statement that Numba was reading, typing or lowering when it tripped."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for each in (frame.f_locals.get("loc"), getattr(frame.f_locals.get("self"), "loc", None)):
+            if isinstance(each, ir.Loc):
+                return each
+    return None
+
+
+def _cause(error: Exception, text: str) -> str:
     """Numba's first sentence, and the reasons that its implementations gave."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if call := re.search(r"No implementation of function .*\s+>>> (.*)", text):
         reasons = re.findall(r"raised a specific error:\s+\w+: *(\S.*)", text)
         reasons = [each for each in reasons if not each.startswith("No implementation")]
         return "; ".join([f"it has no `{call[1]}`", *list(dict.fromkeys(reasons))[:2]])
-    return re.sub(r"\.? Raised from .*", "", lines[0]) if lines else "it gives no reason"
+    if not isinstance(error, _OF_NUMBA) or not lines:
+        return ": ".join([f"it fails with {type(error).__name__}", *lines[:1]])
+    if made := re.search(r"Untyped global name '(.*)': .* of <class 'numpy.ufunc'>", text):
+        return f"the ufunc `{made[1]}` has only machine code"
+    if made := re.search(r"Untyped global name '(.*)': .* of <class '(type|abc.ABCMeta)'>", text):
+        return f"`{made[1]}` is a Python class, and compiled code cannot make an object of it"
+    return re.sub(r"\.? Raised from .*", "", lines[0])
 
 
-def _kernels_beneath(root: FunctionType) -> list[str]:
+def _kernels_beneath(root: FunctionType, callees: list[object]) -> list[str]:
     """Those that Python code leads to by name, nearest first."""
-    pending: list[tuple[UserValue, list[str]]] = [(root, [])]
+    pending: list[tuple[UserValue, list[str]]] = [(each, []) for each in (*callees, root)]
     seen: set[int] = set()
     found: list[str] = []
     for value, names in pending:  # grows meanwhile

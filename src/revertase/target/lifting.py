@@ -122,7 +122,8 @@ def _key(source: Source) -> tuple[tuple[Any, ...], object]:
         else:
             constants.append(value)
     settings = repr(source.options), source.declared, source.others, source.is_checkpointed
-    manner = source.receiver, source.fallback, source.is_callee and code.co_kwonlyargcount > 0
+    is_reordered = source.is_callee and code.co_kwonlyargcount > 0
+    manner = source.receiver, source.fallback, source.is_plain, is_reordered
     place = code.co_filename, source.qualname, source.globals.get("__name__")
     return (code, place, settings, manner, Snapshot(tuple(constants)).contents), constants
 

@@ -72,6 +72,10 @@ def _rebuild(name: str, *contents: tuple[str, object]) -> ObjectProxy:
     return ObjectProxy(name, dict(contents))
 
 
+def is_proxy(value: object) -> bool:
+    return isinstance(value, ObjectProxy | _Unusable)
+
+
 def refuse_comparison(*_: object, loc: object = None) -> NoReturn:
     raise errors.TypingError("compiled code can compare a Python object only with None", loc)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import weakref
 from collections.abc import Callable, Hashable
@@ -23,6 +24,7 @@ from revertase.target.callables import (
     OfFunction,
     Verbatim,
     as_method,
+    compilable_special,
     forwarding,
     is_followed,
     is_python_callable,
@@ -226,6 +228,9 @@ class _Walk(AttributeWalk):
             return (yield self._module(value, Live.NOTHING, name, "", _PASSED, Edits()))
         if in_python and is_object(value, _PASSED):
             return (yield self._object(value, live, name, Variable("", False), _PASSED, Edits()))
+        if in_python and (ours := compilable_special(value)):
+            self._itself(value, name)
+            return self._ruled(ours, self.source.constant(ours))
         if in_python and callable(value):
             return self._ruled(value, name)
         return self._itself(value, name)
@@ -349,9 +354,13 @@ class _Walk(AttributeWalk):
             receiver=receiver,
             folded=tuple(edits.folded),
             fallback=how.fallback if how else None,
+            is_plain=in_python,
             is_callee=is_callee,
             callees=tuple(weakref.ref(k) for k in kernels if isinstance(k, KERNELS)),
         )
+        if is_callee and code.co_kwonlyargcount and code.co_flags & inspect.CO_VARARGS:
+            self._kernels += kernels  # Numba would bind the last of the `*` to the keyword
+            return Found(unusable(f"`{function.__qualname__}` has keywords after a `*` parameter"))
         if not edits.lifted:
             return Found(kernel_for(described))
         made, fields = closure_class(described), [edits.lifted[each] for each in described.lifted]
