@@ -363,3 +363,44 @@ def test_hasattr_gives_pythons_answer_or_none():
     assert_allclose(grad(lambda x: x[0] if hasattr(x, "__len__") else -x[0])(np.ones(1)), 1.0)
     with pytest.raises(rv.CompilationError, match="would not find '__len__'"):
         grad(lambda x: x[0] if hasattr(2 * x, "__len__") else -x[0])(np.ones(1))
+
+
+class Scratch:
+    def __init__(self):
+        self.work = np.zeros(2)
+        self.layers = (Model(1.0), Model(2.0))
+
+    size = property(lambda self: len(self.work))
+    total = property(lambda self: self.work.sum())
+
+    def fill(self, x):
+        self.work[:] = x
+
+    def squares(self):
+        return (self.work**2).sum()
+
+    def by_method(self, x):
+        self.fill(x)
+        return self.size * self.squares() + self.layers[1](x)
+
+    def by_property(self, x):
+        self.fill(x)
+        return self.total
+
+    def listed(self):
+        return sum([self.work[i] for i in range(2)])
+
+    def by_comprehension(self, x):
+        self.fill(x)
+        return self.listed()
+
+
+@pytest.mark.slow
+def test_a_write_to_an_attribute_is_seen_or_refused():
+    scratch = Scratch()
+    assert rv.value_and_grad(scratch.by_method)(1.0) == (12.0, 16.0)
+    assert not scratch.work.any()
+    for method in (scratch.by_property, scratch.by_comprehension):
+        with pytest.raises(rv.NotDifferentiableError, match=r"may write `self\.work`"):
+            grad(method)(1.0)
+    assert grad(lambda x: x * (scratch.total + scratch.squares() + 1))(1.0) == 1.0

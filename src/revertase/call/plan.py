@@ -18,6 +18,7 @@ from numba.core.runtime import nrt
 from revertase.arguments.arrangement import Arrangement
 from revertase.arguments.binding import Call, bind, check_size
 from revertase.arguments.overlap import Groups, Operand
+from revertase.call.early_reads import check_early_reads
 from revertase.call.restarts import Restarts
 from revertase.call.slow_path import Callbacks, never_plain, settle
 from revertase.compile.cache.dependencies import Dependencies
@@ -61,7 +62,9 @@ def facts_for(call: Call, value_types: Sequence[NumbaType]) -> Facts:
     with global_compiler_lock, probing(call.is_probe):
         program = extract(call.kernel, binding.signature)
     check_frozen(program)
-    return gather_facts(binding, program)
+    facts = gather_facts(binding, program)
+    check_early_reads(facts)
+    return facts
 
 
 class Session:

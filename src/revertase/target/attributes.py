@@ -20,6 +20,7 @@ import numpy as np
 from revertase.host.aliases import UserValue
 from revertase.host.disk.libraries import is_library, is_standard
 from revertase.host.sparse_matrices import is_sparse
+from revertase.memory import Array
 from revertase.target.callables import (
     Body,
     OfFunction,
@@ -33,7 +34,7 @@ from revertase.target.global_reads import Scalar
 from revertase.target.lifting import part_of
 from revertase.target.liveness import Live, is_plain, is_typed
 from revertase.target.proxies import CALL, IS_TRUE, ObjectProxy, unusable
-from revertase.target.readers import ReaderSource
+from revertase.target.readers import ROOT, ReaderSource
 from revertase.target.reads import CALLED, Uses, Variable, Where, names_in
 from revertase.target.substitutes import is_replaced
 
@@ -42,6 +43,7 @@ _MOST_OBJECTS, _LONGEST_CHAIN = 500, 8  # a property may make objects without en
 _NAMESPACES = SimpleNamespace, argparse.Namespace
 _CODE = FunctionType, MethodType, BuiltinMethodType, functools.partial, OfFunction, Body, Verbatim
 _NO_OBJECTS = Scalar, ModuleType, *_CODE, *DATA
+_MEASURES = frozenset({"len", "shape", "size", "ndim"})
 _TRUTH = "__bool__", "__len__"
 # A closure is a tuple, which would give answers of its own to these.
 _OF_TUPLES = *_TRUTH, "__getitem__", "__iter__", "__contains__", "__add__", "__mul__"
@@ -53,6 +55,7 @@ class Found(NamedTuple):
     constant: Any
     name: str | None = None
     size: int = 0
+    is_read_early: bool = False  # see `call.early_reads`
 
 
 Step = Generator[Any, Any, Any]  # yields the steps that it would call, and is sent their results
@@ -82,12 +85,28 @@ def is_object(value: object, uses: Uses) -> bool:
 
 
 class AttributeWalk:
-    def __init__(self, loose: frozenset[str]) -> None:
+    def __init__(self, earlier: AttributeWalk | None) -> None:
+        """`earlier` is a walk over the same function, which learned something too late."""
         self.source = ReaderSource()
-        self.loose = set(loose)  # see `loose_attributes`
+        self.loose: set[str] = set(earlier.loose if earlier else ())  # see `loose_attributes`
         self.relied_on: frozenset[str] | None = None  # `loose`, when it first decided something
         self._callers: dict[Hashable, CodeType | None] = {}  # with the modules passed whole
-        self._objects: list[object] = []  # which keeps each `id` apart
+        self._count = 0  # of objects
+        self._live: list[tuple[Array, bool]] = []  # with whether each was known to be read early
+        self._early: list[Array] = [*earlier._early] if earlier else []
+        self._properties: set[tuple[type, str]] = set()  # whose reads are being found
+
+    @property
+    def is_settled(self) -> bool:
+        is_late = any(not was_known and self._is_read_early(each) for each, was_known in self._live)
+        return self.relied_on in (None, self.loose) and not is_late
+
+    def _is_read_early(self, array: Array) -> bool:
+        return any(np.may_share_memory(array, each) for each in self._early)
+
+    def _aside(self) -> AttributeWalk:
+        """A walk whose reader is thrown away."""
+        raise NotImplementedError
 
     def _variable(
         self, value: UserValue, live: Live, name: str, variable: Variable, uses: Uses, edits: Edits
@@ -141,14 +160,16 @@ class AttributeWalk:
         self, value: UserValue, live: Live, name: str, variable: Variable, uses: Uses, edits: Edits
     ) -> Step:
         """Adds its attributes to `edits`, and finds what is used in its own place."""
-        self._objects.append(value)
+        self._count += 1
         kind = value if isinstance(value, type) else type(value)
         self.source.require(f"{name if kind is value else f'type({name})'} is {{}}", kind)
-        if len(self._objects) > _MOST_OBJECTS or variable.name.count(".") > _LONGEST_CHAIN:
+        if self._count > _MOST_OBJECTS or variable.name.count(".") > _LONGEST_CHAIN:
             return Found(unusable(f"`{variable.name}` leads to too many Python objects"))
         self.source.require(f"not {{}}({name})", is_replaced)
         by_attribute = _by_attribute(uses)
         is_called, is_passed = by_attribute.pop(CALLED, None) is not None, () in uses
+        # The bytecode for `value[0](x)` starts as that of a call does.
+        is_passed |= is_called and any(hasattr(type(value), each) for each in _OF_TUPLES)
         is_data = isinstance(value, (tuple, *DATA)) or is_sparse(value)
         method = as_method(value) if is_called or is_passed else None
         if is_passed and not is_data:
@@ -206,6 +227,7 @@ class AttributeWalk:
             reason = f"reading `{attribute}` raises {failure.__name__}"
             return Found(unusable(None if issubclass(failure, AttributeError) else reason))
         value, its_name = values[0], source.assign(f"getattr({name}, {source.constant(attribute)})")
+        yield self._note_reads_of_property(owner, attribute, value)
         where = functools.reduce(operator.or_, uses.values())
         if where & Where.WITH_BLOCK or _is_usable(value) or is_object(value, uses):
             return (yield self._variable(value, live, its_name, chain, uses, edits))
@@ -214,6 +236,30 @@ class AttributeWalk:
         else:
             source.require(f"type({its_name}) is {{}}", type(value))
         return Found(unusable(f"Numba cannot take `{attribute}`, a {type(value).__name__}"))
+
+    def _note_reads_of_property(self, owner: UserValue, attribute: str, value: object) -> Step:
+        """Python runs it before the call. What it only hands on, or measures, may still change."""
+        is_super = isinstance(owner, super)
+        kind, owner = (owner.__self_class__, owner.__self__) if is_super else (type(owner), owner)
+        found = [vars(each).get(attribute) for each in kind.__mro__]
+        getters = [
+            each.fget for each in found if isinstance(each, property) and is_plain(each.fget)
+        ]
+        if not getters or (kind, attribute) in self._properties:
+            return
+        leaves = tuple_leaves(value)
+        is_measure = all(type(each) is int for each in leaves)
+        if is_measure and not _MEASURES.isdisjoint(getters[0].__code__.co_names):
+            return
+        aside = self._aside()
+        aside._properties = self._properties | {(kind, attribute)}
+        for getter in getters if is_super else getters[:1]:
+            yield aside._value(MethodType(getter, owner), Live.READ, ROOT)
+        arrays = [each for each in leaves if isinstance(each, np.ndarray)]
+        read = [
+            each for each, _ in aside._live if not any(np.may_share_memory(each, a) for a in arrays)
+        ]
+        self._early += (*read, *aside._early)
 
 
 def _by_attribute(uses: Uses) -> dict[str, Uses]:

@@ -47,6 +47,7 @@ class Source:
     folded: tuple[str, ...] = ()  # the receiver and chains of attributes that `globals` holds
     fallback: tuple[str, str] | None = None  # a variable, and one to use if that does not compile
     is_plain: bool = False  # so it means what it does in Python, and not in Numba
+    read_early: tuple[str, ...] = ()  # those of `lifted` that must not be written
     is_callee: bool = False
     callees: tuple[weakref.ref[Any], ...] = ()  # the kernels that it reads, for an error to list
 

@@ -65,6 +65,7 @@ def closure_class(source: Source) -> Any:
         held = tuple_leaves(tuple(source.frozen.values()))
         made._captures_code = any(callable(each) and not isinstance(each, type) for each in held)
         made._is_from_python = source.is_from_python
+        made._read_early = {source.lifted.index(each): each for each in source.read_early}
         made._constants = constants  # the key holds their addresses
         _classes[key] = made
     return _classes[key]
@@ -123,7 +124,7 @@ def _key(source: Source) -> tuple[tuple[Any, ...], object]:
             constants.append(value)
     settings = repr(source.options), source.declared, source.others, source.is_checkpointed
     is_reordered = source.is_callee and code.co_kwonlyargcount > 0
-    manner = source.receiver, source.fallback, source.is_plain, is_reordered
+    manner = source.receiver, source.fallback, source.is_plain, source.read_early, is_reordered
     place = code.co_filename, source.qualname, source.globals.get("__name__")
     return (code, place, settings, manner, Snapshot(tuple(constants)).contents), constants
 

@@ -72,12 +72,10 @@ def walk(
     f: UserValue, live: Live, borrowed: Borrowed, is_retry: bool = False
 ) -> tuple[Reader, Resolved]:
     """A reader for `f`, and what it gives now."""
-    loose: frozenset[str] = frozenset()
-    while True:
-        walker = _Walk(borrowed, loose)
+    walker = None
+    while walker is None or not walker.is_settled:
+        walker = _Walk(borrowed, walker)
         found = _run(walker.root(f, live))
-        if walker.relied_on in (None, loose := frozenset(walker.loose)):
-            break
     if found.size > _MOST_LIVE and live & Live.READ:
         return walk(f, live & Live.CAPTURED, borrowed)
     if found.constant is f:
@@ -104,12 +102,16 @@ def _run(root: Step) -> Any:
 class _Walk(AttributeWalk):
     """Each step takes a value with the reader's name for it, and which of its data may be live."""
 
-    def __init__(self, borrowed: Borrowed, loose: frozenset[str]) -> None:
-        super().__init__(loose)
+    def __init__(self, borrowed: Borrowed, earlier: _Walk | None) -> None:
+        super().__init__(earlier)
         self._borrowed = borrowed
         self._done: dict[tuple[Hashable, Live], tuple[str, Found]] = {}
         self._kernels: list[object] = []  # all that have been met
         self._stack: list[tuple[Hashable, str]] = []  # the functions under way, and their names
+        self._objects: list[object] = []  # which keeps each `id` apart
+
+    def _aside(self) -> _Walk:
+        return _Walk(self._borrowed, None)
 
     def root(self, f: UserValue, live: Live, name: str = ROOT) -> Step:
         if isinstance(f, OfFunction) and not is_replaced(f):
@@ -167,11 +169,14 @@ class _Walk(AttributeWalk):
         self.source.require(f"type({closure}) is {{}}", made)
         return Found(made._kernel, closure, 1)
 
-    def _passed(self, value: object, name: str) -> Found:
+    def _passed(self, value: object, name: str, live: Live = Live.READ) -> Found:
         self.source.require(f"type({name}) is {{}}", type(value))
         if type(value) is int:
             self.source.require(f"{name}.bit_length() < 64")
-        return Found(None, name, 1)
+        if not isinstance(value, np.ndarray) or live & (Live.CAPTURED | Live.IN_PLACE):
+            return Found(None, name, 1)
+        self._live.append((value, is_early := self._is_read_early(value)))
+        return Found(None, name, 1, is_early)
 
     def _value(self, value: UserValue, live: Live, name: str, in_python: bool = True) -> Step:
         """Not `in_python`, an `@njit` closure holds it, and has frozen what its callees read."""
@@ -199,7 +204,9 @@ class _Walk(AttributeWalk):
         if type(value) is registry.CPUDispatcher and not live & Live.CAPTURED:
             return self._compiled(value, live, name)
         if is_live(value, live):
-            return self._passed(value, name)
+            return self._passed(value, name, live)
+        if in_python and isinstance(value, np.ndarray):
+            self._early.append(value)
         if isinstance(value, tuple):
             return (yield self._tuple(value, live, name, in_python))
         if in_python and is_sparse(value):
@@ -264,7 +271,8 @@ class _Walk(AttributeWalk):
         if any(item.name for item in items):
             names = [item.name or self.source.constant(item.constant) for item in items]
             made = name if names == its_names else self.source.make_tuple(type(value), names)
-            return Found(None, made, sum(item.size for item in items))
+            is_early = any(item.is_read_early for item in items)
+            return Found(None, made, sum(item.size for item in items), is_early)
         fixed = [item.constant for item in items]
         is_same = all(map(operator.is_, fixed, value))
         return Found(value if is_same else tuple.__new__(type(value), fixed))
@@ -355,6 +363,7 @@ class _Walk(AttributeWalk):
             folded=tuple(edits.folded),
             fallback=how.fallback if how else None,
             is_plain=in_python,
+            read_early=tuple(k for k, each in edits.lifted.items() if each.is_read_early),
             is_callee=is_callee,
             callees=tuple(weakref.ref(k) for k in kernels if isinstance(k, KERNELS)),
         )

@@ -204,7 +204,14 @@ class Dependencies:
         if isinstance(value, OfFunction):
             return (frozen(value),)
         if isinstance(value, Source):  # its kernel is a function like any other
-            return value.lifted, value.declared, value.constants, value.receiver, value.fallback
+            return (
+                value.lifted,
+                value.declared,
+                value.constants,
+                value.receiver,
+                value.fallback,
+                value.is_plain,
+            )
         if isinstance(value, staticmethod | classmethod | MethodType):
             return kind, value.__func__, getattr(value, "__self__", None)
         if isinstance(value, property | functools.cached_property):
