@@ -259,7 +259,7 @@ def test_every_entry_point_takes_a_method():
     assert autodiff(Reverse, model.energy, Active(1.0)) == (8.0,)
     assert rv.hessian(model.energy)(1.0) == 8.0
     assert rv.vjp(model.energy, 1.0)[1](1.0) == (8.0,)
-    assert njit(lambda x: slope(x))(1.0) == 8.0
+    assert njit(lambda x: slope(x) + grad(model)(x))(1.0) == 16.0
     rv.check_reverse(model.energy, Active(1.0))
     copy = pickle.loads(pickle.dumps(slope))
     model.k = 1.0
@@ -404,3 +404,18 @@ def test_a_write_to_an_attribute_is_seen_or_refused():
         with pytest.raises(rv.NotDifferentiableError, match=r"may write `self\.work`"):
             grad(method)(1.0)
     assert grad(lambda x: x * (scratch.total + scratch.squares() + 1))(1.0) == 1.0
+
+
+def test_a_list_is_read_afresh_unless_a_tuple_would_act_otherwise():
+    def polynomial(x, terms):
+        return terms[0] * x + terms[1] * x * x
+
+    terms, index = [1.0, 2.0], [0, 0]
+    slope = grad(partial(polynomial, terms=terms))
+    assert slope(1.0) == 5.0
+    with nothing_compiles():
+        terms[0] = 2.0
+        assert slope(1.0) == 6.0
+    for f in (lambda x: x[index].sum(), lambda x: x[0, 0] if isinstance(terms, list) else 0.0):
+        with pytest.raises(rv.CompilationError, match="reads a Python list"):
+            grad(f)(np.ones((1, 1)))

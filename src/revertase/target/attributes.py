@@ -29,17 +29,18 @@ from revertase.target.callables import (
     compilable_special,
     is_followed,
 )
-from revertase.target.captures import DATA, tuple_leaves
+from revertase.target.captures import DATA, INEXACT, tuple_leaves
 from revertase.target.global_reads import Scalar
 from revertase.target.lifting import part_of
 from revertase.target.liveness import Live, is_plain, is_typed
 from revertase.target.proxies import CALL, IS_TRUE, ObjectProxy, unusable
 from revertase.target.readers import ROOT, ReaderSource
-from revertase.target.reads import CALLED, Uses, Variable, Where, names_in
+from revertase.target.reads import CALLED, TELLS_LISTS, Uses, Variable, Where, names_in
 from revertase.target.substitutes import is_replaced
 
 MISSING = object()
 _MOST_OBJECTS, _LONGEST_CHAIN = 500, 8  # a property may make objects without end
+_LONGEST_LIST = 200
 _NAMESPACES = SimpleNamespace, argparse.Namespace
 _CODE = FunctionType, MethodType, BuiltinMethodType, functools.partial, OfFunction, Body, Verbatim
 _NO_OBJECTS = Scalar, ModuleType, *_CODE, *DATA
@@ -173,7 +174,7 @@ class AttributeWalk:
         is_data = isinstance(value, (tuple, *DATA)) or is_sparse(value)
         method = as_method(value) if is_called or is_passed else None
         if is_passed and not is_data:
-            self.relied_on = frozenset(self.loose) if self.relied_on is None else self.relied_on
+            self._rely_on_loose()
         is_hidden = any(w & Where.INNER_FUNCTION for u in by_attribute.values() for w in u.values())
         is_function = method and not is_hidden and not (is_passed and self._is_looked_into(value))
         if is_passed and not is_function and not is_data:
@@ -208,6 +209,20 @@ class AttributeWalk:
         if not any(hasattr(type(value), each) for each in _TRUTH):
             fixed[IS_TRUE] = True
         return Found(ObjectProxy(kind.__qualname__, fixed))
+
+    def _rely_on_loose(self) -> None:
+        self.relied_on = frozenset(self.loose) if self.relied_on is None else self.relied_on
+
+    def _list(self, value: list[object], live: Live, name: str) -> Step:
+        """As a tuple, so that code which would change it does not compile."""
+        self._rely_on_loose()
+        self.source.require(f"{{}}({name}) is {{}}", is_like_tuple, fits := is_like_tuple(value))
+        if not fits or TELLS_LISTS in self.loose or id(value) in self._callers:
+            return Found(unusable("it reads a Python list. Use a tuple or an array"))
+        self._callers[id(value)] = None
+        found = yield self._value(tuple(value), live & Live.READ, self.source.assign(f"(*{name},)"))
+        del self._callers[id(value)]
+        return found
 
     def _is_looked_into(self, value: object) -> bool:
         """Whether code that is handed a callable object may do more than call it."""
@@ -262,6 +277,15 @@ class AttributeWalk:
         self._early += (*read, *aside._early)
 
 
+def is_like_tuple(value: object) -> bool:
+    """Not a list that may be an index, which a tuple would be in another way."""
+    if type(value) is not list or not 0 < len(value) <= _LONGEST_LIST:
+        return False
+    if any(isinstance(each, np.ndarray) and each.dtype.kind in "fc" for each in value):
+        return True
+    return any(isinstance(each, INEXACT) or callable(each) or is_object(each, {}) for each in value)
+
+
 def _by_attribute(uses: Uses) -> dict[str, Uses]:
     by_attribute: dict[str, Uses] = {}
     for chain, where in uses.items():
@@ -286,4 +310,4 @@ def _is_usable(value: object) -> bool:
             return True
         return not isinstance(leaf, list | set | dict) and (is_typed(leaf) or is_object(leaf, {}))
 
-    return all(map(is_usable, tuple_leaves(value)))
+    return type(value) is list or all(map(is_usable, tuple_leaves(value)))

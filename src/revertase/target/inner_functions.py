@@ -14,6 +14,7 @@ from numba.core.compiler import StateDict
 from revertase.errors import NotDifferentiableError
 from revertase.host import patches
 from revertase.host.kernels import package_of
+from revertase.target.callables import is_bound, name_of
 from revertase.target.editing import Source
 from revertase.target.lifting import closure_class
 from revertase.target.record_owners import variables_read
@@ -84,7 +85,7 @@ class _PassFunctions(rewrites.Rewrite):
             captured = map(self._definition, self._captures(definition))
             return self._knows_captures or not any(isinstance(c, ir.FreeVar) for c in captured)
         value = self._constant(variable)
-        if not isinstance(value, FunctionType) or not self._knows_captures:
+        if not _is_pythons(value) or not self._knows_captures:
             return False
         try:
             self._state.typingctx.resolve_value_type(value)
@@ -100,7 +101,7 @@ class _PassFunctions(rewrites.Rewrite):
         function = self._definition(variable)
         if not _is(function, "make_function"):
             plain: Any = self._constant(variable)
-            return self._assign(ir.Global(plain.__name__, frozen_kernel(plain), loc), loc)
+            return self._assign(ir.Global(name_of(plain), frozen_kernel(plain), loc), loc)
         code = function.code
         frozen, lifted = {}, []
         for name, captured in zip(code.co_freevars, self._captures(function), strict=True):
@@ -216,12 +217,16 @@ class _PassFunctions(rewrites.Rewrite):
         return (
             _is(definition, "make_function")
             or _is(definition, "build_tuple")
-            or isinstance(self._constant(variable), FunctionType)
+            or _is_pythons(self._constant(variable))
         )
 
 
 def _is(value: object, operation: str) -> bool:
     return isinstance(value, ir.Expr) and value.op == operation
+
+
+def _is_pythons(value: object) -> bool:
+    return isinstance(value, FunctionType) or is_bound(value)
 
 
 def _is_ours(callee: object) -> bool:

@@ -28,6 +28,7 @@ class Variable(NamedTuple):
 Uses = dict[tuple[str, ...], Where]  # by the chain of attributes that is taken of the variable
 
 
+TELLS_LISTS = "isinstance"  # among the loose attributes, if code can tell a list from a tuple
 CALLED = "()"
 SUPER = "super()"  # a variable of a method that calls it
 
@@ -50,6 +51,8 @@ def _reads(root: CodeType, receiver: str | None) -> tuple[dict[Variable, Uses], 
     for code in codes_within(root):
         if by_name := {"getattr", "hasattr"}.intersection(code.co_names):
             loose |= by_name | {c for c in code.co_consts if type(c) is str and c.isidentifier()}
+        if "isinstance" in code.co_names and not {"list", "tuple"}.isdisjoint(code.co_names):
+            loose.add(TELLS_LISTS)
         instructions, blocks = _instructions(code)
         end = 0
         for i, each in enumerate(instructions):
