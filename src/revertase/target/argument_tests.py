@@ -125,7 +125,8 @@ def _constant(body: ir.FunctionIR, variable: ir.Var) -> Any:
 
 
 def _named(body: ir.FunctionIR, variable: ir.Var) -> Any:
-    found, attributes = ir_utils.guard(ir_utils.get_definition, body, variable), []
+    found = ir_utils.guard(ir_utils.get_definition, body, variable)
+    attributes: list[str] = []
     while getattr(found, "op", None) == "getattr":
         attributes.insert(0, found.attr)
         found = ir_utils.guard(ir_utils.get_definition, body, found.value)
@@ -141,7 +142,7 @@ def _samples_of(
     """One of each class that the value may have had in Python. Empty if that is unknown."""
     if isinstance(value, ir.Global | ir.FreeVar | ir.Const):
         return [] if is_proxy(value.value) or callable(value.value) else [value.value]
-    if getattr(value, "op", None) == "static_getitem" and isinstance(value.index, int):
+    if isinstance(value, ir.Expr) and value.op == "static_getitem" and isinstance(value.index, int):
         whole = ir_utils.guard(ir_utils.get_definition, body, value.value)
         is_item = isinstance(whole, ir.Arg) and isinstance(arguments[whole.index], types.BaseTuple)
         return _samples(arguments[whole.index][value.index]) if is_item else []
@@ -184,13 +185,9 @@ def _type_check(
     context: TypingContext, value: NumbaType, name: NumbaType
 ) -> tuple[Signature, Lowering]:
     """Numba's arrays and tuples lack many of Python's attributes, such as `__len__`."""
-    samples = (
-        [()]
-        if isinstance(value, types.BaseTuple)
-        else [[]]
-        if isinstance(value, types.List)
-        else _samples(value)
-    )
+    samples = _samples(value)
+    if isinstance(value, types.BaseTuple | types.List):
+        samples = [() if isinstance(value, types.BaseTuple) else []]
     attribute = getattr(name, "literal_value", None)
     if attribute is None or (
         _answer(hasattr, samples, [attribute]) is True

@@ -257,7 +257,7 @@ class AttributeWalk:
         is_super = isinstance(owner, super)
         kind, owner = (owner.__self_class__, owner.__self__) if is_super else (type(owner), owner)
         found = [vars(each).get(attribute) for each in kind.__mro__]
-        getters = [
+        getters: list[Any] = [
             each.fget for each in found if isinstance(each, property) and is_plain(each.fget)
         ]
         if not getters or (kind, attribute) in self._properties:

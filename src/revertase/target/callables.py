@@ -32,6 +32,7 @@ from revertase.target.substitutes import is_replaced
 
 _Parameter = inspect.Parameter
 _NAMED, _REST = _Parameter.POSITIONAL_OR_KEYWORD, _Parameter.VAR_POSITIONAL
+_ALWAYS_CALLABLE = FunctionType, MethodType, functools.partial
 _ANY = [_Parameter("args", _REST)]
 
 
@@ -79,7 +80,7 @@ class Forwarding(NamedTuple):
 
 def is_python_callable(f: object) -> bool:
     """Whether Python can call it, but it is neither a kernel, nor a class, nor for a GPU."""
-    if isinstance(f, FunctionType | MethodType | functools.partial):
+    if isinstance(f, _ALWAYS_CALLABLE):
         return True
     if isinstance(f, dispatcher._DispatcherBase | type) or is_closure_class(type(f)):
         return False
@@ -112,6 +113,8 @@ def is_bound(f: object) -> bool:
 
 def shape_of(f: UserValue) -> tuple[Any, ...]:
     """Equal for the callables that one reader is likely to serve."""
+    if type(f) is FunctionType:
+        return (f.__code__,)
     shape: list[object] = []
     if isinstance(f, Body):
         shape.append(Body)
@@ -191,13 +194,14 @@ def forwarder_to(f: UserValue) -> FunctionType:
     return _of_partial(f, lambda f: (f, (), {})).forwarder(f)
 
 
-def compilable_special(f: object) -> object:
+def compilable_special(f: UserValue) -> Any:
     """For a ufunc of `scipy.special` that Numba does not know, ours of that name; or else None."""
     if not isinstance(f, np.ufunc) or is_replaced(f):
         return None
-    if getattr(sys.modules.get("scipy.special"), f.__name__, None) is not f or is_typed(f):
+    name = f.__name__
+    if getattr(sys.modules.get("scipy.special"), name, None) is not f or is_typed(f):
         return None
-    return getattr(importlib.import_module("revertase.special"), f.__name__, None)
+    return getattr(importlib.import_module("revertase.special"), name, None)
 
 
 def _is_of_data(method: UserValue) -> bool:

@@ -20,11 +20,11 @@ from revertase.target import integers
 from revertase.target.captures import DATA, python_function
 from revertase.target.frozen import check_globals
 from revertase.target.global_reads import Scalar, is_copied
-from revertase.target.readers import forget_readers
+from revertase.target.readers import ReaderSource, forget_readers
 from revertase.target.substitutes import is_replaced
 
 _overloads: dict[FunctionType, list[Any]] = {}  # the templates of each, which Numba keeps too
-_registered = 0  # how much of Numba's registry those cover
+_registered = [0]  # how much of Numba's registry those cover
 
 
 class Live(IntFlag):
@@ -109,6 +109,17 @@ def is_overloaded(function: FunctionType) -> bool:
     return False
 
 
+def require_same_overload(source: ReaderSource, function: FunctionType, name: str) -> None:
+    """A reader's test of `is_overloaded`, which for most functions makes no call."""
+    if is_overloaded(function):
+        source.require(f"{{}}({name})", is_overloaded)
+        return
+    condition = f"len({{}}) == {{}}[0] and {name} not in {{}} or not {{}}({name})"
+    source.require(
+        condition, templates.builtin_registry.globals, _registered, _overloads, is_overloaded
+    )
+
+
 def overload_signature(function: FunctionType) -> list[inspect.Parameter] | None:
     """The parameters of its `@overload`, if it has one."""
     typers = [getattr(each, "_overload_func", None) for each in _templates_of(function)]
@@ -171,11 +182,10 @@ def _refuse(f: object, problem: str, fix: str) -> NoReturn:
 
 
 def _templates_of(function: FunctionType) -> list[Any]:
-    global _registered
     known = templates.builtin_registry.globals
-    if _registered < len(known):
-        for each, numba_type in (new := known[_registered:]):
+    if _registered[0] < len(known):
+        for each, numba_type in (new := known[_registered[0] :]):
             if isinstance(each, FunctionType):
                 _overloads.setdefault(each, []).extend(getattr(numba_type, "templates", [None]))
-        _registered += len(new)
+        _registered[0] += len(new)
     return _overloads.get(function, [])

@@ -36,6 +36,7 @@ from revertase.target.liveness import (
     is_live_integer,
     is_overloaded,
     jitable_options,
+    require_same_overload,
     settings_of,
 )
 from revertase.target.proxies import unusable
@@ -165,7 +166,7 @@ class VariableWalk(AttributeWalk):
         # Another with this code may have a rule, a mark or an overload.
         require(f"{{}}({name}) is {{}}", is_replaced, is_replaced(f))
         require(f"len({name}.__dict__) == {len(vars(f))}")
-        require(f"{{}}({name}) is {{}}", is_overloaded, is_overloaded(f))
+        require_same_overload(self.source, f, name)
         return name, (jitable_options(f),) if is_callee and not is_overloaded(f) else ()
 
     def _variable(
@@ -201,7 +202,7 @@ class VariableWalk(AttributeWalk):
         """Without `takes_lists`, a list is left for `grad` to convert."""
         source, code = self.source, f.__code__
         live = Live.READ if live & Live.DEFAULTS else Live.NOTHING
-        given: dict[str, tuple[object, str]] = {}
+        given: dict[str, tuple[UserValue, str]] = {}
         positional, keywords = f.__defaults__ or (), f.__kwdefaults__ or {}
         names = code.co_varnames[code.co_argcount - len(positional) : code.co_argcount]
         source.require(f"len({name}.__defaults__ or ()) == {len(positional)}")
