@@ -130,6 +130,21 @@ def test_a_refusal_quotes_the_file_that_was_inlined(inlined):
     assert "mark it Const" in str(raised.value)
 
 
+@pytest.mark.slow
+def test_so_does_one_in_a_parallel_loop(inlined):
+    foreign = inlined.py_func.__closure__[0].cell_contents
+
+    @njit(parallel=True)
+    def total(x):
+        found = 0.0
+        for i in numba.prange(len(x)):
+            found += foreign(x[i])
+        return found
+
+    with pytest.raises(rv.NotDifferentiableError, match=r"bessel\(x\)\n.*\n +found \+= foreign"):
+        grad(total)(np.ones(2))
+
+
 @pytest.mark.parametrize(
     ("run", "advice"),
     [

@@ -40,7 +40,10 @@ _FIX = (
 class _Failure(NamedTuple):
     cause: str
     links: list[Location]  # the line, and then the calls that led to it
-    error: CompilationError
+    advice: list[str]
+
+    def as_error(self) -> CompilationError:
+        return CompilationError("\n".join([*self.lines(), *self.advice]))
 
     def is_behind(self, text: str) -> bool:
         return all(line.strip() in text for line in self.lines())
@@ -71,11 +74,10 @@ def _is_about_the_code(error: Exception) -> bool:
     """On code that it was not made for, Numba also trips over its own assertions."""
     if isinstance(error, RevertaseError | errors.ForceLiteralArg | MemoryError | Warning):
         return isinstance(error, CompilationError)
-    homes = [
-        str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)
-    ]
-    is_in_ours = any(package_of(each) == "revertase" and each not in _RELAYS for each in homes)
-    return isinstance(error, _OF_NUMBA) or not is_in_ours
+    frames = traceback.walk_tb(error.__traceback__)
+    homes = {str(frame.f_globals.get("__name__")) for frame, _ in frames} - _RELAYS
+    is_numbas = not any(_is_users(each) or package_of(each) == "revertase" for each in homes)
+    return isinstance(error, _OF_NUMBA) or is_numbas
 
 
 def explained(error: Exception, function: FunctionType, advice: list[str]) -> CompilationError:
@@ -89,16 +91,15 @@ def explained(error: Exception, function: FunctionType, advice: list[str]) -> Co
     here = Location(code.co_filename, line, _name(function))
     inner = _behind(text)
     cause, links = (inner.cause, [*inner.links, here]) if inner else (_cause(error, text), [here])
-    failure = _Failure(cause, links, CompilationError(""))
-    failure.error.args = ("\n".join([*failure.lines(), *advice]),)
-    _recent.appendleft(failure._replace(error=CompilationError(str(failure.error))))
-    return failure.error
+    failure = _Failure(cause, links, advice)
+    _recent.appendleft(failure)
+    return failure.as_error()
 
 
 def explanation_in(error: Exception) -> CompilationError | None:
     """That of a plain function, which a function that we wrote around it has failed to call."""
     inner = _behind(_NOISE.sub("", str(error)))
-    return inner and CompilationError(str(inner.error))
+    return inner.as_error() if inner else None
 
 
 def _behind(text: str) -> _Failure | None:

@@ -35,6 +35,7 @@ from revertase.host.aliases import (
     TypingContext,
 )
 from revertase.host.emission import call_external
+from revertase.target.inlined_lines import InlinedLine, is_numbas
 from revertase.target.raw_library import borrowed_array
 from revertase.target.substitutes import substitute_value
 from revertase_passes.marks import parallel as marks
@@ -119,6 +120,8 @@ def _assume_a_thread(lowerer: Lowerer, count: str) -> None:
 
 def _users_location(lowerer: Lowerer, statement: numba_ir.Stmt) -> numba_ir.Loc:
     """Numba inlines its own code for such as `np.sum`. That gets the latest line of the user's."""
+    if isinstance(statement.loc.line, InlinedLine) and not isinstance(statement, Parfor):
+        return statement.loc
     function = lowerer.func_ir.loc
     replaced = _replaced_calls(statement) if isinstance(statement, Parfor) else []
     known = [statement.loc, *replaced, getattr(lowerer, "users_location", function)]
@@ -128,7 +131,7 @@ def _users_location(lowerer: Lowerer, statement: numba_ir.Stmt) -> numba_ir.Loc:
 
 @contextmanager
 def _editing_kernel(lowerer: Lowerer, parfor: Parfor) -> Iterator[None]:
-    """Opens its products, and moves to the loop's line whatever is not from the user's file."""
+    """Opens its products, and moves to the loop's line whatever is not from the user's files."""
     origin = lowerer.loc = _users_location(lowerer, parfor)
 
     def edited(numbas: Callable[..., object], *args: Any, **kwargs: object) -> object:
@@ -138,7 +141,8 @@ def _editing_kernel(lowerer: Lowerer, parfor: Parfor) -> Iterator[None]:
             function.func_id.func_qualname = lowerer.fndesc.qualname
             for block in blocks:  # grows meanwhile
                 for each in block.body:
-                    each.loc = each.loc if each.loc.filename == origin.filename else origin
+                    is_users = each.loc.filename == origin.filename or not is_numbas(each.loc)
+                    each.loc = each.loc if is_users else origin
                     _open_product(each)
                     if isinstance(each, Parfor):
                         each.init_block.loc = each.loc
