@@ -81,6 +81,7 @@ nav:
   - Scale:
       - Performance: performance.md
       - Parallel kernels: parallel.md
+      - MPI: mpi.md
       - CUDA: cuda.md
       - Memory: memory.md
       - Checkpointing: checkpointing.md

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import table, timing
 from bench.cases import PEERS
-from bench.groups import modes, peers, sparse, startup, tapes, threads
+from bench.groups import modes, peers, ranks, sparse, startup, tapes, threads
 from bench.results import Results, environment
 
 GROUPS = {
@@ -17,6 +17,7 @@ GROUPS = {
     "tapes": tapes,
     "startup": startup,
     "threads": threads,
+    "ranks": ranks,
     "modes": modes,
     "sparse": sparse,
 }

@@ -6,7 +6,7 @@ A substitute has the same values as its original. Numba's own target never sees 
 import functools
 import importlib
 from collections.abc import Callable
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from numba.core.registry import CPUDispatcher
@@ -17,6 +17,8 @@ from revertase.target.foreign import address_of
 
 # Each of these registers its substitutes when imported, which is on the first extraction.
 _PROVIDERS = ("revertase.derivatives.containers", "revertase.derivatives.library")
+# And these when compiled code first names a function of an optional package.
+_PROVIDERS_BY_PACKAGE = {"numba_mpi": "revertase.derivatives.mpi"}
 
 _values: dict[object, tuple[object, object]] = {}
 _lowerings: dict[object, Callable[[Any], Any]] = {}
@@ -65,6 +67,8 @@ def substitute_calls(kind: type, lowering_of: Callable[[Any], Any]) -> None:
 
 def value_for(original: object) -> object:
     _load_providers()
+    if isinstance(original, CPUDispatcher | FunctionType):
+        _load_provider_for(str(original.__module__).partition(".")[0])
     found = _values.get(identity(original))
     if found is None and isinstance(original, CPUDispatcher):
         found = _values.get(id(original.py_func))
@@ -89,6 +93,11 @@ def lowering_for(key: object, signature: object) -> Lowering:
 def loops_for(ufunc: object, numbas: dict[str, Any]) -> dict[str, Any]:
     _load_providers()
     return {**numbas, **_loops.get(ufunc, {})}
+
+
+def _load_provider_for(package: str) -> None:
+    if package in _PROVIDERS_BY_PACKAGE:
+        importlib.import_module(_PROVIDERS_BY_PACKAGE[package])
 
 
 @functools.cache

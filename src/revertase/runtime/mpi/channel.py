@@ -21,7 +21,7 @@ RANK, SIZE = WORLD.Get_rank(), WORLD.Get_size()
 _NOTICE = 0  # a tag of the control communicator; the others are for adjoints
 _TAGS = WORLD.Get_attr(MPI.TAG_UB) or 32767
 _SPINS = 16
-_SPINNING, _PATIENCE = 0.1, 2.0  # seconds
+_SPINNING, _YIELDING, _PATIENCE = 0.0002, 0.1, 2.0  # seconds
 
 _give_way: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
 
@@ -61,7 +61,9 @@ class Channel:
                     return
             self.heed_notices()
             start = start or time.monotonic()
-            if (waited := time.monotonic() - start) > _SPINNING:  # a rank may be compiling
+            if (waited := time.monotonic() - start) > _SPINNING:  # ranks may outnumber cores
+                _give_way()
+            if waited > _YIELDING:  # one may be compiling
                 time.sleep(min(waited, _PATIENCE) / 1000)
                 if if_late and waited > _PATIENCE:
                     if_late()
@@ -71,7 +73,6 @@ class Channel:
         if self.control.Iprobe(MPI.ANY_SOURCE, _NOTICE):
             self.is_abandoned = True
             raise self.control.recv(tag=_NOTICE)
-        _give_way()  # there may be more ranks than cores
 
     def allgather(self, words: Sequence[int]) -> Array:
         """Each rank's words, as a row."""
