@@ -205,6 +205,19 @@ def test_what_numba_leaves_unchecked_is_done_as_it_does_it():
 
 
 @njit
+def updated(m, y):
+    t = m * 2.0
+    t += y
+    t *= y + 1.0
+    return np.sum(t * t)
+
+
+@pytest.mark.parametrize("shape", [(4, 9), (4, 1), (1, 9), (1, 1)])
+def test_an_update_of_a_temporary_stretches_its_operand(shape):
+    assert_as_numba(updated, M, np.random.default_rng(2).random(shape))
+
+
+@njit
 def distances(p, q):
     return np.sum(np.sqrt(((p[:, None] - q[None, ::-1]) ** 2).sum(axis=-1) + 1.0)) + np.sum(
         (p * q[0]).sum(1) ** 2

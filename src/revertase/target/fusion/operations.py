@@ -296,7 +296,7 @@ def extents(site: Site, array: Var, attribute: str) -> IRValue:
 
 
 def _updated(site: Site, function: Operator, old: Lazy, given: Term) -> Lazy:
-    """Numba checks no shape here, and reads as many elements as it writes."""
+    """Numba checks no shape here. It stretches an axis of 1, and reads as much as it writes."""
     dtype = old.term.dtype
     compute = elements.update_operation(site.context, site.builder, function, dtype, given.dtype)
     return replace(old, term=site.apply(dtype, compute, old.term, given))
@@ -306,7 +306,7 @@ def update_of_temporary(site: Site, function: Operator, array: Var, given: Var) 
     old, source = site.array(array), site.operand(given)
     if source.mask is None:  # a later broadcast must not reach the elements that are left unread
         cuts = {axis: Cut(axis, old.shape[axis]) for axis in axes_of(len(source.shape))}
-        source = viewed(site.builder, source, cuts, old.shape)
+        source = viewed(site.builder, Lazy(old.shape, source.term), cuts, old.shape)
     return _updated(site, function, old, source.term)
 
 
