@@ -133,7 +133,7 @@ def _sum_of(code: Code, terms: list[list[Value]]) -> Function:
         if not isinstance(each, Instruction):
             made[each] = zero(each.type) if is_undefined(each) else each
         elif each.opcode == "phi":
-            made[each] = builder.select(*parts) if parts[1:] else parts[0]
+            made[each] = builder.select(parts[0], parts[1], parts[2]) if parts[1:] else parts[0]
         else:
             made[each] = copy = builder.emit(each.copy(made))
             copy.flags, copy.call, copy.metadata = (), None, {}

@@ -24,7 +24,7 @@ def borrow_handles(entry: Function, calls: Calls) -> None:
             continue
         others = (
             each
-            for value in postorder([handle], choices_with)
+            for value in (handle, *postorder(choices_with(handle), choices_with))
             for each in users[value]
             if not (value is handle and calls.kind(each) is Call.PAYLOAD)
         )

@@ -88,7 +88,7 @@ class Repeatable:
             or program.owner.get(load.block) is not program.entry
         ):
             return False
-        writers, size = self.overwrites.writers_of(pointer), [i64(load.type.size)]
+        writers, size = self.overwrites.writers_of(pointer), list[Value]([i64(load.type.size)])
         return bool(writers and is_written_only_beyond(self._nests, load, pointer, size, writers))
 
     @cached_property
