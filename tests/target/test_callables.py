@@ -176,6 +176,7 @@ def test_a_partial_compiles_once_for_all_its_floats():
     with nothing_compiles():
         assert (grad(partial(power, k=3.0))(1.0), grad(loss(3.0))(1.0)) == (6.0, 8.0)
         assert grad(partial(power, 2.0))(1.0) == 4.0
+    assert grad(partial(lambda x, k, y: k * x * y, k=2.0))(1.0, y=3.0) == 6.0
     with pytest.raises(rv.ActivityError, match=r"bound to `power`.*\n.*\[arg-count\]"):
         grad(partial(power, j=1.0))(1.0)
 

@@ -311,8 +311,14 @@ def _maker(
 ) -> Callable[[Mapping[str, object], Mapping[str, object]], FunctionType]:
     """It makes a forwarder from the values to capture, and the defaults to replace."""
     named = [each for each in parameters if each.kind is not _REST]
-    first = next((i for i, p in enumerate(named) if p.default is not p.empty), len(named))
-    defaults = [(each.name, each.default) for each in named[first:]]
+    if len(named) < len(parameters) and parameters[-1].kind is not _REST:
+        raise ActivityError(
+            f"`{name_of(f)}` has keywords after a `*` parameter, which Numba cannot pass.\n"
+            "  Fix: call its kernels from a function of your own. [not-a-kernel]"
+        )
+    # A required one that follows a default can be given only by name, so it may move.
+    named.sort(key=lambda each: each.default is not each.empty)
+    defaults = [(each.name, each.default) for each in named if each.default is not each.empty]
     ordered = [*named, *(each for each in parameters if each.kind is _REST)]
     text = f"def outer({', '.join(captured)}):\n    def inner({_passed(ordered)}):\n        {body}"
     code, namespace = _code(text, name_of(f)), _NAMESPACE
