@@ -88,7 +88,10 @@ class _Symmetric:
         self._positions = colours[lines] * len(colours) + places
 
     def entries(self, call: Call, check: Check) -> Array:
-        return _products(call, True, self._seeds, len(self._seeds), True).take(self._positions)
+        data: Array = _products(call, True, self._seeds, len(self._seeds), True).take(
+            self._positions
+        )
+        return data
 
 
 class _BothModes:
@@ -157,11 +160,12 @@ class Compression:
             return products
 
         if check is Check.NONE:
-            return multiply(self._seeds[:-1]).take(self._positions)
+            data: Array = multiply(self._seeds[:-1]).take(self._positions)
+            return data
         lines, places, _ = self._entries
         if check is Check.QUICK:
             products = multiply(self._seeds)
-            data: Array = products.take(self._positions)
+            data = products.take(self._positions)
             precision = np.finfo(data.dtype).eps, _tolerance(data)
             doubted = _doubted(
                 data, lines, places, self._seeds[-1], products[-1].copy(), *precision
