@@ -31,7 +31,7 @@ def slopes(x):
     return rv.autodiff(rv.Reverse, cube, rv.Active(x))[0], rv.stop_gradient(x)
 
 assert slopes(2.0) == (12.0, 2.0)
-assert not {"torch", "jax", "pytensor", "pandas", "dask", "numba.cuda"} & set(sys.modules)
+assert not {"torch", "jax", "pytensor", "pandas", "dask", "mpi4py", "numba.cuda"} & set(sys.modules)
 """
 
 
