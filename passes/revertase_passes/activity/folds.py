@@ -89,7 +89,7 @@ def _add_tie(module: Module, fn: Function, chain: _Chain) -> Value:
         extremum = kink.operands[0]
         assert isinstance(extremum, Instruction)
         sides = extremum.operands[-2:]
-    test.branch(test.fcmp("oeq", *sides), tie.block, tail)
+    test.branch(test.fcmp("oeq", sides[0], sides[1]), tie.block, tail)
     copies: list[dict[Value, Value]] = [{kink: each} for each in sides]
     for values in copies:
         tie.repeat(chain[1:], values)
