@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from bench.groups.threads import SHARE
 from bench.results import Ratio
 
 RANKS = 2
-SIZES, TINY_SIZES = {"n": 512, "steps": 20}, {"n": 7, "steps": 3}
 
 _PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 MPIEXEC = find_spec("numba_mpi") and shutil.which("mpiexec", path=_PATH)
@@ -35,15 +35,16 @@ def launch(ranks, *arguments, timeout):
     return done.stdout
 
 
-def speed_up(options):
-    sizes = TINY_SIZES if options.tiny else SIZES
+def speed_up(n, options):
+    sizes = {"n": 7, "steps": 3} if options.tiny else {"n": n, "steps": 20}
     arguments = "-m", __name__, json.dumps([sizes, options.seconds])
-    alone, together = (json.loads(launch(n, *arguments, timeout=600)) for n in (1, RANKS))
+    alone, together = (json.loads(launch(k, *arguments, timeout=600)) for k in (1, RANKS))
     title, speed_ups = f"speed-up of wave on {RANKS} ranks", np.divide(alone, together).tolist()
     return [Ratio(title, describe(sizes), "the primal's", *speed_ups, SHARE, "times", True)]
 
 
-ROWS = {"wave": speed_up} if MPIEXEC else {}
+# Half of the smaller grid may fit a cache that the whole does not, which favours the primal.
+ROWS = {f"wave_{n}": partial(speed_up, n) for n in (512, 1024)} if MPIEXEC else {}
 
 
 def _time_on_this_rank(sizes, seconds):
