@@ -1,4 +1,5 @@
 import itertools
+import random
 
 from revertase_passes.analysis.spans import Cells, Span
 from revertase_passes.tape.min_cut import cheapest_cut
@@ -34,3 +35,21 @@ def test_the_cut_is_cheapest_and_then_nearest_the_sinks():
     cost = dict.fromkeys("abcdef", 8)
     assert cheapest_cut(cost, edges, "ab", "ef") == {"d"}
     assert cheapest_cut(cost | {"a": 1, "b": 1}, edges, "ab", "ef") == {"a", "b"}
+
+
+def test_a_cut_is_as_cheap_as_any_subset_that_separates():
+    rng = random.Random(0)
+    for _ in range(100):
+        cost = {vertex: rng.choice([1, 2, 8]) for vertex in range(8)}
+        edges = sorted({tuple(sorted(rng.sample(range(8), 2))) for _ in range(12)})
+
+        def separates(cut, edges=edges):
+            reached = {0, 1, 2} - set(cut)
+            for tail, head in edges:
+                reached |= {head} if tail in reached and head not in cut else set()
+            return reached.isdisjoint({5, 6, 7})
+
+        subsets = (each for size in range(9) for each in itertools.combinations(cost, size))
+        least = min(sum(map(cost.get, each)) for each in subsets if separates(each))
+        found = cheapest_cut(cost, edges, (0, 1, 2), (5, 6, 7))
+        assert separates(found) and sum(map(cost.get, found)) == least

@@ -3,11 +3,11 @@
 import functools
 import sys
 from collections.abc import Set
+from importlib import metadata
 
 import llvmlite
 import numba
 import numpy as np
-import scipy
 from numba.core import config, registry
 
 from revertase.host.disk.own_source import source_digest
@@ -42,7 +42,8 @@ def _matters(setting: str) -> bool:
 
 @functools.cache
 def _fixed() -> str:
-    versions = [each.__version__ for each in (numba, llvmlite, np, scipy)]
+    versions = [each.__version__ for each in (numba, llvmlite, np)]
+    versions.append(metadata.version("scipy"))  # importing it would take longer
     processor = registry.cpu_target.target_context.codegen().magic_tuple()
     return repr(
         (source_digest(), versions, sys.version, sys.flags.optimize, processor, vector_functions())
