@@ -83,3 +83,17 @@ def test_the_largest_error_is_no_hazard():
     stages = rv.explain(rv.Reverse, norm, rv.Duplicated(X, X.copy())).passes
     assert "with_slope" in next(each.ir for each in stages if each.name == "winners")
     assert not next(each.remarks for each in stages if each.name == "hazards")
+
+
+def test_a_tie_that_hides_curvature_is_refused():
+    @njit
+    def squared_norm(x):
+        largest = 0.0
+        for i in range(len(x)):
+            largest = max(largest, abs(x[i]))
+        return largest * largest
+
+    hessian = rv.hessian(squared_norm)
+    with pytest.raises(rv.NotDifferentiableError, match="wrong-slope"):
+        hessian(np.zeros(1))
+    np.testing.assert_array_equal(hessian(np.array([1.0, -2.0])), [[0, 0], [0, 2]])

@@ -16,7 +16,7 @@ from revertase_passes.ir.graph import postorder
 from revertase_passes.ir.intrinsics import with_slope
 from revertase_passes.ir.patterns import choices_of, operands_if
 from revertase_passes.ir.types import I1
-from revertase_passes.ir.values import Block, Instruction, Value, constant, number_of
+from revertase_passes.ir.values import Block, Instruction, Module, Value, constant, number_of
 from revertase_passes.rules.expressions import is_ordinary
 from revertase_passes.rules.lookup import math_name
 
@@ -45,6 +45,13 @@ def extrema_of(test: Instruction, program: Program) -> list[Instruction] | None:
     others = {v for each in found if each.type is I1 and each is not test for v in each.operands}
     is_alone = all(map(_only_looks_for_nan, others.difference(found)))
     return uses if is_alone and all(picks_an_operand(each, test) for each in uses) else None
+
+
+def forget_winners(module: Module) -> None:
+    """Those of an inner derivative decide its slopes, which are values to this one."""
+    for function in module.definitions():
+        for each in function.instructions():
+            each.metadata.pop(WINNER, None)
 
 
 def _only_looks_for_nan(flag: Value) -> bool:

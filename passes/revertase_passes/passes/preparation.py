@@ -1,5 +1,6 @@
 """The passes that reshape the primal, before anything is known of its activity."""
 
+from revertase_passes.activity.kinks import forget_winners
 from revertase_passes.analysis.calls import Calls
 from revertase_passes.checkpoints.rewrite import apply_checkpoints, checkpoint_heavy_loops
 from revertase_passes.ir.locations import lift_locations
@@ -35,6 +36,7 @@ def _name_lines(unit: Unit) -> None:
 def _prepare(unit: Unit) -> None:
     """Inline and optimise, without changing any slope."""
     unit.module = prepare(unit.ir, unit.request.entry, rule_functions(unit.request))
+    forget_winners(unit.module)
     unit.forget()
 
 
