@@ -217,6 +217,16 @@ def test_an_update_of_a_temporary_stretches_its_operand(shape):
     assert_as_numba(updated, M, np.random.default_rng(2).random(shape))
 
 
+def test_integers_that_overflow_wrap_as_they_do_in_memory():
+    @njit
+    def kernel(x, small, large):
+        products, squares = np.outer(small, small), large * large
+        return x * (products.sum() + 1000 * np.sum(squares < 0))
+
+    integers = np.array([100, 3, -7, 120], np.int8), np.array([3, 3_037_000_500])
+    assert rv.grad(kernel)(1.0, *integers) == kernel(1.0, *integers) == kernel.py_func(1, *integers)
+
+
 @njit
 def distances(p, q):
     return np.sum(np.sqrt(((p[:, None] - q[None, ::-1]) ** 2).sum(axis=-1) + 1.0)) + np.sum(

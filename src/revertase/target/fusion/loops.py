@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.np import arrayobj, npyimpl
@@ -172,6 +173,18 @@ class Loops:
         kernel = npyimpl._Kernel(self.context, self.builder, None)
         compute = functools.partial(kernel.cast, fromty=term.dtype, toty=dtype)
         return Apply(dtype, compute, (term,), self.builder.debug_metadata)
+
+    def as_if_stored(self, lazy: Lazy) -> Lazy:
+        """A signed integer has wrapped once it is stored. In a register, LLVM might widen it."""
+        builder, term = self.builder, lazy.term
+        if isinstance(term, Load) or term.dtype not in types.signed_domain:
+            return lazy
+
+        def freeze(value: IRValue) -> IRValue:
+            builder._insert(frozen := ir.Instruction(builder.block, value.type, "freeze", [value]))
+            return frozen
+
+        return replace(lazy, term=Apply(term.dtype, freeze, (term,), term.line))
 
     def _zeroed(self, dtype: NumbaType) -> IRValue:
         return cgutils.alloca_once_value(self.builder, self.context.get_constant(dtype, 0))

@@ -146,7 +146,7 @@ class _Block:
                 lowerer.incref(result.type, made)
                 lowerer.storevar(made, step.statement.target.name)
         elif result and not is_stored:
-            self._lazy[result] = made
+            self._lazy[result] = site.as_if_stored(made)
         elif made is not None:
             made = site.stored(made, result.type)[0] if result else made
             lowerer.storevar(made, step.statement.target.name)
