@@ -147,7 +147,8 @@ class Compression:
     def _positions(self) -> Array:
         """Of the entries among the products."""
         _, places, colours = self._entries
-        return colours * self._lines.shape[1] + places
+        positions: Array = colours * self._lines.shape[1] + places
+        return positions
 
     def entries(self, call: Call, check: Check) -> Array:
         def multiply(seeds: Array) -> Array:

@@ -131,7 +131,7 @@ def copy_of(
     )
     copy.__qualname__, copy.__kwdefaults__ = function.__qualname__, function.__kwdefaults__
     if "__signature__" in vars(function):  # by which Numba finds a kernel's arguments
-        copy.__signature__ = function.__signature__
+        vars(copy)["__signature__"] = vars(function)["__signature__"]
     if not isinstance(f, FunctionType):
         options = {**default_options, **f.targetoptions}
         copy = type(f)(copy, f.locals, options, f._compiler.pipeline_class)
