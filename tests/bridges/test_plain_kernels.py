@@ -1,12 +1,14 @@
 """A wrapped plain function runs as Python would run it now."""
 
+import ctypes
+import ctypes.util
 import pickle
 
 import numpy as np
 import pytest
 from numba.core import event
 
-from revertase import grad
+from revertase import NotDifferentiableError, grad
 
 jax = pytest.importorskip("jax", reason="needs the `jax` extra")
 pt = pytest.importorskip("pytensor.tensor", reason="needs the `pytensor` extra")
@@ -81,3 +83,16 @@ def test_a_callable_object_has_the_attributes_of_now(bridge, slopes):
     assert slopes(op) == [2.0, 4.0]
     layer.w[1] = 3.0
     assert slopes(op) == [2.0, 6.0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bridge", "slopes"),
+    [(revertase.torch, by_torch), (revertase.jax, by_jax), (revertase.pytensor, by_pytensor)],
+)
+def test_a_refusal_names_no_annotation(bridge, slopes):
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    foreign = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("y1", libm))
+    with pytest.raises(NotDifferentiableError, match="not wanted, stop its gradient") as raised:
+        slopes(bridge.wrap(lambda x: foreign(x[0])))
+    assert "(Duplicated)" not in str(raised.value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -11,12 +12,13 @@ from numba import types
 from numba.extending import overload, register_jitable
 
 from revertase.bridges.reruns import rerun_check
+from revertase.compile.diagnostics.refusals import ADVICE
 from revertase.errors import ActivityError
 from revertase.functional.codegen.writer import Names, Writer
 from revertase.functional.source import Source, tuple_of
 from revertase.functional.specialisation.effects import Effects
 from revertase.functional.specialisation.operands import Operands, Value
-from revertase.host.aliases import Jitted, NumbaType
+from revertase.host.aliases import Dispatcher, Jitted, NumbaType
 from revertase.host.structure import is_differentiable
 from revertase.modes import Mode
 
@@ -50,8 +52,7 @@ class Pure:
         self._check_hazards: bool = origin._check_hazards if origin else check_hazards
         self.name, self.inputs, self.outputs = name, tuple(inputs), tuple(outputs)
         self.function = source.function(self._names)
-        self.function.__qualname__ = name
-        self.compiled: Any = numba.njit(self.function, nogil=nogil)
+        self.compiled: Any = _kernel(self.function, name, nogil)
         self.float_inputs, self.float_outputs = _floats(inputs), _floats(outputs)
         self._nogil, self._is_anchored = nogil, False
         self._derived: dict[tuple[Any, ...], Pure] = {}
@@ -186,9 +187,7 @@ class Pure:
         if with_value:
             source.add(f"{source.parameters[-1]}[0] = {total}")
         source.add(f"return {'value' if with_value else total}")
-        function = source.function(self._names)
-        function.__qualname__ = self.name  # for errors
-        return numba.njit(function, nogil=self._nogil)
+        return _kernel(source.function(self._names), self.name, self._nogil)
 
     def _finish(
         self,
@@ -214,6 +213,13 @@ class Pure:
             checked.add(f"return {checked.call(register_jitable(pure.function), *given)}")
             pure.function = checked.function()
         return pure
+
+
+def _kernel(function: FunctionType, name: str, nogil: bool) -> Dispatcher:
+    """Its refusals name the user's function, and no annotations."""
+    function.__qualname__ = name
+    setattr(function, ADVICE, "stop its gradient before the call")
+    return numba.njit(function, nogil=nogil)
 
 
 def _floats(leaf_types: Sequence[NumbaType]) -> Positions:

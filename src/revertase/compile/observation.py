@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from revertase.compile.diagnostics.faults import internal_error, title_of
-from revertase.compile.diagnostics.refusals import not_differentiable
+from revertase.compile.diagnostics.refusals import ADVICE, not_differentiable, without_annotations
 from revertase.compile.diagnostics.reproducers import save_reproducer
 from revertase.errors import RevertaseError
 from revertase.host.aliases import Library
@@ -52,7 +52,10 @@ def observed(facts: Facts, request: Request, explain: bool) -> Iterator[Observat
         yield observation
     except NoRuleError as error:
         kinds = {leaf.part.name: leaf.argument.kind.__name__ for leaf in facts.binding.leaves}
-        raise not_differentiable(error, call.kernel_name, kinds, request) from None
+        refusal = not_differentiable(error, call.kernel_name, kinds, request)
+        if advice := getattr(call.kernel.py_func, ADVICE, None):
+            without_annotations(refusal, advice)
+        raise refusal from None
     except (RevertaseError, MemoryError, Warning):
         raise
     except Exception as error:

@@ -11,6 +11,8 @@ from revertase_passes.errors import NoRuleError
 from revertase_passes.marks.messages import MESSAGE
 from revertase_passes.request import Request
 
+ADVICE = "_revertase_advice"  # for `without_annotations`, on a function that a bridge has written
+
 _FIX = "\n  Fix: "  # a cause may bring its own
 _RULE = """\
 a rule:
