@@ -128,8 +128,8 @@ class _Writer(GeneratedCode):
             self.add(f"{' ' * d}for i{d} in range(n{d}):")
         items = [self._item(k, each, outer.get(k, depth), depth) for k, each in enumerate(operands)]
         self.add(f"{' ' * depth}{self._call}(({', '.join(items)},))")
-        for k, each in given.items():
-            if k >= self._inputs and self._is_copied(k, each):
+        for k in given:
+            if k >= self._inputs:
                 self.add(f"operands[{k}][...] = a{k}")
         self.add(f"return {', '.join(results)}")
         text = "\n    ".join(["def apply(gufunc, operands):", *self._lines])
@@ -141,9 +141,10 @@ class _Writer(GeneratedCode):
         return self.constant(as_dtype(_element(self._formals[k])))
 
     def _is_copied(self, k: int, given: NumbaType) -> bool:
+        """An output always is: it may overlap an input, and NumPy then works on a copy."""
         formal = self._formals[k]
         fits = getattr(formal, "layout", "A") == "A" or getattr(given, "layout", "C") == "C"
-        return not fits or _element(given) != _element(formal)
+        return k >= self._inputs or not fits or _element(given) != _element(formal)
 
     def _refuse_if(self, condition: str) -> None:
         message = self.constant(f"the shapes of the operands of `{self._name}` do not match")
