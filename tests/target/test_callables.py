@@ -417,6 +417,6 @@ def test_a_list_is_read_afresh_unless_a_tuple_would_act_otherwise():
     with nothing_compiles():
         terms[0] = 2.0
         assert slope(1.0) == 6.0
-    for f in (lambda x: x[index].sum(), lambda x: x[0, 0] if isinstance(terms, list) else 0.0):
-        with pytest.raises(rv.CompilationError, match="reads a Python list"):
-            grad(f)(np.ones((1, 1)))
+    assert_allclose(grad(lambda x: x[index].sum())(np.ones((1, 1))), 2.0)
+    with pytest.raises(rv.CompilationError, match="reads a Python list"):
+        grad(lambda x: x[0, 0] if isinstance(terms, list) else 0.0)(np.ones((1, 1)))

@@ -38,6 +38,8 @@ Each entry says what is changed and why, and then what to check in the new Numba
 - `load_library` loads glibc's vector math.
 - Importing this module makes every registry's loader resume after an exception. Check
   `BaseRegistryLoader`, and the names of the variables in `utils.stream_list`.
+- It has each later ufunc with `target="parallel"` keep its builder, which Numba would discard with
+  the Python function. Check the two `build_ufunc`, and the builder's `_sigs` and `_cres`.
 - It also has each fork note whether Numba's threads had started, for `inherits_threads`, and
   `in_forked_child` stops a child from using OpenMP. Check `parallel._is_initialized`.
 
@@ -72,10 +74,13 @@ from numba.cloudpickle import cloudpickle
 from numba.core import event, rewrites, target_extension
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import BaseRegistryLoader
+from numba.np.ufunc import parallel
 
 from revertase.host import interrupts
 from revertase.host.aliases import Dispatcher, Library
 from revertase_passes.llvm import run_manager
+
+BUILDER = "_revertase_builder"  # an attribute of a parallel ufunc
 
 _ALLOCATIONS = 200_000  # between collections. Most of a compiler's graphs die sooner
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGALRM", "SIGTERM")]
@@ -147,6 +152,20 @@ def intercepting_calls(interceptor: Callable[..., object]) -> Iterator[None]:
             while _own_calls and not _interceptors:
                 kind, own = _own_calls.popitem()
                 setattr(kind, "__call__", own) if own else delattr(kind, "__call__")
+
+
+def _keeping_builder(build: Callable[[object], object]) -> Callable[[object], object]:
+    @functools.wraps(build)
+    def build_ufunc(builder: object) -> object:
+        ufunc = build(builder)
+        getattr(ufunc, "__dict__", {})[BUILDER] = builder  # it has none before NumPy 2.2
+        return ufunc
+
+    return build_ufunc
+
+
+for _builder in (parallel.ParallelUFuncBuilder, parallel.ParallelGUFuncBuilder):
+    _builder.build_ufunc = _keeping_builder(_builder.build_ufunc)
 
 
 def listening(listener: event.Listener) -> AbstractContextManager[None]:

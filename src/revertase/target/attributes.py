@@ -21,19 +21,13 @@ from revertase.host.aliases import UserValue
 from revertase.host.disk.libraries import is_library, is_standard
 from revertase.host.sparse_matrices import is_sparse
 from revertase.memory import Array
-from revertase.target.callables import (
-    Body,
-    OfFunction,
-    Verbatim,
-    as_method,
-    compilable_special,
-    is_followed,
-)
+from revertase.target.callables import Body, OfFunction, Verbatim, as_method, is_followed, stand_in
 from revertase.target.captures import DATA, INEXACT, tuple_leaves
 from revertase.target.global_reads import Scalar
 from revertase.target.lifting import part_of
 from revertase.target.liveness import Live, is_plain, is_typed
 from revertase.target.proxies import CALL, IS_TRUE, ObjectProxy, unusable
+from revertase.target.python_containers import REFUSALS
 from revertase.target.readers import ROOT, ReaderSource
 from revertase.target.reads import CALLED, TELLS_LISTS, Uses, Variable, Where, names_in
 from revertase.target.substitutes import is_replaced
@@ -218,7 +212,7 @@ class AttributeWalk:
         self._rely_on_loose()
         self.source.require(f"{{}}({name}) is {{}}", is_like_tuple, fits := is_like_tuple(value))
         if not fits or TELLS_LISTS in self.loose or id(value) in self._callers:
-            return Found(unusable("it reads a Python list. Use a tuple or an array"))
+            return Found(unusable(REFUSALS[list]))
         self._callers[id(value)] = None
         found = yield self._value(tuple(value), live & Live.READ, self.source.assign(f"(*{name},)"))
         del self._callers[id(value)]
@@ -257,9 +251,10 @@ class AttributeWalk:
         is_super = isinstance(owner, super)
         kind, owner = (owner.__self_class__, owner.__self__) if is_super else (type(owner), owner)
         found = [vars(each).get(attribute) for each in kind.__mro__]
-        getters: list[Any] = [
-            each.fget for each in found if isinstance(each, property) and is_plain(each.fget)
-        ]
+        getters: list[Any] = [each.fget for each in found if isinstance(each, property)]
+        if inspect.getattr_static(owner, attribute, MISSING) is MISSING:
+            getters.append(inspect.getattr_static(kind, "__getattr__", None))
+        getters = [*filter(is_plain, getters)]
         if not getters or (kind, attribute) in self._properties:
             return
         leaves = tuple_leaves(value)
@@ -306,8 +301,8 @@ def _failure(owner: object, attribute: str, values: list[object]) -> type[Except
 def _is_usable(value: object) -> bool:
     def is_usable(leaf: object) -> bool:
         is_code = isinstance(leaf, OfFunction) or is_plain(leaf) or is_followed(leaf)
-        if is_code or is_sparse(leaf) or is_replaced(leaf) or compilable_special(leaf):
+        if is_code or is_sparse(leaf) or is_replaced(leaf) or stand_in(leaf):
             return True
         return not isinstance(leaf, list | set | dict) and (is_typed(leaf) or is_object(leaf, {}))
 
-    return type(value) is list or all(map(is_usable, tuple_leaves(value)))
+    return type(value) in (list, dict) or all(map(is_usable, tuple_leaves(value)))

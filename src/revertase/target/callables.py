@@ -28,6 +28,7 @@ from revertase.target.captures import DATA
 from revertase.target.gufuncs import apply_gufunc
 from revertase.target.lifting import is_closure_class
 from revertase.target.liveness import is_plain, is_typed, overload_signature
+from revertase.target.parallel_ufuncs import serial_ufunc
 from revertase.target.substitutes import is_replaced
 
 _Parameter = inspect.Parameter
@@ -177,14 +178,14 @@ def forwarding(f: UserValue, *, is_body: bool = False) -> Forwarding:
             return _of_partial(f, lambda f: (f.__func__, (f.__self__,), {}))
         if isinstance(f, GUFunc):
             return _of_gufunc(f)
-    if ours := compilable_special(f):
-        forwarder = _of_numbas(ours).forwarder
-        return Forwarding(lambda f: forwarder(compilable_special(f)))
+    if other := stand_in(f):
+        forwarder = forwarding(other).forwarder
+        return Forwarding(lambda f: forwarder(stand_in(f)))
     if isinstance(f, np.ufunc) and not is_typed(f) and not is_replaced(f):
         raise ActivityError(
-            f"`f` is the ufunc `{f.__name__}`, which has only machine code. Numba makes one of "
-            'those for `target="parallel"`.\n  Fix: decorate its function with `target="cpu"`, or '
-            "for one of SciPy's, give its C pointer a rule. [not-a-kernel]"
+            f"`f` is the ufunc `{f.__name__}`, which has only machine code.\n"
+            '  Fix: if it has `target="parallel"`, run `from revertase import grad` before it is '
+            "defined; for one of SciPy's, give its C pointer a rule. [not-a-kernel]"
         )
     return _of_numbas(f)
 
@@ -194,10 +195,12 @@ def forwarder_to(f: UserValue) -> FunctionType:
     return _of_partial(f, lambda f: (f, (), {})).forwarder(f)
 
 
-def compilable_special(f: UserValue) -> Any:
-    """For a ufunc of `scipy.special` that Numba does not know, ours of that name; or else None."""
+def stand_in(f: UserValue) -> Any:
+    """For a parallel ufunc, or one of `scipy.special`, one that Numba can call; or else None."""
     if not isinstance(f, np.ufunc) or is_replaced(f):
         return None
+    if serial := serial_ufunc(f):
+        return serial
     name = f.__name__
     if getattr(sys.modules.get("scipy.special"), name, None) is not f or is_typed(f):
         return None
@@ -280,6 +283,7 @@ def _of_partial(f: UserValue, parts: Callable[[UserValue], _Parts]) -> Forwardin
     if extra:  # Numba has no keywords beside a `*`, so a library's function gets one argument
         left = [p for p in left if p.kind is not _REST] or [_Parameter(_fresh("x", theirs), _NAMED)]
     parameters = [p.replace(default=None) if p.name in keys else p for p in left]
+    has_defaults = any(p.default is not p.empty and p.name not in keys for p in left)
     own, *bound = (_fresh(f"bound{i}", [*parameters]) for i in range(1 + count + len(extra)))
     passed = [*bound[:count], *filter(None, [_passed(parameters)])]
     passed += [f"{key}={name}" for key, name in zip(extra, bound[count:], strict=True)]
@@ -290,9 +294,21 @@ def _of_partial(f: UserValue, parts: Callable[[UserValue], _Parts]) -> Forwardin
         if len(args) != count or tuple(keywords) != keys:
             raise TypeError
         values = inner, *args, *(keywords[key] for key in extra)
-        return make(dict(zip([own, *bound], values, strict=True)), keywords)
+        defaults = {**_defaults_of(inner), **keywords} if has_defaults else keywords
+        return make(dict(zip([own, *bound], values, strict=True)), defaults)
 
     return Forwarding(forwarder)
+
+
+def _defaults_of(f: UserValue) -> Mapping[str, object]:
+    """As they are now. Functions that share their code need not share these."""
+    function = f.__func__ if isinstance(f, MethodType) else f
+    function = function.py_func if isinstance(function, registry.CPUDispatcher) else function
+    if not isinstance(function, FunctionType):
+        return {p.name: p.default for p in parameters_of(f) if p.default is not p.empty}
+    names = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+    positional = zip(names, reversed(function.__defaults__ or ()), strict=False)
+    return dict(positional, **(function.__kwdefaults__ or {}))
 
 
 def _fresh(name: str, parameters: Sequence[inspect.Parameter]) -> str:

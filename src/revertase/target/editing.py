@@ -18,7 +18,8 @@ from numba.core import bytecode, compiler, errors, interpreter, ir, ir_utils, po
 from revertase.host.aliases import CompileResult, Signature
 from revertase.target.argument_tests import fold_tests, has_tests
 from revertase.target.failures import explaining
-from revertase.target.proxies import ObjectProxy, refuse_comparison
+from revertase.target.proxies import ObjectProxy, is_unusable, refuse_comparison
+from revertase.target.python_containers import settle_containers, step_of
 from revertase.target.reads import SUPER
 
 _COMPARISONS = operator.is_, operator.is_not, operator.eq, operator.ne
@@ -94,19 +95,22 @@ class Editing(compiler.CompilerBase):
         scope, blocks = body.blocks[min(body.blocks)].scope, body.blocks.values()
         closure = scope.get_exact(body.arg_names[0]) if self.has_closure else None
         constants = dict(source.constants) | {n: source.frozen.get(n) for n in renamed.values()}
-        lifted, edits = source.lifted, []
+        lifted, edits, names = source.lifted, [], {}
         for assignment in (each for block in blocks for each in block.find_insts(ir.Assign)):
             name, loc = self._name_of(body, assignment.value), assignment.loc
-            name = renamed.get(name or "", name)
+            name = names[id(assignment)] = renamed.get(name or "", name)
             if name in lifted:
                 value = ir.Expr.static_getitem(closure, lifted.index(name), None, loc)
                 edits.append((assignment, value))
             elif name in constants:  # as a global, it can decide a branch before that is typed
-                edits.append((assignment, ir.Global(name.replace(".", ":"), constants[name], loc)))
+                # Numba says why it cannot type a global only if the function has one of that name.
+                label = name if is_unusable(constants[name]) else name.replace(".", ":")
+                edits.append((assignment, ir.Global(label, constants[name], loc)))
             elif name == "super" and SUPER in (*lifted, *constants):
                 edits.append((assignment, ir.Const(None, loc)))
         for assignment, value in edits:
             assignment.value = value
+        settle_containers(body, [(each, names[id(each)]) for each, _ in edits], constants)
         body._definitions = ir_utils.build_definitions(body.blocks)
         for block in body.blocks.values():
             for call in block.find_exprs("call") if closure else ():
@@ -145,8 +149,8 @@ class Editing(compiler.CompilerBase):
                 return f"{value.name}=" if given.value is Default.LIVE else None
             return f"{value.name}=" if given == numba.typeof(Default.LIVE) else None
         attributes: list[str] = []
-        while isinstance(value, ir.Expr) and value.op == "getattr":
-            attributes.insert(0, value.attr)
+        while isinstance(value, ir.Expr) and (step := step_of(body, value)):
+            attributes.insert(0, step)
             value = ir_utils.guard(ir_utils.get_definition, body, value.value)
         if isinstance(value, ir.Expr) and value.op == "call" and not value.args:
             is_super = _constant(body, value.func) is super

@@ -126,7 +126,10 @@ def _cause(error: Exception, text: str) -> str:
     if not isinstance(error, _OF_NUMBA) or not lines:
         return ": ".join([f"it fails with {type(error).__name__}", *lines[:1]])
     if made := re.search(r"Untyped global name '(.*)': .* of <class 'numpy.ufunc'>", text):
-        return f"the ufunc `{made[1]}` has only machine code"
+        return (
+            f'the ufunc `{made[1]}` has only machine code. If it has `target="parallel"`, run '
+            "`from revertase import grad` before it is defined"
+        )
     if made := re.search(r"Untyped global name '(.*)': .* of <class '(type|abc.ABCMeta)'>", text):
         return f"`{made[1]}` is a Python class, and compiled code cannot make an object of it"
     return re.sub(r"\.? Raised from .*", "", lines[0])

@@ -37,7 +37,7 @@ from revertase.target.captures import tuple_leaves
 from revertase.target.editing import Editing, Source
 from revertase.target.global_reads import Snapshot, is_library_code
 from revertase.target.proxies import ObjectProxy, unusable
-from revertase.target.reads import names_in
+from revertase.target.reads import names_in, without_keywords
 
 ITSELF = object()  # the frozen value of the variable through which a closure calls itself
 
@@ -160,8 +160,9 @@ def _lifted_kernel(source: Source) -> Dispatcher:
 
 
 def _function_of(source: Source) -> Any:
-    cells = tuple(CellType(source.frozen.get(name)) for name in source.code.co_freevars)
-    function: Any = FunctionType(source.code, source.globals, None, source.defaults, cells)
+    code = without_keywords(source.code)
+    cells = tuple(CellType(source.frozen.get(name)) for name in code.co_freevars)
+    function: Any = FunctionType(code, source.globals, None, source.defaults, cells)
     function.__kwdefaults__ = source.keyword_defaults
     function.__qualname__ = source.qualname or function.__qualname__
     if source.is_checkpointed:

@@ -76,6 +76,10 @@ def is_proxy(value: object) -> bool:
     return isinstance(value, ObjectProxy | _Unusable)
 
 
+def is_unusable(value: object) -> bool:
+    return isinstance(value, _Unusable)
+
+
 def refuse_comparison(*_: object, loc: object = None) -> NoReturn:
     raise errors.TypingError("compiled code can compare a Python object only with None", loc)
 

@@ -2,6 +2,7 @@
 
 import dis
 import functools
+import inspect
 import itertools
 import sys
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from revertase.host.kernels import codes_within
 
 _ATTRIBUTES = "LOAD_ATTR", "LOAD_METHOD"
+_PASSES_KEYWORDS = [("BUILD_MAP", 0), ("DICT_MERGE", 1), ("CALL_FUNCTION_EX", 1)]  # around a load
 
 
 class Where(Flag):
@@ -126,3 +128,22 @@ def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[range]]:
 def names_in(root: CodeType) -> list[str]:
     """Every attribute that the code may take, and more."""
     return sorted({name for code in codes_within(root) for name in code.co_names})
+
+
+def without_keywords(code: CodeType) -> CodeType:
+    """With `f(*args)` for `f(*args, **kwargs)`. A kernel takes no `**kwargs`, so they are empty."""
+    if not code.co_flags & inspect.CO_VARKEYWORDS:
+        return code
+    has_rest = bool(code.co_flags & inspect.CO_VARARGS)
+    name = code.co_varnames[code.co_argcount + code.co_kwonlyargcount + has_rest]
+    instructions, edited = list(dis.get_instructions(code)), bytearray(code.co_code)
+    for i, each in enumerate(instructions):
+        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        if each.opcode in (*dis.haslocal, *dis.hasfree) and name in names:
+            run = instructions[i - 1 : i + 3]
+            if [(one.opname, one.arg) for one in run if one is not each] != _PASSES_KEYWORDS:
+                return code
+            call = run[-1].offset
+            edited[run[0].offset : call] = bytes([dis.opmap["NOP"], 0]) * 3
+            edited[call + 1] = 0
+    return code.replace(co_code=bytes(edited))

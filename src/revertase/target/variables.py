@@ -40,6 +40,7 @@ from revertase.target.liveness import (
     settings_of,
 )
 from revertase.target.proxies import unusable
+from revertase.target.python_containers import REFUSALS, as_array, is_integers, is_key, subscript
 from revertase.target.reads import SUPER, Uses, Variable, Where, loose_attributes, variables_of
 from revertase.target.substitutes import identity, is_replaced
 
@@ -192,9 +193,40 @@ class VariableWalk(AttributeWalk):
         if type(value) not in (list, dict, set) or where & Where.WITH_BLOCK:
             return (yield self._value(value, live, name))
         self.source.require(f"type({name}) is {{}}", type(value))
+        found = Found(unusable(REFUSALS[type(value)]))
         if type(value) is list:
-            return (yield self._list(value, live, name))
-        return Found(unusable(f"it reads a Python {type(value).__name__}. Use a named tuple"))
+            self.source.require(f"{{}}({name}) is {{}}", is_integers, is_integers(value))
+            if not is_integers(value):
+                return (yield self._list(value, live, name))
+        if type(value) is set or not where & Where.BODY:
+            return found
+        edits.folded[variable.name] = found.constant
+        if type(value) is dict:
+            yield self._items(value, live, name, variable, edits)
+        else:
+            self.source.require(f"{name} == {{}}", value.copy())
+            edits.folded[as_array(variable.name)] = tuple(value)
+        return found
+
+    def _items(
+        self, value: dict[object, object], live: Live, name: str, owner: Variable, edits: Edits
+    ) -> Step:
+        """Adds to `edits` those whose keys are among the constants of the code."""
+        if id(value) in self._callers:  # it holds itself
+            return
+        code = self._callers[self._stack[-1][0]]
+        self._callers[id(value)] = None
+        for key in filter(is_key, code.co_consts if code else ()):
+            self.source.require(f"({{}} in {name}) is {{}}", key, key in value)
+            if key in value:
+                item = Variable(f"{owner.name}.{subscript(key)}", False)
+                its_name = self.source.assign(f"{name}[{self.source.constant(key)}]")
+                found = yield self._variable(value[key], live, its_name, item, PASSED, edits)
+                if found.name:
+                    edits.lifted[item.name] = found
+                else:
+                    edits.folded[item.name] = found.constant
+        del self._callers[id(value)]
 
     def _defaults(
         self, f: FunctionType, live: Live, name: str, lifted: dict[str, Found], takes_lists: bool

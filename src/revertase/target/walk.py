@@ -21,10 +21,10 @@ from revertase.target.callables import (
     OfFunction,
     Verbatim,
     as_method,
-    compilable_special,
     forwarding,
     is_followed,
     is_python_callable,
+    stand_in,
 )
 from revertase.target.captures import data_cells, tuple_leaves
 from revertase.target.failures import KERNELS
@@ -215,9 +215,12 @@ class _Walk(VariableWalk):
             return (yield self._module(value, Live.NOTHING, name, "", PASSED, Edits()))
         if in_python and is_object(value, PASSED):
             return (yield self._object(value, live, name, Variable("", False), PASSED, Edits()))
-        if in_python and (ours := compilable_special(value)):
+        if in_python and (other := stand_in(value)):
             self._itself(value, name)
-            return self._ruled(ours, self.source.constant(ours))
+            its_name = self.source.constant(other)
+            if isinstance(other, KERNELS):
+                return (yield self._value(other, live, its_name))
+            return self._ruled(other, its_name)
         if in_python and callable(value):
             return self._ruled(value, name)
         return self._itself(value, name)
