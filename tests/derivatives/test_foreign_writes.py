@@ -87,3 +87,22 @@ def test_a_write_to_what_a_ruled_function_gets_from_python(is_global):
     for slope in lambda: rv.grad(writes)(X) @ X, lambda: rv.jvp(writes, (X,), (X,))[1]:
         with pytest.raises(rv.RuleError, match="rule-view") if is_global else nullcontext():
             assert slope() == 24
+
+
+def test_foreign_writes_to_stopped_arrays_in_several_functions():
+    @njit
+    def recursive(y, depth):
+        if depth:
+            return recursive(y, depth - 1)
+        in_c(rv.stop_gradient(rv.stop_gradient(y)), 0)
+        return 0
+
+    @njit
+    def kernel(x, depth):
+        y = x * x
+        in_c(rv.stop_gradient(y), 1)
+        return recursive(y, depth) + (y * x).sum()
+
+    value, gradient = rv.value_and_grad(kernel)(X, 2)
+    assert value == kernel(X, 2) and list(gradient) == [2, 2, 147]
+    assert rv.jvp(kernel, (X, 2), (X, None)) == (value, gradient @ X)

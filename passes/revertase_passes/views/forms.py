@@ -16,7 +16,7 @@ from revertase_passes.ir.values import (
 )
 from revertase_passes.marks import views as marks
 from revertase_passes.marks.views import Carries, Form, Traits
-from revertase_passes.views.mirrors import Mirrors
+from revertase_passes.views.mirrors import Mirrors, mirror_lendings
 from revertase_passes.views.sharing import CopyAliases, Family, Sharing, families
 
 _ADDRESSING = INTEGER_ARITHMETIC | {"getelementptr", "phi", "select", "icmp", "ptrtoint"}
@@ -45,6 +45,9 @@ def choose_forms(varied: Varied) -> None:
             form = Form.MIRROR if can_mirror else Form.REFUSED if is_visible else Form.COPY
             if can_mirror:
                 mirrors.insert()
+            elif not is_visible and not any(Traits.NO_MIRROR in each for each in traits):
+                form = Form.MIRROR
+                mirror_lendings(aliases, sharing)
         written.update(
             e.form for e in family.links for hit in sharing.writes.values() if e.result in hit
         )

@@ -4,7 +4,7 @@ The repeated writes are ordinary code, so every mode and order gets their deriva
 keeps its last run's two ranges in slots, and a reference to both, until its function returns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from revertase_passes.analysis.aliases import Aliases, Object
@@ -36,9 +36,9 @@ class _Extent(NamedTuple):
 
 
 class Mirrors:
-    def __init__(self, aliases: Aliases, sharing: Sharing) -> None:
+    def __init__(self, aliases: Aliases, sharing: Sharing, links: Sequence[Link] = ()) -> None:
         self._aliases, self._program, self._sharing = aliases, aliases.program, sharing
-        self._module, self._links = aliases.program.module, sharing.family.links
+        self._module, self._links = aliases.program.module, links or sharing.family.links
         self._function = self._program.owner[self._links[0].call.block]
         self._slots: dict[Link, _Slots] = {}
 
@@ -47,15 +47,21 @@ class Mirrors:
         return self._sharing.is_local() and None not in extents
 
     def insert(self) -> None:
+        self._repeat_all(self._sharing.writes, self._sharing.lendings)
+
+    def insert_for(self, lendings: Iterable[Instruction]) -> None:
+        self._repeat_all((), lendings)
+
+    def _repeat_all(self, writes: Iterable[Instruction], lendings: Iterable[Instruction]) -> None:
         for link in self._links:
             self._slots[link] = self._remember(link)
-        for write in self._sharing.writes:
+        for write in writes:
             builder = Builder.after(write)
             builder.metadata = location_of_copy(write)
             for extent in filter(None, list(self._extents(write))):
                 size = builder.mul(builder.cast("zext", extent.items, I64), i64(extent.size))
                 self._spread(builder, extent.address, size, {*self._aliases.places(extent.address)})
-        for call in self._sharing.lendings:
+        for call in lendings:
             builder = Builder.after(call)
             builder.metadata = location_of_copy(call)
             for link in (each for each in self._links if Carries.TO_SOURCE in each.carries):
@@ -197,6 +203,17 @@ class Mirrors:
         loop.branch(loop.icmp("slt", following, count), first, end.block)
         end.ret()
         return function
+
+
+def mirror_lendings(aliases: Aliases, sharing: Sharing) -> None:
+    """Where no write of the kernel's own shows: repeat those of foreign code, link by link.
+
+    Only after a call that is given the copy. The source of one that is dead may have moved on.
+    """
+    lent = {link: sharing.lendings_of(link) for link in sharing.family.links}
+    for link in lent:  # each goes right after its call, and a later view must go first
+        if lent[link]:
+            Mirrors(aliases, sharing, [link]).insert_for(lent[link])
 
 
 def _distance(builder: Builder, start: Value, end: Value) -> Value:

@@ -90,14 +90,26 @@ class Sharing:
         results = {link.result for link in self.family.links}
 
         def lends(call: Instruction) -> bool:
-            places = (each for operand in call.operands for each in self._aliases.places(operand))
-            return is_callback(call, self._program) and not results.isdisjoint(reachable(places))
+            return is_callback(call, self._program) and not results.isdisjoint(self._given(call))
 
         calls = [each for each in self._program.live if each.callee and lends(each)]
         lenders = self._program.with_callers(map(self._function, calls))
         calls += (each for function in lenders for each in self._program.callers[function])
         calls = [c for c in calls if any(self._follows(e.call, c) for e in self.family.links)]
         return [c for c in calls if self._is_read_after(c, self.family.objects - results)]
+
+    def lendings_of(self, link: Link) -> list[Instruction]:
+        """Those that follow it, and are given its result or a view of that."""
+
+        def views(source: Object) -> list[Object]:
+            return [each.result for each in self.family.links if source in each.sources]
+
+        results = postorder([link.result], views)
+        given = (call for call in self.lendings if not self._given(call).isdisjoint(results))
+        return [call for call in given if self._follows(link.call, call)]
+
+    def _given(self, call: Instruction) -> set[Object]:
+        return set(reachable(o for each in call.operands for o in self._aliases.places(each)))
 
     def is_visible(self) -> bool:
         """Whether one object may be written, and another of the same memory read afterwards."""
