@@ -98,3 +98,19 @@ def test_the_check_leaves_a_kernel_its_draws():
     x = torch.ones(2, dtype=torch.float64, requires_grad=True)
     y = wrap(njit(lambda x: x * labs(-2) * np.random.rand(2)))(x)
     assert torch.autograd.grad(y.sum(), x, create_graph=True)[0].tolist() == y.tolist()
+
+
+def test_in_float64_only_rounding_passes_for_no_change():
+    torch = pytest.importorskip("torch", reason="needs the `torch` extra")
+    from revertase.torch import wrap
+
+    x = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    TABLE[0] = 3
+    op = wrap(njit(lambda x: x * TABLE[0] - (3 - 1e-7)))  # which magnifies rounding
+    y = op(x).sum()
+    TABLE[0] = np.nextafter(3, 4)
+    assert torch.autograd.grad(y, x, create_graph=True)[0].tolist() == [TABLE[0]] * 2
+    y = op(2 * x).sum()
+    TABLE[0] = 3 + 1e-11
+    with pytest.raises(rv.NotDifferentiableError, match="has changed since"):
+        torch.autograd.grad(y, x, create_graph=True)

@@ -1,5 +1,6 @@
 """What a kernel may do besides using its arguments, and so whether it can be run again."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from revertase_passes.ir.intrinsics import SPECIAL
 from revertase_passes.marks.parallel import MARKERS
 
 _POINTERS = types.ExternalFunctionPointer | types.FunctionType
+_FLOAT32 = re.compile(r"\b(?:load|store|to) float\b|\bfloat %")
 
 GENERATOR = types.NumPyRandomGeneratorType | types.NumPyRandomBitGeneratorType
 
@@ -36,6 +38,7 @@ class Effects:
     calls_c: bool  # other than the maths library, LAPACK and `scipy.special`, which keep no state
     has_threads: bool  # each of which has generators of its own
     reads_in_place: bool  # a global array, which may change between two runs
+    has_float32: bool
 
     @property
     def is_random(self) -> bool:
@@ -70,6 +73,8 @@ def effects_of(program: Program) -> Effects:
         calls_c=foreign.calls_c,
         has_threads=not declared.isdisjoint((*MARKERS, "numba_parallel_for")),
         reads_in_place=bool(program.live_arrays),
+        has_float32=bool(_FLOAT32.search(program.ir))
+        or any(getattr(each, "dtype", each) in (types.float32, types.complex64) for each in given),
     )
 
 
