@@ -8,6 +8,7 @@ import pytest
 from numba import njit
 
 import revertase as rv
+from revertase.target import resolution
 
 
 def loss_over(data):
@@ -45,3 +46,21 @@ def test_its_array_is_frozen_as_in_numba():
     data[:] = 7
     with pytest.raises(rv.NotDifferentiableError, match="stale-global"):
         rv.grad(changed)(1.0)
+
+
+def test_only_the_first_few_closures_with_one_code_are_kept(monkeypatch):
+    def scaled(data, factor):
+        return njit(lambda w: factor * w * w * data[0])
+
+    monkeypatch.setattr(resolution, "_MOST_KEPT", 1)
+    held = []
+    for k in range(4):
+        loss = scaled(np.full(2, 3.0), float(k))
+        assert rv.grad(loss)(1.0) == rv.jvp(loss, (1.0,), (1.0,))[1] == 6 * k
+        assert rv.autodiff(rv.Reverse, loss, rv.Active(1.0)) == (6 * k,)
+        held.append(weakref.ref(loss))
+    slope = rv.grad(scaled(np.ones(2), 2.0))
+    assert njit(lambda w: slope(w))(1.0) == 4
+    del loss
+    gc.collect()
+    assert [each() is None for each in held] == [False, True, True, True]

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import numba
 import numpy as np
@@ -22,7 +23,7 @@ from revertase.host.aliases import CompileResult, Dispatcher, UserValue
 from revertase.host.invalidation import Change, Compilation, after_compiling, clear_on
 from revertase.host.kernels import as_dispatcher
 from revertase.target.callables import Body, OfFunction, forwarder_to, is_python_callable, shape_of
-from revertase.target.captures import data_cells, reached
+from revertase.target.captures import INEXACT, data_cells, reached
 from revertase.target.editing import afresh
 from revertase.target.frozen import is_current
 from revertase.target.global_reads import is_copied
@@ -33,6 +34,9 @@ from revertase.target.walk import BORROWING, walk
 _MOST_READERS = 16  # for one shape, as for the objects of a class that differ in a constant
 
 _LARGE = 2**16  # bytes; a smaller array is nothing beside a derivative's machine code
+_MOST_KEPT = 16  # closures with one code
+
+_with_own_kernels: WeakKeyDictionary[CodeType, WeakSet[Dispatcher]] = WeakKeyDictionary()
 
 clear_on(Change.RULE, BORROWING.clear)
 
@@ -70,30 +74,39 @@ def is_resolved(f: UserValue) -> bool:
 
 
 def _borrowed(f: UserValue) -> Any:
-    """The closure of the large arrays that `f` captures, if any. Its other values are frozen.
+    """The closure of what `f` captures, where that is passed as data. Its other values are frozen.
 
-    Compiled derivatives are never freed, and those of `f` itself would keep these arrays.
+    Compiled derivatives are never freed, and those of `f` itself would keep that data.
     """
     if type(f) is not registry.CPUDispatcher or f.py_func.__closure__ is None:
         return None
     if f not in BORROWING:
         with global_compiler_lock:
             BORROWING[f] = None
-            has_copies = _has_large_copies(f)
-            is_lifted = f._can_compile and (has_copies or any(map(is_read_in_place, reached(f))))
+            is_shared = _shares_a_kernel(f)
+            is_lifted = f._can_compile and (is_shared or any(map(is_read_in_place, reached(f))))
             if is_lifted and is_current(f):
                 with contextlib.suppress(NotDifferentiableError, NameError):  # `f` itself may do
-                    found = walk(f, Live.CAPTURED if has_copies else Live.IN_PLACE, _borrowed)[1][1]
-                    BORROWING[f] = found._make(map(_as_frozen, found)) if has_copies else found
+                    found = walk(f, Live.CAPTURED if is_shared else Live.IN_PLACE, _borrowed)[1][1]
+                    BORROWING[f] = found._make(map(_as_frozen, found)) if is_shared else found
                 after_compiling(f.py_func.__code__, _borrows_anew, forget_readers)
     return BORROWING.get(f)
 
 
-def _has_large_copies(f: Dispatcher) -> bool:
-    """Whether Numba copies a large array into `f`. A captured float is faster as a constant."""
+def _shares_a_kernel(f: Dispatcher) -> bool:
+    """Whether Numba copies a large array into `f`, or it is one of many closures with its code.
+
+    A captured float is faster as a constant, so the first few have derivatives of their own.
+    """
     data = [cell.cell_contents for cell in data_cells(f).values()]
-    are_arrays = all(type(each) is np.ndarray and is_passable(each) for each in data)
-    return are_arrays and any(is_copied(each) and each.nbytes >= _LARGE for each in data)
+    arrays = [each for each in data if type(each) is np.ndarray and is_passable(each)]
+    if not data or len(arrays) + sum(isinstance(each, INEXACT) for each in data) < len(data):
+        return False
+    if len(arrays) == len(data) and any(is_copied(a) and a.nbytes >= _LARGE for a in arrays):
+        return True
+    if len(own := _with_own_kernels.setdefault(f.py_func.__code__, WeakSet())) < _MOST_KEPT:
+        own.add(f)
+    return f not in own
 
 
 def _as_frozen(value: UserValue) -> object:
