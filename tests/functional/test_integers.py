@@ -152,3 +152,21 @@ def test_a_container_of_integers_has_no_gradient():
     by_key[0] = 3
     gradient = rv.grad(lambda p: p[0] * p[1][0] * p[2][0][1])((1.0, by_key, rows))
     assert gradient == (6.0, None, None)
+
+
+@pytest.mark.slow
+def test_compiled_code_tells_make_zeros_integers_from_a_tangent_that_equals_them():
+    scaled, picked = njit(lambda p: p[0][0] * p[1]), njit(lambda p: p[0][p[1]])
+    slope, point = njit(lambda f, p, v: rv.jvp(f, (p,), (v,))[1]), (np.arange(2.0), 1)
+    direction = rv.rand_tangent(point, 0)
+    assert slope(scaled, point, direction) == direction[0][0]
+    assert slope(scaled, point, (np.ones(2), 0)) == slope(picked, point, (np.ones(2), 1)) == 1
+    for tangent in 1, 1.0:
+        with pytest.raises(rv.ActivityError, match=r"`p\[1\]`.*bad-tangent"):
+            slope(scaled, point, (np.ones(2), tangent))
+
+    x, n = np.ones(2), np.array([1, 1])
+    of_arrays = njit(lambda x, n, dn: rv.jvp(dot, (x, n), (x, dn))[1])
+    with pytest.raises(rv.ActivityError, match="tangent of `b` equals it"):
+        of_arrays(x, n, n)
+    assert of_arrays(x, n, rv.make_zero(n)) == 2

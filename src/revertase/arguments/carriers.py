@@ -6,11 +6,13 @@ As a tangent, such an integer is a zero, and only its carrier tells it from one 
 import gc
 import sys
 from collections.abc import Iterable
+from numbers import Number
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from revertase.arguments import trees
+from revertase.errors import ActivityError
 from revertase.host.aliases import UserValue
 from revertase.memory import Array
 
@@ -46,6 +48,25 @@ def note_sequences(shadow: object) -> None:
 
 def is_carrier(value: object) -> bool:
     return id(value) in _arrays or id(value) in _sequences
+
+
+def doubt_error(name: str) -> ActivityError:
+    return ActivityError(
+        f"the tangent of `{name}` equals it, and both are integers, so it may be meant as a "
+        "constant. Pass 0 for one, or make both floats for a direction. [bad-tangent]"
+    )
+
+
+def has_carrier_like(*numbers: complex) -> bool:
+    """For compiled code, where a tuple is only its numbers and its arrays' addresses."""
+    _purge()
+    tuples = [*zip(list(_arrays.values())), *_sequences.values()]
+    return any(isinstance(each, tuple) and _as_numbers(each) == numbers for each in tuples)
+
+
+def _as_numbers(items: tuple[object, ...]) -> tuple[object, ...]:
+    kept = (each for each in items if isinstance(each, np.ndarray | Number | np.bool_))
+    return tuple(each.ctypes.data if isinstance(each, np.ndarray) else each for each in kept)
 
 
 def with_zeros(primal: UserValue, tangent: UserValue) -> object:

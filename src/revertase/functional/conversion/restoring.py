@@ -10,7 +10,7 @@ import numpy as np
 from numba import typed
 
 from revertase.arguments import trees
-from revertase.arguments.carriers import is_carrier, is_integers
+from revertase.arguments.carriers import doubt_error, is_carrier, is_integers
 from revertase.errors import ActivityError
 from revertase.functional.conversion.plain import (
     NUMBER,
@@ -199,10 +199,7 @@ def refuse_doubtful(reading: Reading) -> None:
     """After `follow`."""
     for leaf in (node.value for node in trees.leaves(trees.flatten(reading, _open))):
         if leaf.is_doubtful:
-            raise ActivityError(
-                f"the tangent of `{leaf.name}` equals it, and both are integers, so it may be "
-                "meant as a constant. Pass 0 for one, or floats for a direction. [bad-tangent]"
-            )
+            raise doubt_error(leaf.name)
 
 
 def _are_equal_integers(own: UserValue, tangent: UserValue) -> bool:
