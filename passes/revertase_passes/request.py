@@ -28,7 +28,6 @@ NO_SHADOW_MEMORY = -101  # a shadow that is not on the tape could not be allocat
 DIVERGED = -102  # the replay of a checkpointed loop did not end where its first run did
 UNREPEATED = -103  # such a replay lacked an answer, or some state, that its first run had
 TOO_DEEP = -104  # a recursive function could have no more stack
-OVERFLOWED = -105  # the front end's, for a hash that overflowed where it cannot check the outcome
 NOT_UNDONE = -106  # as `OUT_OF_MEMORY`, where the call has had an effect that still stands
 REFILLED = -107  # a callback changed an active argument: see `views.refills`
 
@@ -245,6 +244,7 @@ class Request:
     # A parameter that points to a word. On success a derivative that has hazards stores there the
     # `Hazard.bits` of the ways in which the call met them, plus 1. With None, it looks for none.
     hazard_slot: int | None = None
+    reports_sites: bool = True  # or else that word only says whether a hash has overflowed
     # For a probe, which runs at points that nobody chose: the externals that it must not call. Each
     # iteration of a loop that ends on a comparison takes 1 from `PROBE_STEPS`, and below 0 ends it.
     silenced: frozenset[str] | None = None

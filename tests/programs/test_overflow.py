@@ -126,7 +126,7 @@ def test_the_comparison_leaves_no_trace(capsys):
     assert capsys.readouterr().out == "done\n" * 4
 
 
-def test_a_kernel_that_cannot_run_again_is_refused_only_if_it_overflows():
+def test_a_kernel_that_cannot_run_again_is_refused_only_if_it_may_not_wrap():
     calls = []
 
     def note():
@@ -136,14 +136,11 @@ def test_a_kernel_that_cannot_run_again_is_refused_only_if_it_overflows():
     def kernel(x, n):
         with objmode():
             note()
-        factorial = 1
-        for k in range(1, n):
-            factorial *= k
-        return x * factorial
+        return x * (2 if (n * 2**59 + 1) * 3 < 0 else 120)
 
-    assert rv.grad(kernel)(1.0, 6) == 120
+    assert rv.grad(kernel)(1.0, 1) == 120
     with pytest.raises(rv.NotDifferentiableError, match=r"(?s)cannot be run again.*int-overflow"):
-        rv.grad(kernel)(1.0, 30)
+        rv.grad(kernel)(1.0, 7)
     assert len(calls) == 2
 
 
@@ -171,7 +168,7 @@ def test_ordinary_integers_are_never_compared(monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_kernel_that_writes_a_container_is_refused_only_if_it_overflows():
+def test_a_kernel_that_writes_a_container_may_overflow_if_it_wraps():
     @njit
     def kernel(x, n, found):
         found[0] = 1
@@ -181,5 +178,50 @@ def test_a_kernel_that_writes_a_container_is_refused_only_if_it_overflows():
 
     found = typed.List([0])
     assert rv.autodiff(rv.Reverse, kernel, rv.Active(1.0), 6, found)[0] == 120
+    assert rv.autodiff(rv.Reverse, kernel, rv.Active(1.0), 30, found)[0] == kernel(1.0, 30, found)
+
+
+BUCKETS = hashed(fnv, lambda x, h, i: x[h % len(x)] * i)
+
+
+def test_a_hash_that_wraps_is_checked_once(monkeypatch):
+    np.testing.assert_array_equal(rv.grad(BUCKETS)(ONES, 1), slope_of(BUCKETS, 1))
+    monkeypatch.delattr(overflow._Comparison, "check")
+    np.testing.assert_array_equal(rv.grad(BUCKETS)(ONES, 2), slope_of(BUCKETS, 2))
+
+
+@pytest.mark.slow
+def test_a_hash_that_wraps_may_go_with_a_callback():
+    @njit
+    def logged(x, seed):
+        with objmode():
+            pass
+        return 0.5 * BUCKETS(x, seed) ** 2
+
+    slope = slope_of(BUCKETS, 1)
+    np.testing.assert_array_equal(rv.grad(logged)(ONES, 1), slope * slope.sum())
+    np.testing.assert_array_equal(rv.hvp(logged)(ONES, ONES, 1), slope * slope.sum())
+
+
+@njit
+def in_place(x, y, n):
+    x[0] = y[1] * (2 if (n * 2**59 + 1) * 3 < 0 else 120)
+
+
+def run_in_place(n, overlap):
+    x, y = (rv.Duplicated(np.ones(2), np.ones(2)) for _ in range(2))
+    rv.autodiff(rv.Forward, in_place, x, x if overlap else y, n)
+
+
+@pytest.mark.slow
+def test_an_overflow_is_seen_without_backups_and_with_overlap(monkeypatch):
+    for _ in range(1100):  # until the backups stop
+        run_in_place(1, overlap=False)
     with pytest.raises(rv.NotDifferentiableError, match="cannot be run again"):
-        rv.autodiff(rv.Reverse, kernel, rv.Active(1.0), 30, found)
+        run_in_place(7, overlap=False)
+    compared = []
+    monkeypatch.setattr(overflow._Comparison, "_compare", lambda *args: compared.append(args))
+    run_in_place(1, overlap=True)
+    assert not compared
+    run_in_place(7, overlap=True)
+    assert len(compared) == 1

@@ -55,7 +55,7 @@ def _hazards(unit: Unit) -> Notes:
     is_repeatable = not any(_has_effect(each, unit.aliases) for each in program.live)
     rounds = any(i.opcode in ("fptosi", "fptoui") or i.calls("llvm.fpto") for i in program.live)
     unit.hazards = Hazards(tuple(found), is_repeatable, rounds)
-    if is_repeatable and unit.request.is_last_order:
+    if is_repeatable and unit.request.is_last_order and unit.request.reports_sites:
         unit.edits = [
             partial(reports.note_site, unit.module, site, number) for site, number in notes
         ]

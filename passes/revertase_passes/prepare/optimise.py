@@ -44,12 +44,7 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     Afterwards there are no optimiser hints, no aggregates but at calls, and no vectors that `ir`
     did not have.
     """
-    module = parse_module(llvm.promote_allocas(_in_short_blocks(ir)))
-    _require_definition(module, entry)
-    internalise(module, {entry, *keep})
-    remove_dead_globals(module)
-    for fn in module.definitions():
-        recover_addresses(fn)
+    module = in_registers(ir, entry, keep)
     mark_hashes(module)
     fail_by_status(module, keep)
     plan_inlining(module)
@@ -58,6 +53,17 @@ def prepare(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
     if _finish_inlining(module):
         module = _optimised(module, 2)
     return _tidied(module)
+
+
+def in_registers(ir: str, entry: str, keep: Collection[str] = ()) -> Module:
+    """What `entry` and `keep` reach, with no variable on the stack. Nothing is folded yet."""
+    module = parse_module(llvm.promote_allocas(_in_short_blocks(ir)))
+    _require_definition(module, entry)
+    internalise(module, {entry, *keep})
+    remove_dead_globals(module)
+    for fn in module.definitions():
+        recover_addresses(fn)
+    return module
 
 
 def reoptimise(module: Module, entry: str, *, processor: Processor | None = None) -> Module:

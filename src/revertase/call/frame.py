@@ -47,7 +47,6 @@ from revertase_passes.request import (
     DIVERGED,
     NO_SHADOW_MEMORY,
     OUT_OF_MEMORY,
-    OVERFLOWED,
     REFILLED,
     TOO_DEEP,
     UNREPEATED,
@@ -253,19 +252,6 @@ class Frame:
             python.decref(returned)
 
 
-def overflow_refusal(plan: Plan, *, differs: bool = False) -> NotDifferentiableError:
-    outcome = (
-        "and its derivative takes another path"
-        if differs
-        else "and cannot be run again to see whether its derivative takes the same path"
-    )
-    return NotDifferentiableError(
-        f"an int64 overflows at {' or '.join(plan.separate.derivative.overflows)}. Numba assumes "
-        f"that none does, so `{plan.call.kernel_name}` need not wrap there, {outcome}.\n"
-        "  Fix: compute it in `np.uint64`, which wraps. [int-overflow]"
-    )
-
-
 class Outcome:
     """The status of a call so far. After a failure the later steps are skipped."""
 
@@ -281,7 +267,6 @@ class Outcome:
                 "the derivative's recursion needs more stack than it can have, which is 1 GiB at "
                 "most.\n  Fix: check that it ends, or write it as a loop. [deep-recursion]"
             ),
-            OVERFLOWED: overflow_refusal(plan),
             REFILLED: refill_refusal("an array"),
         }
         self.set(STATUS(0))

@@ -130,8 +130,8 @@ def _compile(
         request = replace(request, finds_dependences=True, vector_bits=0)
     request = with_rules(request, facts.program.declarations)
     communicates = any(map(messages.is_message, request.externals))
-    if not (groups or communicates):  # a probe would run on one rank alone
-        request = with_watch(request, facts)
+    if not communicates:  # a probe would run on one rank alone
+        request = with_watch(request, facts, overlaps=bool(groups))
     request = with_replay(request, facts, groups)
     with observed(facts, request, explain) as observation, global_compiler_lock:
         admit = functools.partial(check_code, call.kernel_name, call.width)

@@ -29,9 +29,10 @@ class Watch:
     can_compare: bool  # with Numba's own kernel, if a hash overflows
 
 
-def with_watch(request: Request, facts: Facts) -> Request:
-    call = facts.binding.call
-    if call.is_probe:
+def with_watch(request: Request, facts: Facts, overlaps: bool) -> Request:
+    """A probe has separate copies, so a version for arguments that overlap reports no site."""
+    call, request = facts.binding.call, replace(request, reports_sites=not overlaps)
+    if call.is_probe and not overlaps:
         shown = SHOWING.intersection(facts.program.declarations)
         return replace(request, silenced=shown | sources_of_nan(request.externals))
     return replace(request, hazard_slot=_EXCEPTION) if call.check_hazards else request

@@ -18,7 +18,7 @@ from revertase.host.emission import Typed, own_variables
 from revertase.host.layouts import family_of
 from revertase.host.structure import reachable_types
 from revertase.request.facts import OBJECTS
-from revertase_passes.request import OVERFLOW_BIT, OVERFLOWED
+from revertase_passes.request import OVERFLOW_BIT
 
 _LEAST_COST = ALLOWANCE // 1024  # of a call with backups
 _BOXABLE = (
@@ -31,18 +31,12 @@ def start_check(
     frame: Frame, values: Mapping[int, IRValue], compiler: Compiler
 ) -> Callable[[Outcome], None]:
     """Call it before the derivative runs, and what it returns on every path after that."""
-    version, builder = frame.plan.separate, frame.builder
-    is_watched = version.watch is not None and not frame.is_nested
-    if is_watched and _can_check(frame.plan):
-        return Check(frame, values, compiler).finish
-
-    def refuse_overflow(outcome: Outcome) -> None:
-        if is_watched and version.derivative.overflows:
-            with outcome.if_ok():
-                bit = builder.and_(_ways(frame), WORD(OVERFLOW_BIT))
-                outcome.fail_if(cgutils.is_not_null(builder, bit), OVERFLOWED)
-
-    return refuse_overflow
+    version = frame.plan.separate
+    if version.watch is not None and not frame.is_nested:
+        can_box = _can_box(frame.plan)
+        if can_box or version.derivative.overflows:
+            return Check(frame, values if can_box else None, compiler).finish
+    return lambda _: None
 
 
 def _ways(frame: Frame) -> IRValue:
@@ -51,7 +45,7 @@ def _ways(frame: Frame) -> IRValue:
     return builder.select(builder.trunc(word, cgutils.bool_t), word, WORD(0))
 
 
-def _can_check(plan: Plan) -> bool:
+def _can_box(plan: Plan) -> bool:
     """Python must be able to take its arguments, and to have them as they were before the call."""
     version, facts = plan.separate, plan.facts
     if version.usage.written:
@@ -74,7 +68,10 @@ class Check:
     may be spent on backups of the arrays that the kernel writes. See `verdicts.judge_call`.
     """
 
-    def __init__(self, frame: Frame, values: Mapping[int, IRValue], compiler: Compiler) -> None:
+    def __init__(
+        self, frame: Frame, values: Mapping[int, IRValue] | None, compiler: Compiler
+    ) -> None:
+        """Without `values`, Python is only told of an overflow."""
         self._frame, self._values, self._compiler = frame, values, compiler
         builder, plan = frame.builder, frame.plan
         shape = ir.ArrayType(WORD, 2)
@@ -84,7 +81,7 @@ class Check:
         self._backups: list[tuple[types.Array, Proxy]] = []
         self._is_intact = cgutils.alloca_once_value(builder, cgutils.true_bit)
         self._has_backups = cgutils.alloca_once_value(builder, cgutils.false_bit)
-        slots = written_places(plan)
+        slots = [] if values is None else written_places(plan)
         for array_type in (plan.array_types[place] for place, _ in slots):
             with builder.goto_entry_block():  # not zeroed, which every call would pay for
                 slot = builder.alloca(frame.context.get_value_type(array_type))
@@ -122,6 +119,8 @@ class Check:
         ways = _ways(frame)
         if watch.has_inner_solver:
             ways = builder.or_(ways, WORD(FIRST_CALL))
+        if self._values is None:
+            ways = builder.and_(ways, WORD(OVERFLOW_BIT))
         new = builder.and_(ways, builder.not_(builder.load(self._word(0))))
         is_due = builder.and_(outcome.is_ok(), cgutils.is_not_null(builder, new))
         with cgutils.if_unlikely(builder, is_due), own_variables(builder):
@@ -137,7 +136,7 @@ class Check:
         given = [
             (part.type, extract(builder, self._values[position], part.path))
             for position, part in given_parts(frame.plan)
-            if not is_static(part.type)
+            if self._values is not None and not is_static(part.type)
         ]
         backups = [(array_type, backup._getvalue()) for array_type, backup in self._backups]
         words = [(types.intp, each) for each in (ways, builder.ptrtoint(self._state, WORD))]

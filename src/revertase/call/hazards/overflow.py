@@ -2,6 +2,9 @@
 
 Such overflow is undefined, so only the machine code knows the kernel's path. Both run on copies, at
 a point beside the call's own: where the inputs are all ones, say, any path has the same value.
+
+Mostly LLVM has made nothing of the promise. Then the kernel wraps whatever its integers are, so one
+comparison is enough, and a kernel that cannot be run again needs none.
 """
 
 import functools
@@ -18,14 +21,17 @@ from numba.core import errors
 
 from revertase.annotations import Const
 from revertase.arguments.leaves import all_real_views
-from revertase.call.frame import overflow_refusal
 from revertase.call.hazards.probe import Arguments, Compiler, flattened, given_parts
-from revertase.call.plan import Plan
-from revertase.errors import RevertaseError
+from revertase.call.plan import Plan, facts_for
+from revertase.compile.inner import INNER, derivatives_within
+from revertase.errors import NotDifferentiableError, RevertaseError
 from revertase.host.aliases import UserValue
+from revertase.host.patches import compiling
+from revertase.host.processor import processor
 from revertase.memory import Array
 from revertase.modes import Mode
 from revertase.runtime.generators import replaying, save_state
+from revertase_passes.prepare.overflow import wraps
 
 _MARGIN = 100  # over what the rounding of the inputs does to the kernel
 _REMEMBERED = 64
@@ -53,12 +59,30 @@ class _Comparison:
         compiled = self._compiler(constant, tuple(given[at] for at in call.starts))
         return lambda *values: compiled(*values)[1]
 
-    def check(self, boxed: Sequence[UserValue]) -> None:
-        """Raises unless they agree. Floats do not steer a hash, so only new integers are tried."""
-        if not self._watch.can_compare:
-            raise overflow_refusal(self._plan)
-        key = tuple(map(_integers_of, boxed))
-        if not boxed or key in self._passed:
+    @functools.cached_property
+    def _wraps(self) -> bool:
+        facts, origin = self._plan.facts, self._plan.origin
+        with compiling():
+            if not facts.program.ir:  # it was loaded
+                if origin and origin.found.have_changed():
+                    return False
+                facts = facts_for(self._plan.call, facts.binding.value_types)
+            programs = [facts.program]
+            for each in programs:  # grows meanwhile
+                programs += (INNER[name].program for name in derivatives_within(each))
+            return all(wraps(each.ir, each.entry, processor()) for each in programs)
+
+    def check(self, boxed: Sequence[UserValue]) -> bool:
+        """Raises unless they agree. Returns whether no later call needs a check."""
+        if boxed and self._watch.can_compare:
+            self._compare_if_new(boxed)
+        elif not self._wraps:
+            raise _refusal(self._plan)
+        return self._wraps
+
+    def _compare_if_new(self, boxed: Sequence[UserValue]) -> None:
+        """Floats do not steer a hash, so only new integers are tried."""
+        if (key := tuple(map(_integers_of, boxed))) in self._passed:
             return
         is_silent = self._watch.is_silent
         with (
@@ -66,7 +90,13 @@ class _Comparison:
             nullcontext() if is_silent else _printing,
             nullcontext() if is_silent else redirect_stdout(_OtherThreads()),
         ):
-            self._compare(Arguments(self._plan, boxed))
+            try:
+                self._compare(Arguments(self._plan, boxed))
+            except errors.NumbaError as error:  # it compiles only with its rules
+                if isinstance(error, RevertaseError):
+                    raise
+                if not self._wraps:
+                    raise _refusal(self._plan) from None
         if len(self._passed) >= _REMEMBERED:
             self._passed.clear()
         self._passed.add(key)
@@ -83,14 +113,14 @@ class _Comparison:
         for shift in [*[beside] * may_move, 0 * beside]:
             theirs, ours = run(self._plan.call.kernel, shift), run(self._primal, shift)
             if theirs.shape != ours.shape:
-                raise overflow_refusal(self._plan, differs=True)
+                raise _refusal(self._plan, differs=True)
             is_odd = ~np.isclose(ours, theirs, _MARGIN * precision, 0, equal_nan=True)
             if is_odd.any():
                 nudge = 4 * precision * weights[1] * sizes * (not self._watch.makes_integers)
                 near = run(self._plan.call.kernel, shift + nudge)
                 noise = np.nanmax([0, *abs(near - theirs)]) if near.shape == ours.shape else 0
                 if not (abs(ours - theirs)[is_odd] <= _MARGIN * noise).all():
-                    raise overflow_refusal(self._plan, differs=True)
+                    raise _refusal(self._plan, differs=True)
             if theirs.size and np.isfinite(theirs).all():
                 return
 
@@ -107,16 +137,27 @@ class _Comparison:
         try:
             with replaying(draws):
                 result = function(*values)
-        except errors.NumbaError:  # it compiles only with its rules
-            raise overflow_refusal(self._plan) from None
         except Exception as error:  # the kernel's own, which may be of any class
-            if isinstance(error, RevertaseError):  # an inner derivative has had its own check
+            if isinstance(error, RevertaseError | errors.NumbaError):  # or an inner derivative's
                 raise
             return np.zeros(0)
         return flattened(all_real_views("", [result, *values]))
 
 
 comparison_for = functools.cache(_Comparison)
+
+
+def _refusal(plan: Plan, *, differs: bool = False) -> NotDifferentiableError:
+    outcome = (
+        "and its derivative takes another path"
+        if differs
+        else "and cannot be run again to see whether its derivative takes the same path"
+    )
+    return NotDifferentiableError(
+        f"an int64 overflows at {' or '.join(plan.separate.derivative.overflows)}. Numba assumes "
+        f"that none does, so `{plan.call.kernel_name}` need not wrap there, {outcome}.\n"
+        "  Fix: compute it in `np.uint64`, which wraps. [int-overflow]"
+    )
 
 
 def _integers_of(leaf: object) -> object:

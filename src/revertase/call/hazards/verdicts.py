@@ -32,6 +32,7 @@ from revertase_passes.request import OVERFLOW_BIT, Hazard, HazardKind
 ALLOWANCE = 64 << 20  # bytes of backups, which is the most that the first calls pay
 FIRST_CALL = 2 * OVERFLOW_BIT  # a way that every call meets
 
+_UNLIMITED = 2**62
 _PATIENCE = 128  # checks of one way that find only slopes wrong which nobody asked for
 _DOUBT = 43  # counts as so many of those
 _TINY = 1e-3
@@ -80,9 +81,11 @@ def judge_call(plan: Plan, compiler: Compiler, ways: int, address: int, *boxed: 
     With nothing `boxed` the call has overwritten its arguments, so the next is to keep them.
     """
     record, state = _record_of(plan, compiler), (ctypes.c_ssize_t * 2).from_address(address)
-    if ways & OVERFLOW_BIT:  # which is never cleared
-        state[1], ways = max(state[1], 1), ways & ~OVERFLOW_BIT
-        comparison_for(plan, compiler).check(boxed)
+    if ways & OVERFLOW_BIT & ~record.cleared:
+        allowance, state[1] = state[1], _UNLIMITED  # any later call may need its backups
+        if comparison_for(plan, compiler).check(boxed):
+            record.cleared, state[1] = record.cleared | OVERFLOW_BIT, allowance
+    ways &= ~OVERFLOW_BIT
     if new := ways & ~record.cleared:
         if boxed:
             with np.errstate(all="ignore"):
