@@ -128,7 +128,7 @@ def derivatives():
 
 def exact(function, point):
     """The gradient and the Hessian."""
-    with mp.workdps(60 if min(map(abs, point)) > 1e-6 else 120):
+    with mp.workdps(60 if all(1e-6 < abs(x) <= 1e6 for x in point) else 120):
         steps = [mp.mpf(10) ** -16 * min(abs(x) or 1, 1) for x in point]
 
         @functools.cache
@@ -165,7 +165,9 @@ def test_gradient_and_hessian(name):
         ("betainc", (0.5, 0.5, 0.0), 0.0),
         ("betainc", (0.5, 0.5, 1.0), 0.0),
         ("betainc", (0.5, 0.5, 1.5), np.nan),
+        ("betainc", (1e-20, 1e-20, 1e-300), -0.25e20),  # it is `b / (a + b)`
         ("stdtr", (3.0, 0.0), 0.0),
+        ("stdtr", (1e300, 30.0), 0.0),
         ("stdtr", (3.0, -np.inf), 0.0),
         ("stdtr", (np.inf, 1.0), 0.0),
         ("stdtr", (1e12, 1.0), 0.5 * np.exp(-0.5) / np.sqrt(2 * np.pi) / 1e24),

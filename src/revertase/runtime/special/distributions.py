@@ -13,6 +13,7 @@ from revertase.runtime.intrinsics import jitable
 from revertase.runtime.special.quadrature import along
 
 _LARGEST_SHAPE = 1e18  # rounding costs the exponent as many digits as the shape's root has
+_NORMAL = 1e150  # past this `df`, Student's score underflows, and its sign can pick no tail
 
 
 @jitable
@@ -63,9 +64,11 @@ def _log_ratios(s: float, x: float, y: float) -> tuple[float, float]:
     """How the logarithms of `x` and of `y`, which is `1 - x`, change with the logit."""
     less, step = (x, s) if x < y else (y, -s)
     fall = math.log1p(less * math.expm1(step))
-    if step > 700.0:
-        fall = step + math.log(less + math.exp(-step))
-    return (step - fall, -fall) if x < y else (-fall, step - fall)
+    rise = step - fall
+    if step > 700.0:  # where that difference would cancel
+        rise = -math.log(less + math.exp(-step))
+        fall = step - rise
+    return (rise, -fall) if x < y else (-fall, rise)
 
 
 @jitable
@@ -142,7 +145,7 @@ def _student(
     df: float, t: float, density: float, constant: float, curvature: float, order: int
 ) -> float:
     """The square of `t` has a beta distribution, but at a point that would move with `df`."""
-    if df > 0 and (t == 0 or density == 0 or df == math.inf):
+    if df > 0 and (t == 0 or density == 0 or df > _NORMAL):
         return 0.0
     ratio = max(t * t / df, 1e-300)
     if not (df > 0 and t * t < math.inf and ratio < math.inf):

@@ -25,8 +25,10 @@ def along(
         exponent, slope, curvature, reach = scale(s, given)
         if not exponent > NEGLIGIBLE:
             break
-        slack = 1.0 + exponent / -20.0  # a panel that weighs little needs fewer digits
+        slack = 1.0 - min(exponent, 0.0) / 20.0  # a panel that weighs little needs fewer digits
         width = 1.0 / ((slope / 9.0 + np.sqrt(curvature) / 3.0) / slack + 1.0 / reach)
+        if covered + width == covered:  # it would never end
+            return total * np.nan
         step = min(width, length - covered) * direction
         for k in range(len(_NODES)):
             total += (0.5 * _WEIGHTS[k]) * step * term(s + _NODES[k] * step, given)
