@@ -102,6 +102,13 @@ def test_lengths_axes_and_norms(kernel, dtype):
             agree(kernel, x, which, np.array(s), np.array(axes), next(norms))
 
 
+@pytest.mark.slow
+def test_a_length_of_minus_one_is_rocket_ffts_default():
+    """NumPy would take the input's own length, also for a half spectrum."""
+    rest = 2, np.array([-1, -1]), np.array([0, 2]), "ortho"
+    agree(of_complex, sample((2, 3, 4), "D"), *rest, reference=of_complex)
+
+
 @njit
 def cosines(x, which, form, s, axes, norm, is_orthogonal):
     if which == 0:

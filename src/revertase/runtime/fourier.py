@@ -63,9 +63,9 @@ def _steps(plan: int, axes: int, lengths: int) -> int:
         if fields[_FLAGS] & _GIVEN_OUTPUT:
             if not (is_last and fields[_KIND] == _R2C):
                 n = fields[HEADER + rank + axis]
-        elif given < 0:
+        elif given < 0 or fields[HEADER + 2 * rank + k] == -1:
             n = 2 * (n - 1) if is_last and fields[_KIND] == _C2R else n
-        elif fields[HEADER + 2 * rank + k] != -1:
+        else:
             n = fields[HEADER + 2 * rank + k]
         # In the order of their passes, which matters where NumPy lets an axis come twice.
         place = k if fields[_KIND] == _C2R else count - 1 - k
