@@ -162,9 +162,23 @@ def test_a_returned_matrix_goes_back_to_scipy():
         rv.grad(energy, (0, 1))(matrix(), X[:3])
 
 
-def test_a_matrix_is_not_taken_for_its_tuple():
+@pytest.mark.parametrize(
+    "f", [lambda a: a[0].sum(), lambda a: a.data[0] / len(a), lambda a: a.data[0] if a else 0.0]
+)
+def test_a_matrix_is_not_taken_for_its_tuple(f):
     with pytest.raises(TypingError, match=r"\[sparse-operation\]"):
-        rv.grad(lambda a: a[0].sum())(matrix())
+        rv.grad(f)(matrix())
+
+
+def test_the_arrays_of_a_matrix_have_a_length():
+    @njit
+    def count(a):
+        if len(a.shape) != 2:
+            return -1
+        a = a.data
+        return len(a)
+
+    assert count(matrix()) == matrix().nnz
 
 
 def test_other_named_tuples_keep_their_fields():

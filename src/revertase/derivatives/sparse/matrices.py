@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse
 from numba import types
 from numba.core import cgutils, errors, imputils, ir, pythonapi, rewrites
-from numba.core.compiler import StateDict
+from numba.core.compiler import StateDict, run_frontend
 from numba.core.datamodel import models, register_default
+from numba.core.ir_utils import get_definition, guard
 from numba.core.typing import templates
 from numba.core.typing.typeof import Purpose, _TypeofContext, typeof_impl
 from numba.extending import overload
@@ -176,19 +177,30 @@ class _RefuseTupleOperations(rewrites.Rewrite):
         function = state.func_ir.func_id.func
         if not matrices or not is_users(function) or "__numba_parfor" in function.__name__:
             return
-        for expression in (
-            e for block in state.func_ir.blocks.values() for e in block.find_exprs()
-        ):
-            if not matrices.isdisjoint(each.name for each in _as_tuples(expression)):
+        uses = [(e, _as_tuples(e, state.func_ir)) for e in _expressions(state.func_ir)]
+        if "len" in function.__code__.co_names:  # Numba has folded that of an argument by now
+            body = run_frontend(function)
+            for call in (e for e in _expressions(body) if e.op == "call"):
+                sources = (guard(get_definition, body, each) for each in _as_tuples(call, body))
+                uses.append((call, [each for each in sources if isinstance(each, ir.Arg)]))
+        for expression, operands in uses:
+            if not matrices.isdisjoint(each.name for each in operands):
                 raise errors.TypingError(
                     "a sparse matrix in a kernel cannot be indexed, iterated over, added or "
-                    "compared. Use `@`, or its `data`, `indices`, `indptr` and `shape`. "
-                    "[sparse-operation]",
+                    "compared, and has no `len`. Use `@`, or its `data`, `indices`, `indptr` and "
+                    "`shape`. [sparse-operation]",
                     expression.loc,
                 )
 
 
-def _as_tuples(expression: ir.Expr) -> list[ir.Var]:
+def _expressions(body: ir.FunctionIR) -> list[ir.Expr]:
+    return [each for block in body.blocks.values() for each in block.find_exprs()]
+
+
+def _as_tuples(expression: ir.Expr, body: ir.FunctionIR) -> list[ir.Var]:
+    if expression.op == "call":
+        callee = getattr(guard(get_definition, body, expression.func), "value", None)
+        return list(expression.args) if callee is len or callee is bool else []
     if expression.op in ("getitem", "static_getitem", "getiter", "exhaust_iter"):
         return [expression.value]
     if expression.op in ("binop", "inplace_binop"):
