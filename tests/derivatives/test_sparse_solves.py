@@ -70,6 +70,20 @@ def test_second_order(factorisations, no_leaks):
     assert len(factorisations) == 2
 
 
+@njit
+def solved(data, b):
+    return spsolve(sp.csr_array((data, INDICES, INDPTR), (4, 4)), b)
+
+
+@pytest.mark.slow
+def test_a_solve_may_run_again():
+    """It calls Python, which would otherwise rule out a trace, several sweeps, and JAX."""
+    inverse = np.linalg.inv(matrix().toarray())
+    wanted = -inverse[:, ROWS] * (inverse @ B)[INDICES]
+    found = rv.jacobian(solved, sparsity="auto")(DATA, B)
+    np.testing.assert_allclose(found.toarray(), wanted, atol=1e-12)
+
+
 @pytest.mark.slow
 def test_complex_columns_and_transposes():
     def solution(a, b, trans):

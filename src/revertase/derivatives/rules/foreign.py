@@ -74,7 +74,8 @@ def foreign_among(
         calls_c=calls_pointer or any(unknown),
         has_output=any(name in SHOWING or name.startswith(_INTERPRETER) for name in declared),
     )
-    bodies = (foreign_in_body(SITES[name]) for name in declared if name in SITES)
+    sites = (SITES[name] for name in declared if name in SITES)
+    bodies = (foreign_in_body(site) for site in sites if not site.rule.is_pure)
     return Foreign(*map(any, zip(own, *bodies, strict=True)))
 
 

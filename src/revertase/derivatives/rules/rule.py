@@ -25,6 +25,7 @@ class Rule:
     gives_tangents: bool = False  # of the graft that starts a user's transposed rule
     takes_gap: bool = False  # see `linalg.gaps`
     is_fresh: bool = False  # its results are new arrays, though it has no source to show that
+    is_pure: bool = False  # the Python that it calls keeps no state, so it may run again
     lasting: tuple[int, ...] = ()  # arguments that nothing writes again, so `fwd` may save them
     token: str | None = None  # names a user's definition in every process that it is sent to
 

@@ -124,7 +124,7 @@ def _define(function: Jitted, title: str, **fields: Dispatcher) -> None:
     )
 
 
-_define(_factors, "splu")
+_define(_factors, "splu", is_pure=True)
 _define(_solved, "spsolve", jvp=_solve_jvp, vjp=(_solve_forward, _solve_backward), lasting=(0, 1))
 
 
