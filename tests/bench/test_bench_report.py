@@ -124,7 +124,7 @@ def test_peak_memory_counts_what_a_call_frees_again():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["dot", "fft"], "no benchmark matches 'fft'; the names are peers/gmm_d10"),
+        (["dot", "qcd"], "no benchmark matches 'qcd'; the names are peers/gmm_d10"),
         (["--peers", "zygote"], "the peer 'zygote' is not installed"),
         (["--enzyme", "absent.so"], "Enzyme's plugin is not at absent.so"),
         (["--load", "absent.json"], "No such file"),
