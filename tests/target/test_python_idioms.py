@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pytest
@@ -139,9 +139,23 @@ class Dynamic:
         return self.total * x
 
 
-def test_a_write_that_getattr_would_miss_is_refused():
+class Total:
+    def __get__(self, owner, kind):
+        return owner.work.sum()
+
+
+class Described(Dynamic):
+    total = Total()
+
+
+class Cached(Dynamic):
+    total = cached_property(lambda self: self.work.sum())
+
+
+@pytest.mark.parametrize("kind", [Dynamic, Described, Cached])
+def test_a_write_that_a_computed_attribute_would_miss_is_refused(kind):
     with pytest.raises(rv.NotDifferentiableError, match=r"may write `self\.work`"):
-        grad(Dynamic().square)(3.0)
+        grad(kind().square)(3.0)
 
 
 @pytest.mark.slow

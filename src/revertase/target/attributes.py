@@ -10,7 +10,7 @@ import argparse
 import functools
 import inspect
 import operator
-from collections.abc import Generator, Hashable
+from collections.abc import Generator, Hashable, Iterable
 from dataclasses import dataclass, field
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -252,24 +252,29 @@ class AttributeWalk:
         kind, owner = (owner.__self_class__, owner.__self__) if is_super else (type(owner), owner)
         found = [vars(each).get(attribute) for each in kind.__mro__]
         getters: list[Any] = [each.fget for each in found if isinstance(each, property)]
-        if inspect.getattr_static(owner, attribute, MISSING) is MISSING:
+        getters += [each.func for each in found if isinstance(each, functools.cached_property)]
+        if (static := inspect.getattr_static(owner, attribute, MISSING)) is MISSING:
             getters.append(inspect.getattr_static(kind, "__getattr__", None))
+        elif not getters and is_plain(getattr(type(static), "__get__", None)):
+            # A descriptor of the user's own may have read any of the object's arrays.
+            held = (a for a in getattr(owner, "__dict__", {}).values() if isinstance(a, np.ndarray))
+            self._early += _apart_from(value, held)
         getters = [*filter(is_plain, getters)]
         if not getters or (kind, attribute) in self._properties:
             return
-        leaves = tuple_leaves(value)
-        is_measure = all(type(each) is int for each in leaves)
+        is_measure = all(type(each) is int for each in tuple_leaves(value))
         if is_measure and not _MEASURES.isdisjoint(getters[0].__code__.co_names):
             return
         aside = self._aside()
         aside._properties = self._properties | {(kind, attribute)}
         for getter in getters if is_super else getters[:1]:
             yield aside._value(MethodType(getter, owner), Live.READ, ROOT)
-        arrays = [each for each in leaves if isinstance(each, np.ndarray)]
-        read = [
-            each for each, _ in aside._live if not any(np.may_share_memory(each, a) for a in arrays)
-        ]
-        self._early += (*read, *aside._early)
+        self._early += (*_apart_from(value, (each for each, _ in aside._live)), *aside._early)
+
+
+def _apart_from(value: object, arrays: Iterable[Array]) -> list[Array]:
+    own = [each for each in tuple_leaves(value) if isinstance(each, np.ndarray)]
+    return [each for each in arrays if not any(np.may_share_memory(each, a) for a in own)]
 
 
 def is_like_tuple(value: object) -> bool:
