@@ -232,7 +232,7 @@ def test_a_parallel_callee_within_a_loop_is_serial(rng):
 def test_only_a_rule_that_reads_shared_memory_makes_the_reverse_serial(rng):
     @njit
     def dot(a, b):
-        return a @ b
+        return (a.reshape(1, -1) @ b)[0]  # an inner product of vectors would need no rule
 
     @njit(parallel=True)
     def kernel(w, rows):
