@@ -67,8 +67,9 @@ class StepCosts:
             pointers = self._calls.custom_inputs(each) if each.callee else each.operands
             sites = (o.site for p in pointers for o in places(p) if o.site)
             for site in filter(self._loop.defines, sites):
-                size = self._bytes_in(site) if each.callee else each.type.size
-                arrays[site] = max(size * self._distinct(each), arrays.get(site, 0))
+                whole = self._bytes_in(site)  # which one flat loop may read
+                size = whole if each.callee else each.type.size
+                arrays[site] = max(size * self._distinct(each), whole, arrays.get(site, 0))
         return sum(arrays.values())
 
     def _bytes_in(self, root: Value) -> int:
