@@ -278,7 +278,7 @@ def draw(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["autodiff", "vjp", "hvp"])
+@pytest.mark.parametrize("route", ["autodiff", "split", "hvp"])
 def test_effects_happen_once(route, capsys):
     @njit
     def noisy(u, generator, given, steps):
@@ -300,13 +300,13 @@ def test_effects_happen_once(route, capsys):
         generator, buffer[:] = np.random.default_rng(3), 0.0
         draw(1), seen.clear()
         rest = None if route == "hvp" else generator, buffer, STEPS
+        du = np.zeros_like(X)
         if route == "autodiff":
-            du = np.zeros_like(X)
             rv.autodiff(Reverse, noisy, Duplicated(X, du), *rest)
+        elif route == "split":  # `vjp` would differentiate the buffer, which is refilled unseen
+            rv.autodiff(rv.ReverseSplit, noisy, Duplicated(X, du), *rest).pullback(1.0)
         else:
-            du = (
-                rv.hvp(noisy)(X, X, *rest) if route == "hvp" else rv.vjp(noisy, X, *rest)[1](1.0)[0]
-            )
+            du = rv.hvp(noisy)(X, X, *rest)
         return du, (draw(0), generator.random(), list(seen), buffer[0], capsys.readouterr().out)
 
     slope, effects = run()
