@@ -22,10 +22,10 @@ from revertase.host import patches
 from revertase.host.disk import own_source
 from revertase.host.disk.errors import NotCacheableError
 from revertase.host.disk.files import EntryFile
+from revertase.host.disk.libraries import is_library
 from revertase.host.disk.toolchain import toolchain
 from revertase.host.kernels import home_of
 from revertase.report import DUMP_VARIABLE
-from revertase.target.context import is_users
 from revertase.target.extraction import Program
 
 T = TypeVar("T")
@@ -79,9 +79,10 @@ def entry_for(*request: object) -> Entry | None:
 
 
 def _is_written_by_user(function: FunctionType) -> bool:
-    """Not a forwarder, nor the constructor of a closure's class."""
+    """Not a library's extension of Numba, a forwarder, or the constructor of a closure's class."""
     is_forwarder = function.__code__.co_filename.startswith("<revertase ")
-    return is_users(function) and not is_forwarder and "namedtuple_" not in home_of(function)
+    home = home_of(function)
+    return not (is_library(home) or is_forwarder or "namedtuple_" in home)
 
 
 class Entry:
