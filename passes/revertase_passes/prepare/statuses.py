@@ -5,6 +5,7 @@ from collections import defaultdict
 from revertase_passes.ir.graph import Dominators, postorder
 from revertase_passes.ir.integers import EVALUATED, evaluate
 from revertase_passes.ir.values import Block, Function, Instruction, Value, int_of
+from revertase_passes.marks.parallel import is_body
 
 Outcomes = frozenset[int | None]  # the success codes that a status may be, and None for any other
 
@@ -68,7 +69,8 @@ class Statuses:
                 for arm, holds in zip(arms, (True, False), strict=True)
             ]
         if isinstance(node.callee, Function) and node.callee.result is node.type:
-            return [(node.callee, self._anything)]
+            # A parallel body succeeds only with 0, though it may pass on an external's status.
+            return [(node.callee, FAILURE | {0} if is_body(node.callee) else self._anything)]
         return None
 
     def _allowed(self, status: Value, block: Block, successor: Block | None) -> Outcomes:
