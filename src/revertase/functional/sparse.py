@@ -63,10 +63,8 @@ class SparseJacobian(SparseFunction):
         self._dense, self._is_hessian = dense, dense.transform.operation is Operation.HESSIAN
         self._given: _Plan | None = None
         self._latest: tuple[Trace, _Plan] | None = None
-        self._is_traced = self._is_hessian
-        if isinstance(sparsity, str) and sparsity == AUTO:
-            self._is_traced = True
-        else:
+        self._is_traced = self._is_hessian  # for a given pattern; "auto" is always traced
+        if not (isinstance(sparsity, str) and sparsity == AUTO):
             pattern = symmetric(as_pattern(sparsity)) if self._is_hessian else as_pattern(sparsity)
             # A kernel with outside state may run only once, so all its entries get the exact test.
             self._given = _Plan(pattern, self._is_hessian, (Check.QUICK, Check.EXACT))
